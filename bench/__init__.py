@@ -1,0 +1,1 @@
+"""Benchmarks and measurements. Each runs from the checkout as `python -m bench...`."""

@@ -1,0 +1,141 @@
+// srdw_fast._native. It takes addresses and trusts them: srdw_fast/ops checks every argument first.
+#include <pthread.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <optional>
+#include <tuple>
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+#include "backends.h"
+#include "core/digits.h"
+#include "core/elements.h"
+#include "core/find.h"
+#include "core/fingerprint.h"
+#include "core/hash_blocks.h"
+#include "core/survey.h"
+
+namespace py = pybind11;
+using namespace srdw;
+
+namespace {
+
+// An address from Python, which converts to any pointer.
+struct Address {
+  uintptr_t value;
+  template <class T>
+  operator T*() const { return reinterpret_cast<T*>(value); }
+};
+
+}  // namespace
+
+template <>
+struct py::detail::type_caster<Address> {
+  PYBIND11_TYPE_CASTER(Address, const_name("int"));
+  bool load(handle source, bool) {
+    if (!PyLong_Check(source.ptr())) return false;
+    value.value = source.cast<uintptr_t>();
+    return true;
+  }
+};
+
+namespace {
+
+// spans, owners, span count, tile count, device, stream, threads (0 for OpenMP's default)
+using Where = std::tuple<Address, Address, int64_t, int64_t, int, Address, int>;
+// count, items, capacity
+using FoundList = std::tuple<Address, Address, int64_t>;
+// decimal, the digit for 0, the digit for 1
+using DigitSettings = std::tuple<int, int, int>;
+
+std::string host_backend = host_backends().front();
+bool forked = false;  // OpenMP's threads do not survive a fork, and a parallel region would wait for them
+
+int usable_threads(int wanted) {
+#ifdef _OPENMP
+  if (!forked) return wanted ? wanted : omp_get_max_threads();
+#endif
+  return 1;
+}
+
+template <class Op>
+void call(const Where& where, const Op& op) {
+  const auto& [spans, owners, span_count, tile_count, device, stream, threads] = where;
+  const Launch launch{{spans, owners, span_count, tile_count}, device, stream, usable_threads(threads)};
+  const auto run = runner<Op>(device, host_backend);
+  const py::gil_scoped_release release;
+  run(launch, op);
+}
+
+Found found(const FoundList& list) { return {std::get<0>(list), std::get<1>(list), std::get<2>(list)}; }
+
+Digits digits(const DigitSettings& settings) {
+  const auto [decimal, zero, one] = settings;
+  double scale = 1;
+  for (int i = 0; i < decimal; ++i) scale *= 10;
+  return {scale, 1 / scale, double(zero), double(one)};
+}
+
+void use_host_backend(const std::string& name) {
+  const auto names = host_backends();
+  if (std::find(names.begin(), names.end(), name) == names.end())
+    throw std::invalid_argument("this build or CPU cannot run the back end " + name);
+  host_backend = name;
+}
+
+void hash_blocks(const Where& where, const std::optional<std::string>& key, Address cleared, Address digests, int64_t longest) {
+  HashBlocks op{{}, key ? uint32_t(kKeyed) : 0u, cleared, digests, longest};
+  for (int i = 0; i < 8; ++i) op.key[i] = initial_word(i);
+  if (key) key->copy(reinterpret_cast<char*>(op.key), sizeof op.key);
+  call(where, op);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_native, module) {
+  static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the stored formats are little-endian");
+  pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+#ifdef SRDW_CUDA
+  module.attr("CUDA_ARCHITECTURES") = SRDW_CUDA;
+#else
+  module.attr("CUDA_ARCHITECTURES") = py::none();
+#endif
+  module.attr("BINS") = kBins;
+  module.attr("WINDOW") = kWindow;
+  module.def("host_backends", host_backends);
+  module.def("host_backend", [] { return host_backend; });
+  module.def("use_host_backend", use_host_backend);
+  module.def("usable_threads", usable_threads);
+
+  module.def("check_digits", [](const Where& where, const DigitSettings& settings, Address bits, int64_t period,
+                                const FoundList& refused) {
+    call(where, CheckDigits{digits(settings), {bits, period}, found(refused)});
+  });
+  module.def("embed_digits", [](const Where& where, const DigitSettings& settings, Address bits, int64_t period) {
+    call(where, EmbedDigits{digits(settings), {bits, period}});
+  });
+  module.def("extract_digits", [](const Where& where, const DigitSettings& settings, Address bits) {
+    call(where, ExtractDigits{digits(settings), bits});
+  });
+  module.def("hash_blocks", hash_blocks);
+  module.def("survey", [](const Where& where, Address statistics) { call(where, Survey{statistics}); });
+  module.def("read_fingerprint", [](const Where& where, Address sums, Address masses) {
+    call(where, ReadFingerprint{sums, masses});
+  });
+  module.def("shift_fingerprint", [](const Where& where, Address steps, bool undo) {
+    call(where, ShiftFingerprint{steps, undo});
+  });
+  module.def("find_edges", [](const Where& where, const FoundList& list) { call(where, FindEdges{found(list)}); });
+  module.def("find_faint", [](const Where& where, const FoundList& list) { call(where, FindFaint{found(list)}); });
+  module.def("copy_elements", [](const Where& where, Address positions, Address values, int64_t count, bool write) {
+    call(where, CopyElements{positions, values, count, write});
+  });
+  module.def("exchange_low_bits", [](const Where& where, int64_t parity, Address incoming, Address outgoing, Address runs) {
+    call(where, ExchangeLowBits{parity, incoming, outgoing, runs});
+  });
+}

@@ -1,0 +1,37 @@
+// Searches for the few weights that the fingerprint must spare and the record can use.
+#pragma once
+
+#include "core/table.h"
+
+namespace srdw {
+
+// Lists the weights that a move of Span::setting (a difference of bit patterns) could carry off the grid's normal range.
+struct FindEdges { Found found; };
+
+template <class F>
+SRDW_INLINE bool near_edge(const Grid<F>& grid, typename F::Word weight, typename F::Word reach) {
+  return grid.carries(weight) & ((weight & F::kMagnitude) - grid.low - reach >= grid.end - grid.low - 2 * reach);
+}
+
+// Lists index x kWindow + depth for each weight whose exponent lies in its row's window.
+struct FindFaint { Found found; };
+
+constexpr int kWindow = 32;
+
+// The kWindow exponents below a row's top: Span::setting, but at least four below the row's largest exponent. Weights
+// may move anywhere inside the window without moving it.
+template <class F>
+struct Window {
+  using Word = typename F::Word;
+  uint32_t highest, width;
+
+  SRDW_INLINE Window(const Span& span, Word largest) {
+    const int top = smaller(int(span.setting), int(largest >> F::kMantissa) - 4);
+    highest = top - 1;
+    width = top - kWindow >= int(Grid<F>(span.grid).low >> F::kMantissa) ? kWindow : 0;
+  }
+  SRDW_INLINE uint32_t depth(Word weight) const { return highest - uint32_t((weight & F::kMagnitude) >> F::kMantissa); }
+  SRDW_INLINE bool holds(Word weight) const { return depth(weight) < width; }
+};
+
+}  // namespace srdw

@@ -1,0 +1,71 @@
+// How the CPU walks a table. Every file in cpu/ is compiled once per instruction set, into namespace SRDW_BACKEND.
+#pragma once
+
+#include "core/table.h"
+
+#define SRDW_LAMBDA __attribute__((always_inline))
+
+namespace srdw::SRDW_BACKEND {
+
+// Calls work(begin, end) on ranges of at most `most` items that together cover [0, count), on all threads.
+template <class Work>
+void in_parallel(const Launch& launch, int64_t count, int64_t most, Work work) {
+  const int64_t grain = larger<int64_t>(1, smaller(most, count / (8 * launch.threads)));
+#pragma omp parallel for schedule(dynamic) num_threads(launch.threads) if (count > 1)
+  for (int64_t begin = 0; begin < count; begin += grain) work(begin, smaller(count, begin + grain));
+}
+
+// Calls work(format, tile) on every tile. All spans must be floating-point.
+template <class Work>
+void for_each_tile(const Launch& launch, Work work) {
+  in_parallel(launch, launch.table.tile_count, 32, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      const Tile tile = launch.table.tile(index);
+      with_format(tile.span->dtype, [&](auto format) { work(format, tile); });
+    }
+  });
+}
+
+template <class F>
+SRDW_INLINE typename F::Word largest_magnitude(const char* data, int64_t count) {
+  typename F::Bits largest = 0;
+  for (int64_t i = 0; i < count; ++i) largest = larger(largest, typename F::Bits(F::load(data, i) & F::kMagnitude));
+  return largest;
+}
+
+// Batches appends, which would otherwise fight over the shared counter.
+class FoundBuffer {
+ public:
+  explicit FoundBuffer(const Found& found) : found_(found) {}
+  ~FoundBuffer() { flush(); }
+  void append(int64_t item) {
+    items_[count_++] = item;
+    if (count_ == kCapacity) flush();
+  }
+
+ private:
+  static constexpr int kCapacity = 512;
+  void flush() {
+    if (count_) found_.append(items_, count_);
+    count_ = 0;
+  }
+  const Found found_;
+  int64_t items_[kCapacity];
+  int count_ = 0;
+};
+
+// Calls hit(i) for each i below count that passes test(i). Tests run 32 at a time, so rare hits cost few branches.
+template <class Test, class Hit>
+SRDW_INLINE void for_each_hit(int64_t count, Test test, Hit hit) {
+  int64_t base = 0;
+  for (; base + 32 <= count; base += 32) {
+    uint32_t mask = 0;
+#pragma omp simd reduction(| : mask)
+    for (uint32_t i = 0; i < 32; ++i) mask |= uint32_t(test(base + i)) << i;
+    for (; mask; mask &= mask - 1) hit(base + __builtin_ctz(mask));
+  }
+  for (; base < count; ++base)
+    if (test(base)) hit(base);
+}
+
+}  // namespace srdw::SRDW_BACKEND

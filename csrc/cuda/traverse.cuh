@@ -1,0 +1,123 @@
+// How a GPU walks a table: one block of threads for each tile. The files in cuda/ are compiled by nvcc, and for the
+// tests also by the host compiler against tests/cuda_emulator, each time into namespace SRDW_BACKEND.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "core/table.h"
+
+namespace srdw::SRDW_BACKEND {
+
+constexpr int kThreads = 256;
+constexpr int kWarp = 32;
+constexpr unsigned kAllLanes = ~0u;
+
+inline void check(cudaError_t status) {
+  if (status != cudaSuccess) throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status));
+}
+
+// Makes the launch's device current, and the caller's again afterwards.
+class OnDevice {
+ public:
+  explicit OnDevice(int device) : device_(device) {
+    check(cudaGetDevice(&previous_));
+    if (previous_ != device_) check(cudaSetDevice(device_));
+  }
+  ~OnDevice() {
+    if (previous_ != device_) cudaSetDevice(previous_);
+  }
+
+ private:
+  int device_, previous_;
+};
+
+// Queues kernel(table, op) on the launch's stream.
+template <class Op>
+void start(void (*kernel)(Table, Op), const Launch& launch, int64_t blocks, const Op& op) {
+  if (!blocks) return;
+  if (blocks > INT32_MAX) throw std::length_error("a launch is limited to 2^31 - 1 blocks");
+  const OnDevice guard(launch.device);
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3(unsigned(blocks)), config.blockDim = dim3(kThreads), config.stream = cudaStream_t(launch.stream);
+  check(cudaLaunchKernelEx(&config, kernel, launch.table, op));
+}
+
+template <class F>
+struct alignas(16) Packet {
+  static constexpr int kCount = 16 / sizeof(typename F::Bits);
+  typename F::Bits items[kCount];
+};
+
+// Calls visit(weight&, index) on each element of a tile of fewer than 2^31 elements, with four 16-byte loads in flight.
+template <class F, bool kWrite, class Visit>
+__device__ __forceinline__ void for_each_element(const Tile& tile, Visit visit) {
+  constexpr int kCount = Packet<F>::kCount, kInFlight = 4;
+  const int count = int(tile.count), thread = threadIdx.x;
+  const int head = smaller(count, int(-reinterpret_cast<uintptr_t>(tile.data) % 16 / sizeof(typename F::Bits)));
+  const int packets = (count - head) / kCount;
+  Packet<F>* body = reinterpret_cast<Packet<F>*>(tile.data + head * sizeof(typename F::Bits));
+  for (int base = thread; base < packets; base += kInFlight * kThreads) {
+    Packet<F> loaded[kInFlight];
+    SRDW_UNROLL for (int u = 0; u < kInFlight; ++u)
+      if (base + u * kThreads < packets) loaded[u] = body[base + u * kThreads];
+    SRDW_UNROLL for (int u = 0; u < kInFlight; ++u) {
+      const int packet = base + u * kThreads;
+      if (packet >= packets) break;
+      SRDW_UNROLL for (int i = 0; i < kCount; ++i) {
+        typename F::Word weight = loaded[u].items[i];
+        visit(weight, head + packet * kCount + i);
+        loaded[u].items[i] = typename F::Bits(weight);
+      }
+      if (kWrite) body[packet] = loaded[u];
+    }
+  }
+  const int loose = thread < head ? thread : thread + packets * kCount;
+  if (loose < count) {
+    typename F::Word weight = F::load(tile.data, loose);
+    visit(weight, loose);
+    if (kWrite) F::store(tile.data, loose, weight);
+  }
+}
+
+// Calls visit(data, index of the row's first element in the tile) on each row of a tile, one warp to a row.
+template <class F, class Visit>
+__device__ __forceinline__ void for_each_row(const Tile& tile, Visit visit) {
+  const int64_t columns = tile.span->columns;
+  for (int64_t at = threadIdx.x / kWarp * columns; at < tile.count; at += kThreads / kWarp * columns)
+    visit(tile.data + at * sizeof(typename F::Bits), at);
+}
+
+// Calls visit(weight, column) on this lane's columns in [begin, end), in order, with eight loads in flight.
+template <class F, class Visit>
+__device__ __forceinline__ void for_own_columns(const char* row, int64_t begin, int64_t end, Visit visit) {
+  constexpr int kInFlight = 8;
+  int64_t column = begin + threadIdx.x % kWarp;
+  for (; column + (kInFlight - 1) * kWarp < end; column += kInFlight * kWarp) {
+    typename F::Word loaded[kInFlight];
+    SRDW_UNROLL for (int u = 0; u < kInFlight; ++u) loaded[u] = F::load(row, column + u * kWarp);
+    SRDW_UNROLL for (int u = 0; u < kInFlight; ++u) visit(loaded[u], column + u * kWarp);
+  }
+  for (; column < end; column += kWarp) visit(F::load(row, column), column);
+}
+
+// Folds a warp's values by halves. Every lane must call it, and every lane gets the result.
+template <class T, class Join>
+__device__ __forceinline__ T fold(T value, Join join) {
+  SRDW_UNROLL for (int half = kWarp / 2; half; half /= 2) value = join(value, __shfl_xor_sync(kAllLanes, value, half));
+  return value;
+}
+
+struct Sum {
+  template <class T> __device__ T operator()(T a, T b) const { return a + b; }
+};
+struct Or {
+  template <class T> __device__ T operator()(T a, T b) const { return a | b; }
+};
+struct Max {
+  template <class T> __device__ T operator()(T a, T b) const { return larger(a, b); }
+};
+
+}  // namespace srdw::SRDW_BACKEND

@@ -1,0 +1,114 @@
+"""Bits in one decimal digit of each weight (multipurpose paper, Eqs. 11-12)."""
+
+from bisect import bisect_right
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from srdw_fast import _native
+from srdw_fast.errors import InputError
+from srdw_fast.ops.entry import HOST
+from srdw_fast.ops.table import TILE_BYTES, Out, Span, Table, byte_tensor
+from srdw_fast.ops.weights import Weights
+
+if TYPE_CHECKING:
+    import torch
+
+MAX_DECIMAL = 12  # beyond it, a float32 times 10^decimal is not exact in float64
+
+
+def embed_digits(
+    weights: Any, bits: Any, decimal: int = 4, *, repeat: bool = False, pair: tuple[int, int] = (2, 7)
+) -> None:
+    """Sets that decimal digit of element i to pair[bits[i]], in place. With `repeat`, the bits cycle over all elements.
+
+    Elements are counted across the floating-point tensors, less a module's buffers. `bits` is a tensor, an array, a
+    sequence or a string of 0 and 1. If any element cannot hold its digit in its dtype, nothing changes.
+    """
+    weights, settings, bits = Weights.of(weights), _settings(decimal, pair), _as_bits(bits, repeat)
+    period = len(bits)
+    if not period:
+        if repeat:
+            raise InputError("repeat=True needs at least one bit")
+        return
+    table = _table(weights, None if repeat else period)
+    if repeat:
+        bits = np.resize(bits, period + TILE_BYTES // 2)
+    on_device = {part.device: _moved(bits, part.device) for part in table.parts}
+    with weights.writing():
+        for part in table.parts:
+            count, first = np.zeros(1, np.int64), np.zeros(1, np.int64)
+            part.run(_native.check_digits, settings, on_device[part.device], period, (Out(count), Out(first), 1))
+            if count[0]:
+                owner = bisect_right(table.first_elements, first[0]) - 1
+                entry = weights.trainable[owner]
+                raise InputError(
+                    f"element {first[0] - table.first_elements[owner]} of {entry.dtype} tensor {entry.name!r} cannot "
+                    f"hold decimal digit {decimal} ({count[0]:,} elements in all are too large or not finite): "
+                    "use an earlier decimal or a wider dtype"
+                )
+        for part in table.parts:
+            part.run(_native.embed_digits, settings, on_device[part.device], period)
+
+
+def extract_digits(
+    weights: Any, count: int | None = None, decimal: int = 4, *, pair: tuple[int, int] = (2, 7)
+) -> "torch.Tensor":
+    """The bits of the first `count` elements (default: all), as uint8: 1 where the digit is nearer to pair[1]."""
+    weights, settings = Weights.of(weights), _settings(decimal, pair)
+    if count is not None and (not isinstance(count, Integral) or count < 0):
+        raise InputError(f"count must be a whole number from 0 up, not {count!r}")
+    table = _table(weights, count)
+    weights.read()
+    return byte_tensor(table, (), lambda part, bits: part.run(_native.extract_digits, settings, bits), "elements")
+
+
+def read_digits(weights: Weights, decimal: int) -> np.ndarray:
+    """Like `extract_digits` on all elements, but into an array, without torch."""
+    table = _table(weights, None)
+    bits = np.empty(table.element_count, np.uint8)
+    for part in table.parts:
+        part.run(_native.extract_digits, _settings(decimal, (2, 7)), Out(bits[part.elements], fresh=True))
+    return bits
+
+
+def _table(weights: Weights, count: int | None) -> Table:
+    table = weights.cached(("digits", count), lambda: Table([Span(e) for e in weights.trainable], limit=count))
+    if count is not None and count > table.element_count:
+        raise InputError(f"{count:,} bits do not fit: the weights have {table.element_count:,} floating-point elements")
+    return table
+
+
+def _settings(decimal: int, pair: tuple[int, int]) -> tuple[int, int, int]:
+    if not isinstance(decimal, Integral) or not 1 <= decimal <= MAX_DECIMAL:
+        raise InputError(f"decimal must be a whole number from 1 to {MAX_DECIMAL}, not {decimal!r}")
+    if len(pair) != 2 or pair[0] == pair[1] or any(digit not in range(10) for digit in pair):
+        raise InputError(f"pair must be two different digits from 0 to 9, not {pair!r}")
+    return int(decimal), int(pair[0]), int(pair[1])
+
+
+def _as_bits(bits: Any, to_host: bool) -> Any:
+    """Flat, contiguous bytes of 0 and 1: an array, or a tensor that is on a GPU already."""
+    if isinstance(bits, str):
+        bits = np.frombuffer(bits.encode(), np.uint8) - np.uint8(ord("0"))
+    elif getattr(bits, "is_cuda", False) and not to_host:
+        if ((bits != 0) & (bits != 1)).any():
+            raise InputError("bits must all be 0 or 1")
+        return bits.byte().contiguous().view(-1)
+    array = np.asarray(bits.detach().cpu() if hasattr(bits, "detach") else bits).reshape(-1)
+    if array.dtype.kind in "bu":
+        valid = array.max(initial=0) <= 1
+    else:
+        valid = array.dtype.kind in "if" and bool(((array == 0) | (array == 1)).all())
+    if not valid:
+        raise InputError("bits must all be 0 or 1")
+    return np.ascontiguousarray(array, np.uint8)
+
+
+def _moved(bits: Any, device: int) -> Any:
+    if device == HOST:
+        return bits if isinstance(bits, np.ndarray) else bits.cpu()
+    import torch
+
+    return torch.as_tensor(bits, device=f"cuda:{device}")

@@ -1,0 +1,50 @@
+"""Finding, reading and writing single elements. A position counts elements across the given tensors, in order."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from srdw_fast import _native
+from srdw_fast.errors import InputError
+from srdw_fast.ops.entry import Entry
+from srdw_fast.ops.table import Out, Span, Table
+
+WINDOW = _native.WINDOW
+
+
+def find_edges(spans: Sequence[Span]) -> np.ndarray:
+    """The positions of the normal weights within `setting` bit patterns of either end of their grid's normal range."""
+    return Table(spans).find(_native.find_edges)
+
+
+def find_faint(spans: Sequence[Span], expected: int = 4096) -> tuple[np.ndarray, np.ndarray]:
+    """The position of each weight with one of the WINDOW exponents below its row's top, and its depth in that window.
+
+    The top is the exponent field `setting`, or four less than the row's largest if that is lower.
+    """
+    found = Table(spans, rows=True).find(_native.find_faint, expected=expected)
+    return found // WINDOW, (found & WINDOW - 1).astype(np.uint8)
+
+
+def gather(entries: Sequence[Entry], positions: np.ndarray) -> np.ndarray:
+    """The uint64 bit patterns at increasing positions of floating-point tensors."""
+    patterns = np.empty(len(positions), np.uint64)
+    _copy(entries, positions, patterns, write=False)
+    return patterns
+
+
+def scatter(entries: Sequence[Entry], positions: np.ndarray, patterns: np.ndarray) -> None:
+    _copy(entries, positions, np.ascontiguousarray(patterns.reshape(len(positions)), np.uint64), write=True)
+
+
+def _copy(entries: Sequence[Entry], positions: np.ndarray, patterns: np.ndarray, write: bool) -> None:
+    if not len(positions):
+        return
+    positions = np.ascontiguousarray(positions, np.int64)
+    table = Table([Span(entry, tile_bytes=1 << 62) for entry in entries])
+    if positions[0] < 0 or positions[-1] >= table.element_count or (positions[1:] <= positions[:-1]).any():
+        raise InputError(f"positions must increase, and lie among the {table.element_count:,} elements")
+    for part in table.parts:
+        start, stop = np.searchsorted(positions, [part.elements.start, part.elements.stop]).tolist()
+        values = patterns[start:stop] if write else Out(patterns[start:stop], fresh=True)
+        part.run(_native.copy_elements, positions[start:stop], values, stop - start, write)

@@ -1,0 +1,52 @@
+"""Standard BLAKE3 of each block of each tensor."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from srdw_fast import _native
+from srdw_fast.errors import InputError
+from srdw_fast.ops.table import Out, Span, Table, byte_tensor
+from srdw_fast.ops.weights import Weights
+
+if TYPE_CHECKING:
+    import torch
+
+MIN_BLOCK_BYTES = 1024
+MAX_BLOCK_BYTES = 1 << 40
+
+
+def hash_blocks(weights: Any, key: bytes | None = None, block_bytes: int = 65536) -> "torch.Tensor":
+    """A uint8 tensor [blocks, 32]: the BLAKE3 digest, plain or under a 32-byte key, of each block of each tensor.
+
+    Each tensor's bytes, in logical order, are cut into blocks; its last may be short, and an empty tensor has none.
+    """
+    weights = Weights.of(weights)
+    if key is not None and (not isinstance(key, bytes) or len(key) != 32):
+        raise InputError("key must be None or 32 bytes, such as Key.derive returns")
+    if not isinstance(block_bytes, Integral) or not MIN_BLOCK_BYTES <= block_bytes <= MAX_BLOCK_BYTES:
+        raise InputError(f"block_bytes must be a whole number from {MIN_BLOCK_BYTES} to 2^40, not {block_bytes!r}")
+
+    def prepare() -> tuple[Table, int]:
+        spans = [Span(entry, tile_bytes=int(block_bytes)) for entry in weights.entries]
+        return Table(spans, raw=True), _longest(spans)
+
+    table, longest = weights.cached(("hash", block_bytes), prepare)
+    weights.read()
+    return byte_tensor(table, (32,), lambda part, out: part.run(_native.hash_blocks, key, 0, out, longest), "tiles")
+
+
+def hash_tiles(spans: Sequence[Span], key: bytes, cleared: np.ndarray | None = None) -> np.ndarray:
+    """The keyed digest of each tile, as if the carrier bits of its run in `cleared` (see `exchange_low_bits`) were 0."""
+    table, longest = Table(spans), _longest(spans)
+    digests = np.empty((table.tile_count, 32), np.uint8)
+    for part in table.parts:
+        runs = 0 if cleared is None else cleared[part.tiles]
+        part.run(_native.hash_blocks, key, runs, Out(digests[part.tiles], fresh=True), longest)
+    return digests
+
+
+def _longest(spans: Sequence[Span]) -> int:
+    return max((min(span.tile_bytes, span.entry.nbytes) for span in spans), default=0)

@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from srdw_fast import _native
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available() or not _native.CUDA_ARCHITECTURES, reason="needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=[*_native.host_backends(), pytest.param("cuda", marks=NEEDS_GPU)])
+def device(request):
+    """Runs a test on each instruction set, on the CUDA emulator if it was built, and on a GPU's side stream."""
+    if request.param == "cuda":
+        with torch.cuda.stream(torch.cuda.Stream()):
+            yield "cuda"
+        return
+    default = _native.host_backend()
+    _native.use_host_backend(request.param)
+    yield "cpu"
+    _native.use_host_backend(default)
+
+
+@pytest.fixture(params=[torch.float32, torch.bfloat16, torch.float16, torch.float64], ids=lambda d: str(d)[6:])
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder that holds the unpacked sample data sets."""
+    if not os.environ.get("SRDW_FAST_DATA"):
+        pytest.skip("SRDW_FAST_DATA is not set")
+    return Path(os.environ["SRDW_FAST_DATA"])

@@ -1,0 +1,97 @@
+"""The kernels that only the marks use, each beside its twin."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from samples import cloned, misaligned, same_bits, with_specials
+
+import srdw_fast as sf
+from srdw_fast.ops import elements, fingerprint, hashing, low_bits, survey
+from srdw_fast.ops.formats import FORMATS
+from srdw_fast.ops.table import Span
+
+SHAPES = [(3, 32), (9, 33), (1, 20, 95), (17, 1024), (70, 1089), (2, 3, 700, 2)]
+STEPS = np.random.default_rng(0).integers(-200, 200, fingerprint.BINS)
+PAIRS = [(stored.name, grid.name) for stored in FORMATS.values() for grid in stored.grids()]
+
+
+@pytest.fixture(params=PAIRS, ids="-".join)
+def spans(request, device):
+    stored, grid = request.param
+    tensors = [with_specials(shape, getattr(torch, grid), device).to(getattr(torch, stored)) for shape in SHAPES]
+    tensors[3][5], tensors[3][6] = 0, tensors[3][6].abs()
+    entries = sf.Weights([misaligned(tensor, by) for by, tensor in enumerate(tensors)]).entries
+    return [Span(entry, FORMATS[grid], 2**64 - 1 - at, 4096 >> at) for at, entry in enumerate(entries)]
+
+
+def copies(spans):
+    return [replace(span, entry=span.entry.copy()) for span in spans]
+
+
+def memory(spans):
+    return [span.entry.memory for span in spans]
+
+
+def equal(ours, twins):
+    return all(np.array_equal(a, b) for a, b in zip(ours, twins, strict=True))
+
+
+def test_survey(spans):
+    entries = [span.entry for span in spans]
+    assert survey.survey(entries) == sf.reference.survey(entries)
+    assert survey.survey(entries)[4].grid == spans[0].grid
+
+
+def test_read_fingerprint(spans):
+    assert equal(fingerprint.read_fingerprint(spans), sf.reference.read_fingerprint(spans))
+
+
+def test_shift_fingerprint_is_undone_exactly_away_from_the_edges(spans):
+    twins, before, entries = copies(spans), cloned(memory(spans)), [span.entry for span in spans]
+    reaches = [replace(span, setting=1 << span.entry.format.mantissa - 2) for span in spans]
+    edges = elements.find_edges(reaches)
+    assert len(edges) and np.array_equal(edges, sf.reference.find_edges(reaches))
+    spared = elements.gather(entries, edges)
+    fingerprint.shift_fingerprint(spans, STEPS)
+    sf.reference.shift_fingerprint(twins, STEPS)
+    assert same_bits(memory(spans), memory(twins)) and not same_bits(memory(spans), before)
+    fingerprint.shift_fingerprint(spans, STEPS, undo=True)
+    elements.scatter(entries, edges, spared)
+    assert same_bits(memory(spans), before)
+
+
+def test_find_faint(spans):
+    spans = [replace(span, setting=span.entry.format.bias - 8 + at) for at, span in enumerate(spans)]
+    found = elements.find_faint(spans, expected=1)
+    assert equal(found, sf.reference.find_faint(spans))
+    assert bool(len(found[0])) == ("float16" not in (spans[0].entry.dtype, spans[0].grid.name))
+
+
+def test_gather_and_scatter(spans):
+    ours, twins = [span.entry for span in spans], [span.entry for span in copies(spans)]
+    total = sum(entry.count for entry in ours)
+    positions = np.unique([0, 95, 96, total - 1, *np.random.default_rng(0).integers(0, total, 5000)])
+    patterns = elements.gather(ours, positions)
+    assert np.array_equal(patterns, sf.reference.gather(ours, positions))
+    elements.scatter(ours, positions, patterns[::-1])
+    sf.reference.scatter(twins, positions, patterns[::-1])
+    assert same_bits([entry.memory for entry in ours], [entry.memory for entry in twins])
+    for bad in ([-1], [total], [2, 2]):
+        with pytest.raises(sf.InputError, match="positions"):
+            elements.gather(ours, np.array(bad))
+
+
+@pytest.mark.parametrize("parity", [0, 1])
+def test_low_bits_are_exchanged_and_hashed_as_zero(spans, parity):
+    spans = [replace(span, tile_bytes=40008, bits=64 + 90 * at) for at, span in enumerate(spans)]
+    twins, key = copies(spans), bytes(32)
+    old, runs = low_bits.exchange_low_bits(spans, parity)
+    before = hashing.hash_tiles(spans, key, runs)
+    new = np.random.default_rng(0).integers(0, 3, len(old), np.uint8)
+    assert equal(low_bits.exchange_low_bits(spans, parity, new), sf.reference.exchange_low_bits(twins, parity, new))
+    assert same_bits(memory(spans), memory(twins))
+    assert np.array_equal(hashing.hash_tiles(spans, key, runs), before)
+    assert np.array_equal(before[:2], sf.reference.hash_tiles(spans[:2], key, runs))
+    assert not np.array_equal(hashing.hash_tiles(spans, key), before)
