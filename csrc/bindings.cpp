@@ -17,6 +17,7 @@
 #include "core/find.h"
 #include "core/fingerprint.h"
 #include "core/hash_blocks.h"
+#include "core/masked_step.h"
 #include "core/survey.h"
 
 namespace py = pybind11;
@@ -51,6 +52,8 @@ using Where = std::tuple<Address, Address, int64_t, int64_t, int, Address, int>;
 using FoundList = std::tuple<Address, Address, int64_t>;
 // decimal, the digit for 0, the digit for 1
 using DigitSettings = std::tuple<int, int, int>;
+// slots, lr, lr as a tensor, gradient scale, found infinity, maximize
+using Step = std::tuple<Address, double, Address, Address, Address, bool>;
 
 std::string host_backend = host_backends().front();
 bool forked = false;  // OpenMP's threads do not survive a fork, and a parallel region would wait for them
@@ -94,6 +97,12 @@ void hash_blocks(const Where& where, const std::optional<std::string>& key, Addr
   call(where, op);
 }
 
+template <class Rule>
+void masked_step(const Where& where, const Step& step, const std::vector<int64_t>& gradients, const Rule& rule) {
+  const auto& [slots, lr, lr_tensor, grad_scale, found_inf, maximize] = step;
+  call(where, MaskedStep<Rule>{{slots, lr, lr_tensor, grad_scale, found_inf, maximize}, rule, gradients.data()});
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
@@ -107,6 +116,7 @@ PYBIND11_MODULE(_native, module) {
 #endif
   module.attr("BINS") = kBins;
   module.attr("WINDOW") = kWindow;
+  module.attr("SLOT_WORDS") = sizeof(Slot) / 8;
   module.def("host_backends", host_backends);
   module.def("host_backend", [] { return host_backend; });
   module.def("use_host_backend", use_host_backend);
@@ -137,5 +147,14 @@ PYBIND11_MODULE(_native, module) {
   });
   module.def("exchange_low_bits", [](const Where& where, int64_t parity, Address incoming, Address outgoing, Address runs) {
     call(where, ExchangeLowBits{parity, incoming, outgoing, runs});
+  });
+  module.def("masked_adam", [](const Where& where, const Step& step, const std::vector<int64_t>& gradients, double beta1,
+                               double beta2, double eps, double weight_decay) {
+    masked_step(where, step, gradients, Adam{beta1, beta2, eps, weight_decay});
+  });
+  module.def("masked_sgd", [](const Where& where, const Step& step, const std::vector<int64_t>& gradients, double momentum,
+                              double dampening, double weight_decay, bool nesterov) {
+    if (momentum != 0) masked_step(where, step, gradients, Sgd<true>{momentum, dampening, weight_decay, nesterov});
+    else masked_step(where, step, gradients, Sgd<false>{0, 0, weight_decay, false});
   });
 }

@@ -86,6 +86,24 @@ struct Float16 : Layout<uint16_t, uint32_t, 10> {
   }
 };
 
+// Like widen() and narrow(), for any value.
+template <class F>
+SRDW_INLINE typename F::Real value_of(typename F::Word weight) {
+  if constexpr (F::kType != kFloat16) return F::widen(weight);
+  else return reinterpret<float>(reinterpret<uint32_t>(F::widen(weight & F::kMagnitude)) | (weight & F::kSign) << 16);
+}
+
+template <class F>
+SRDW_INLINE typename F::Word pattern_of(typename F::Real value) {
+  if constexpr (sizeof(typename F::Bits) > 2) {
+    return F::narrow(value);
+  } else {
+    const uint32_t bits = reinterpret<uint32_t>(value), magnitude = bits & Float32::kMagnitude;
+    const uint32_t rounded = F::narrow(reinterpret<float>(magnitude)) | (bits >> 16 & F::kSign);
+    return magnitude > Float32::kInfinity ? F::kMagnitude : rounded;
+  }
+}
+
 // Calls visit(F{}) with the format of a floating-point dtype.
 #ifdef __CUDACC__
 #pragma nv_exec_check_disable

@@ -39,6 +39,9 @@ SRDW_INLINE T smaller(T a, T b) { return b < a ? b : a; }
 template <class T>
 SRDW_INLINE T larger(T a, T b) { return a < b ? b : a; }
 
+SRDW_INLINE float square_root(float value) { return sqrtf(value); }
+SRDW_INLINE double square_root(double value) { return sqrt(value); }
+
 // Returns the value before the addition.
 SRDW_INLINE int64_t atomic_add(int64_t* at, int64_t amount) {
 #ifdef __CUDA_ARCH__

@@ -7,8 +7,20 @@
 The names exported here are public. The modules also hold the kernels that only the marks use.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from srdw_fast.ops.digits import embed_digits, extract_digits
 from srdw_fast.ops.hashing import hash_blocks
 from srdw_fast.ops.weights import Weights
 
-__all__ = ["Weights", "embed_digits", "extract_digits", "hash_blocks"]
+if TYPE_CHECKING:
+    from srdw_fast.ops.optimisers import MaskedAdam, MaskedSGD
+
+__all__ = ["MaskedAdam", "MaskedSGD", "Weights", "embed_digits", "extract_digits", "hash_blocks"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("srdw_fast.ops.optimisers"), name)  # on first use, because it imports torch

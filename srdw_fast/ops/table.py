@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from srdw_fast import _native
 from srdw_fast.ops.entry import HOST, Entry
 from srdw_fast.ops.formats import BYTES, Format
 

@@ -1,6 +1,6 @@
 """Turns torch tensors into entries, and keeps the two in step."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
@@ -103,26 +103,31 @@ class TorchTensors:
 
     @cached_property
     def _overlap(self) -> str | None:
-        """Describes a floating-point tensor that shares elements with another tensor or with itself, if there is one."""
-        extents = []
-        for view, entry in zip(self.views, self.entries, strict=True):
-            length = entry.nbytes
-            if entry.memory is not view:
-                steps = list(zip(view.shape, view.stride(), strict=True))
-                if entry.is_float and any(size > 1 and not stride for size, stride in steps):
-                    return f"tensor {entry.name!r} is an expanded view"
-                length = (1 + sum((size - 1) * stride for size, stride in steps)) * entry.itemsize
-            if entry.count:
-                extents.append(((entry.device, view.data_ptr()), length, view, entry))
-        extents.sort(key=lambda extent: extent[0])
-        for index, ((device, start), length, view, entry) in enumerate(extents):
-            for later in range(index + 1, len(extents)):
-                other_start, _, other_view, other = extents[later]
-                if other_start >= (device, start + length):
-                    break
-                if (entry.is_float or other.is_float) and np.shares_memory(_outline(view), _outline(other_view)):
-                    return f"tensor {entry.name!r} overlaps {other.name!r} without being tied to it"
-        return None
+        return overlap([entry.name for entry in self.entries], self.views)
+
+
+def overlap(names: Sequence[str], tensors: Sequence[torch.Tensor]) -> str | None:
+    """Describes a floating-point tensor that shares elements with another tensor or with itself, if there is one."""
+    extents = []
+    for index, tensor in enumerate(tensors):
+        length = tensor.nbytes
+        if not tensor.is_contiguous():
+            steps = list(zip(tensor.shape, tensor.stride(), strict=True))
+            if tensor.is_floating_point() and any(size > 1 and not stride for size, stride in steps):
+                return f"tensor {names[index]!r} is an expanded view"
+            length = (1 + sum((size - 1) * stride for size, stride in steps)) * tensor.itemsize
+        if length:
+            extents.append((tensor.get_device(), tensor.data_ptr(), index, length))
+    extents.sort()
+    for rank, (device, start, index, length) in enumerate(extents):
+        for later in range(rank + 1, len(extents)):
+            if extents[later][:2] >= (device, start + length):
+                break
+            other = extents[later][2]
+            written = tensors[index].is_floating_point() or tensors[other].is_floating_point()
+            if written and np.shares_memory(_outline(tensors[index]), _outline(tensors[other])):
+                return f"tensor {names[index]!r} overlaps {names[other]!r} without being tied to it"
+    return None
 
 
 def _outline(view: torch.Tensor) -> np.ndarray:

@@ -4,8 +4,11 @@ from srdw_fast.reference.digits import embed_digits, extract_digits
 from srdw_fast.reference.elements import exchange_low_bits, find_edges, find_faint, gather, scatter, survey
 from srdw_fast.reference.fingerprint import read_fingerprint, shift_fingerprint
 from srdw_fast.reference.hashing import hash_blocks, hash_tiles
+from srdw_fast.reference.optimisers import MaskedAdam, MaskedSGD
 
 __all__ = [
+    "MaskedAdam",
+    "MaskedSGD",
     "embed_digits",
     "exchange_low_bits",
     "extract_digits",

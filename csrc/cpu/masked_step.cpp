@@ -1,0 +1,62 @@
+#include "core/masked_step.h"
+
+#include "cpu/traverse.h"
+
+namespace srdw::SRDW_BACKEND {
+namespace {
+
+template <class F, class Rule>
+void step_consecutive(const MaskedTile<F, Rule> tile, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t at = tile.start + i;
+    const auto gradient = value_of<F>(F::load(tile.gradients, at));
+    F::store(tile.weights, at,
+             tile.step(i, F::load(tile.weights, at), gradient, tile.template load<0>(i), tile.template load<1>(i)));
+  }
+}
+
+// Gathers, steps and scatters in separate loops: the first keeps many cache misses in flight, the second vectorises.
+template <class F, class Rule>
+void step_scattered(const MaskedTile<F, Rule> tile, int64_t count) {
+  constexpr int kBatch = 128;
+  for (int64_t base = 0; base < count; base += kBatch) {
+    const int length = int(smaller<int64_t>(kBatch, count - base));
+    typename F::Word weights[kBatch];
+    typename F::Real gradients[kBatch];
+    for (int i = 0; i < length; ++i) {
+      const int64_t at = tile.offset(base + i);
+      weights[i] = F::load(tile.weights, at);
+      gradients[i] = tile.packed ? tile.packed_gradient(base + i) : value_of<F>(F::load(tile.gradients, at));
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < length; ++i)
+      weights[i] = tile.step(base + i, weights[i], gradients[i], tile.template load<0>(base + i), tile.template load<1>(base + i));
+    for (int i = 0; i < length; ++i) F::store(tile.weights, tile.offset(base + i), weights[i]);
+  }
+}
+
+template <class Rule>
+void masked_step(const Launch& launch, const MaskedStep<Rule>& op) {
+  for (int64_t owner = 0; owner < launch.table.span_count; ++owner) op.begin(owner, op.gradients[owner]);
+  for_each_tile(launch, [&](auto format, const Tile tile) {
+    const Slot& slot = op.settings.slots[tile.owner];
+    if (!slot.gradient) return;
+    const MaskedTile<decltype(format), Rule> masked(op.rule, slot, tile);
+    if (slot.offsets || slot.packed) step_scattered(masked, tile.count);
+    else step_consecutive(masked, tile.count);
+  });
+}
+
+}  // namespace
+
+template <>
+void run(const Launch& launch, const MaskedStep<Adam>& op) { masked_step(launch, op); }
+
+template <>
+void run(const Launch& launch, const MaskedStep<Sgd<true>>& op) { masked_step(launch, op); }
+
+template <>
+void run(const Launch& launch, const MaskedStep<Sgd<false>>& op) { masked_step(launch, op); }
+
+}  // namespace srdw::SRDW_BACKEND
