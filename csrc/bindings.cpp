@@ -18,6 +18,7 @@
 #include "core/fingerprint.h"
 #include "core/hash_blocks.h"
 #include "core/masked_step.h"
+#include "core/prune.h"
 #include "core/survey.h"
 
 namespace py = pybind11;
@@ -117,6 +118,8 @@ PYBIND11_MODULE(_native, module) {
   module.attr("BINS") = kBins;
   module.attr("WINDOW") = kWindow;
   module.attr("SLOT_WORDS") = sizeof(Slot) / 8;
+  module.attr("SELECTION_WORDS") = sizeof(Selection) / 8;
+  module.attr("MOST_BIN_BITS") = kMostBinBits;
   module.def("host_backends", host_backends);
   module.def("host_backend", [] { return host_backend; });
   module.def("use_host_backend", use_host_backend);
@@ -147,6 +150,10 @@ PYBIND11_MODULE(_native, module) {
   });
   module.def("exchange_low_bits", [](const Where& where, int64_t parity, Address incoming, Address outgoing, Address runs) {
     call(where, ExchangeLowBits{parity, incoming, outgoing, runs});
+  });
+  module.def("prune", [](const Where& where, double amount, double margin, Address selections, int64_t count, int64_t largest,
+                         Address workspace, Address kept) {
+    call(where, Prune{amount, margin, selections, count, largest, workspace, kept});
   });
   module.def("masked_adam", [](const Where& where, const Step& step, const std::vector<int64_t>& gradients, double beta1,
                                double beta2, double eps, double weight_decay) {

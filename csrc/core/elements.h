@@ -13,10 +13,7 @@ struct CopyElements {
   bool write;
 
   SRDW_INLINE void copy(const Table& table, int64_t i) const {
-    int64_t owner = 0;
-    for (int64_t left = table.span_count; left > 1; left -= left / 2)
-      owner += table.spans[owner + left / 2].first <= positions[i] ? left / 2 : 0;
-    const Span& span = table.spans[owner];
+    const Span& span = table.span_at(positions[i]);
     with_format(span.dtype, [&](auto format) {
       using F = decltype(format);
       if (write) F::store(span.data, positions[i] - span.first, typename F::Word(values[i]));

@@ -44,6 +44,13 @@ struct Table {
     return {span, owners[index], span->data + start * item_bytes(span->dtype), start,
             smaller(span->tile_size, span->count - start)};
   }
+
+  // The span that holds an element.
+  SRDW_INLINE const Span& span_at(int64_t index) const {
+    const Span* span = spans;
+    for (int64_t left = span_count; left > 1; left -= left / 2) span += span[left / 2].first <= index ? left / 2 : 0;
+    return *span;
+  }
 };
 
 // Where a call runs. Every address in the table and in the operation belongs to that device.

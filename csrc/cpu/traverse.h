@@ -10,20 +10,34 @@ namespace srdw::SRDW_BACKEND {
 // Calls work(begin, end) on ranges of at most `most` items that together cover [0, count), on all threads.
 template <class Work>
 void in_parallel(const Launch& launch, int64_t count, int64_t most, Work work) {
+  if (launch.threads == 1 || count == 1) {
+    for (int64_t begin = 0; begin < count; begin += most) work(begin, smaller(count, begin + most));
+    return;
+  }
   const int64_t grain = larger<int64_t>(1, smaller(most, count / (8 * launch.threads)));
-#pragma omp parallel for schedule(dynamic) num_threads(launch.threads) if (count > 1)
+#pragma omp parallel for schedule(dynamic) num_threads(launch.threads)
   for (int64_t begin = 0; begin < count; begin += grain) work(begin, smaller(count, begin + grain));
 }
 
-// Calls work(format, tile) on every tile. All spans must be floating-point.
+// Calls work(format, tile) on tiles [begin, end), on this thread. All spans must be floating-point.
+template <class Work>
+void visit_tiles(const Launch& launch, int64_t begin, int64_t end, Work work) {
+  for (int64_t index = begin; index < end; ++index) {
+    const Tile tile = launch.table.tile(index);
+    with_format(tile.span->dtype, [&](auto format) { work(format, tile); });
+  }
+}
+
+// The same on every tile, on all threads.
 template <class Work>
 void for_each_tile(const Launch& launch, Work work) {
-  in_parallel(launch, launch.table.tile_count, 32, [&](int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end; ++index) {
-      const Tile tile = launch.table.tile(index);
-      with_format(tile.span->dtype, [&](auto format) { work(format, tile); });
-    }
-  });
+  in_parallel(launch, launch.table.tile_count, 32, [&](int64_t begin, int64_t end) { visit_tiles(launch, begin, end, work); });
+}
+
+// Asks for the bytes that a forward scan will need soon. The hardware's own prefetch stops at each page.
+SRDW_INLINE void fetch_ahead(const char* data, int bytes) {
+  constexpr uintptr_t kDistance = 4096;
+  for (int at = 0; at < bytes; at += 64) __builtin_prefetch(reinterpret_cast<const char*>(uintptr_t(data) + kDistance + at));
 }
 
 template <class F>

@@ -5,8 +5,6 @@
 namespace srdw::SRDW_BACKEND {
 namespace {
 
-constexpr int kWarps = kThreads / kWarp;
-
 // One warp to a tile. A ballot gives each carrier its rank.
 __global__ void __launch_bounds__(kThreads) exchange_low_bits(Table table, ExchangeLowBits op) {
   const int64_t index = int64_t(blockIdx.x) * kWarps + threadIdx.x / kWarp;

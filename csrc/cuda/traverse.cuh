@@ -13,6 +13,7 @@ namespace srdw::SRDW_BACKEND {
 
 constexpr int kThreads = 256;
 constexpr int kWarp = 32;
+constexpr int kWarps = kThreads / kWarp;
 constexpr unsigned kAllLanes = ~0u;
 
 inline void check(cudaError_t status) {
@@ -43,6 +44,15 @@ void start(void (*kernel)(Table, Op), const Launch& launch, int64_t blocks, cons
   cudaLaunchConfig_t config = {};
   config.gridDim = dim3(unsigned(blocks)), config.blockDim = dim3(kThreads), config.stream = cudaStream_t(launch.stream);
   check(cudaLaunchKernelEx(&config, kernel, launch.table, op));
+}
+
+// Waits for the launch's stream, and returns a word of device memory.
+inline int64_t wait_for(const Launch& launch, const int64_t* word) {
+  const OnDevice guard(launch.device);
+  int64_t value;
+  check(cudaMemcpyAsync(&value, word, sizeof value, cudaMemcpyDeviceToHost, cudaStream_t(launch.stream)));
+  check(cudaStreamSynchronize(cudaStream_t(launch.stream)));
+  return value;
 }
 
 template <class F>

@@ -39,7 +39,7 @@ def hash_blocks(weights: Any, key: bytes | None = None, block_bytes: int = 65536
 
 
 def hash_tiles(spans: Sequence[Span], key: bytes, cleared: np.ndarray | None = None) -> np.ndarray:
-    """The keyed digest of each tile, as if the carrier bits of its run in `cleared` (see `exchange_low_bits`) were 0."""
+    """Each tile's keyed digest, as if the carrier bits of its run in `cleared` (see `exchange_low_bits`) were 0."""
     table, longest = Table(spans), _longest(spans)
     digests = np.empty((table.tile_count, 32), np.uint8)
     for part in table.parts:

@@ -92,7 +92,7 @@ class Batch:
         for row, slot, (step, *arrays) in zip(fields, slots, states, strict=True):
             row[0], row[3] = 0 if slot.offsets is None else slot.offsets.data_ptr(), step.data_ptr()
             row[1 : 1 + len(arrays)] = [array.data_ptr() for array in arrays]
-        self._fields = torch.from_numpy(fields).to(self._device)
+        self._fields = self._part.keep(fields)
         self._addresses = list(map(Tensor.data_ptr, self._params))
         self._readable: object = None  # the outlines of the last gradients that could all be read where they lay
 

@@ -14,10 +14,12 @@ def groups_with_masks(params: Any, masks: Any) -> list[dict[str, Any]]:
     """Parameter groups, each with a list under "masks". A group that brings its own masks keeps them."""
     if isinstance(params, torch.Tensor | set):
         raise InputError(f"params must be a module, or a sequence of tensors or groups, not a {type(params).__name__}")
-    items = list(params.named_parameters() if isinstance(params, torch.nn.Module) else params)
+    items: list[Any] = list(params.named_parameters() if isinstance(params, torch.nn.Module) else params)
     if not items:
         raise InputError("the optimiser got no parameters")
-    groups = [dict(group) for group in items] if isinstance(items[0], dict) else [{"params": items}]
+    groups: list[dict[str, Any]] = (
+        [dict(group) for group in items] if isinstance(items[0], dict) else [{"params": items}]
+    )
     source = masks if isinstance(masks, Mapping) else iter(_listed(masks))
     first = 0
     for group in groups:

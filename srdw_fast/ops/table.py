@@ -1,5 +1,6 @@
 """Launch tables, which let one call to a kernel cover many tensors. Mirrors csrc/core/table.h."""
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -103,7 +104,7 @@ class Part:
             address = self._memory.ctypes.data
         else:
             self._memory = self._upload(self._memory)
-            self._streams = {self._stream()}
+            self._kept, self._streams = [self._memory], {self._stream()}
             address = self._memory.data_ptr()
         self._where = (address, address + fields.nbytes, len(fields), len(owners), device)
 
@@ -115,13 +116,26 @@ class Part:
             return
         stream = self._stream()
         if stream not in self._streams:
-            self._memory.record_stream(sys.modules["torch"].cuda.current_stream(self.device))
+            for memory in self._kept:
+                memory.record_stream(sys.modules["torch"].cuda.current_stream(self.device))
             self._streams.add(stream)
         copies: list[tuple[Any, Any]] = []
         kernel((*self._where, stream, 0), *(self._on_device(argument, copies) for argument in arguments))
         for argument, copy in copies:
             if isinstance(argument, Out):
                 argument.array.reshape(-1).view(np.uint8)[:] = copy.cpu().numpy()
+
+    def keep(self, array: np.ndarray) -> Any:
+        """The array on this part's device, where it can serve many launches."""
+        if self.device == HOST:
+            return array
+        self._kept.append(self._upload(array))
+        self._streams = {self._stream()}
+        return self._kept[-1]
+
+    def empty(self, size: int) -> Any:
+        """Uninitialised bytes on this part's device. For large arrays numpy asks for huge pages, which fill faster."""
+        return np.empty(size, np.uint8) if self.device == HOST else self._memory.new_empty(size)
 
     def _on_host(self, argument: Any) -> Any:
         if isinstance(argument, tuple):
@@ -161,11 +175,9 @@ def byte_tensor(table: Table, shape: tuple[int, ...], fill: Callable[[Part, Any]
     pieces = []
     for part in table.parts:
         rows = getattr(part, index)
-        size = (rows.stop - rows.start, *shape)
-        if part.device == HOST:  # numpy asks for huge pages, which makes the first write several times faster
-            pieces.append(torch.from_numpy(np.empty(size, np.uint8)))
-        else:
-            pieces.append(torch.empty(size, dtype=torch.uint8, device=f"cuda:{part.device}"))
+        count = rows.stop - rows.start
+        memory = part.empty(count * math.prod(shape))
+        pieces.append((torch.from_numpy(memory) if part.device == HOST else memory).view(count, *shape))
         fill(part, pieces[-1])
     if len(pieces) == 1:
         return pieces[0]

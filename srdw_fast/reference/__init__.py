@@ -5,6 +5,7 @@ from srdw_fast.reference.elements import exchange_low_bits, find_edges, find_fai
 from srdw_fast.reference.fingerprint import read_fingerprint, shift_fingerprint
 from srdw_fast.reference.hashing import hash_blocks, hash_tiles
 from srdw_fast.reference.optimisers import MaskedAdam, MaskedSGD
+from srdw_fast.reference.pruning import prune
 
 __all__ = [
     "MaskedAdam",
@@ -17,6 +18,7 @@ __all__ = [
     "gather",
     "hash_blocks",
     "hash_tiles",
+    "prune",
     "read_fingerprint",
     "scatter",
     "shift_fingerprint",

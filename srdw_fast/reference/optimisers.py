@@ -19,7 +19,7 @@ class _UndoneOutside(torch.optim.Optimizer):
         return loss
 
 
-class MaskedAdam(_UndoneOutside, torch.optim.AdamW):  # type: ignore[misc]
+class MaskedAdam(_UndoneOutside, torch.optim.AdamW):
     def __init__(
         self,
         params: Any,

@@ -23,6 +23,7 @@ struct alignas(16) uint4 { uint32_t x, y, z, w; };
 extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 enum cudaError_t { cudaSuccess, cudaErrorLaunchFailure };
+enum cudaMemcpyKind { cudaMemcpyDeviceToHost };
 using cudaStream_t = void*;
 struct cudaLaunchConfig_t { dim3 gridDim, blockDim; cudaStream_t stream; };
 
@@ -37,6 +38,10 @@ const uint64_t* meet_block(uint64_t value);
 inline const char* cudaGetErrorString(cudaError_t) { return "threads did not all reach a barrier"; }
 inline cudaError_t cudaGetDevice(int* device) { return *device = -1, cudaSuccess; }
 inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t) {
+  return memcpy(to, from, bytes), cudaSuccess;
+}
 
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), Arguments... arguments) {

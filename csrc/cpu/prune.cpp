@@ -1,0 +1,165 @@
+#include "core/prune.h"
+
+#include "cpu/magnitudes.h"
+
+namespace srdw::SRDW_BACKEND {
+namespace {
+
+constexpr int kMostBins = 1 << kMostBinBits;
+constexpr int kOwnCandidates = 512;
+constexpr int64_t kShared = 1 << 20;  // a tensor of so many weights is worth all the threads
+
+// Runs one selection, over tiles [first_tile, first_tile + tile_count), on the launch's threads.
+class Pruner {
+ public:
+  Pruner(const Launch& launch, const Prune& op, const Selection& selection, int64_t first_tile, int64_t tile_count)
+      : launch_(launch), op_(op), selection_(selection), first_tile_(first_tile), tile_count_(tile_count) {
+    // The stack has more room than a small selection's part of the workspace.
+    candidates_ = selection.capacity > kOwnCandidates ? op.candidates(selection) : own_candidates_;
+    selection_.capacity = larger<int64_t>(selection.capacity, kOwnCandidates);
+  }
+
+  void run() {
+    selection_.begin(op_.amount);
+    if (selection_.stage == Selection::kSearching && selection_.count <= selection_.capacity) selection_.stage = Selection::kReady;
+    const int bits = bits_for(selection_.count);
+    const auto place = [&](int64_t rank) { return locate(bins_, 1 << bits, rank); };
+    const int rounds = selection_.count < 4 * kMostBins ? 0 : Selection::sample_rounds(selection_.count);
+    for (int round = 0; selection_.stage == Selection::kSearching; ++round) {
+      const Binning binning(selection_.search.range, bits);
+      count(binning, round < rounds);
+      if (round < rounds) selection_.bracket(binning, op_.margin, place);
+      else selection_.choose(binning, place);
+    }
+    in_parallel(launch_, tile_count_, 32, [&](int64_t begin, int64_t end) {
+      visit_tiles(launch_, first_tile_ + begin, first_tile_ + end, [&](auto format, const Tile tile) { write<decltype(format)>(tile); });
+    });
+    settle();
+  }
+
+ private:
+  static int bits_for(int64_t count) { return smaller(larger(bit_length(count) - 1, 4), kMostBinBits); }
+
+  void count(const Binning& binning, bool sampled) {
+    memset(bins_, 0, binning.size() * sizeof *bins_);
+    // A range of tiles is short enough for 32-bit counts.
+    in_parallel(launch_, tile_count_, 256, [&](int64_t begin, int64_t end) {
+      uint32_t bins[kMostBins];
+      int64_t before = 0;
+      memset(bins, 0, binning.size() * sizeof *bins);
+      visit_tiles(launch_, first_tile_ + begin, first_tile_ + end, [&](auto format, const Tile tile) {
+        before += sampled ? count_sample<decltype(format)>(tile, binning, bins) : count_all<decltype(format)>(tile, binning, bins);
+      });
+      const auto merge = [&] {
+        for (int bin = 0, size = binning.size(); bin < size; ++bin) bins_[bin] += bins[bin];
+        selection_.before += before;
+      };
+      if (launch_.threads == 1) return merge();
+#pragma omp critical(srdw_prune_bins)
+      merge();
+    });
+  }
+
+  template <class F>
+  int64_t count_sample(const Tile tile, const Binning binning, uint32_t* bins) const {
+    int64_t before = 0;
+    selection_.for_each_sampled(tile, 0, 1, [&](int64_t i) { __builtin_prefetch(tile.data + i * sizeof(typename F::Bits)); });
+    selection_.for_each_sampled(tile, 0, 1, [&](int64_t i) {
+      const uint64_t key = key_of<F>(F::load(tile.data, i) & F::kMagnitude, selection_.key_type);
+      binning.count(key, tile.first() + i, before, [&](int bin) { ++bins[bin]; });
+    });
+    return before;
+  }
+
+  template <class F>
+  int64_t count_all(const Tile tile, const Binning binning, uint32_t* bins) const {
+    const int64_t type = selection_.key_type, first = tile.first();
+    const Band<F> band = band_in<F>(tile, binning.range);
+    int64_t before = 0;
+    const int64_t below = for_each_within<F>(tile.data, tile.count, band.low, band.end, [&](int64_t i) SRDW_LAMBDA {
+      binning.count(key_of<F>(F::load(tile.data, i) & F::kMagnitude, type), first + i, before, [&](int bin) { ++bins[bin]; });
+    });
+    return below + before;
+  }
+
+  // Empty where the range's indices miss the tile, so that ties there take the quick path too.
+  template <class F>
+  Band<F> band_in(const Tile& tile, const Range& range) const {
+    Band<F> band(range, selection_.key_type);
+    if (tile.first() + tile.count <= range.first) band.low = band.end;
+    if (tile.first() > range.last) band.end = band.low;
+    return band;
+  }
+
+  template <class F>
+  void write(const Tile tile) {
+    using Bits = typename F::Bits;
+    constexpr int kPiece = 4 * kGroup;
+    const Band<F> band = band_in<F>(tile, selection_.search.range);
+    const Bits low = Bits(selection_.search.settled() && selection_.search.range.last >= tile.first() + tile.count ? band.end : band.low);
+    for (int64_t at = 0; at < tile.count; at += kPiece) {
+      char* data = tile.data + at * sizeof(Bits);
+      uint8_t* kept = op_.kept ? op_.kept + (tile.first() - launch_.table.spans[0].first) + at : nullptr;
+      const int64_t count = smaller<int64_t>(kPiece, tile.count - at);
+      if (kept) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; ++i) kept[i] = Bits(F::load(data, i) & F::kMagnitude) >= low;
+      }
+      for_each_within<F>(data, count, low, band.end, [&](int64_t i) SRDW_LAMBDA {
+        const uint64_t key = key_of<F>(F::load(data, i) & F::kMagnitude, selection_.key_type);
+        if (Prune::stays(selection_, candidates_, key, tile.first() + at + i)) return;
+        F::store(data, i, 0);
+        if (kept) kept[i] = 0;
+      });
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) {
+        const Bits weight = Bits(F::load(data, i));
+        F::store(data, i, Bits(weight & F::kMagnitude) < low ? Bits(0) : weight);
+      }
+    }
+  }
+
+  void settle() {
+    const int64_t listed = smaller(selection_.listed, selection_.capacity);
+    Search search = selection_.among_candidates();
+    while (!search.settled()) {
+      const Binning binning(search.range, bits_for(listed));
+      int64_t before = 0;
+      memset(bins_, 0, binning.size() * sizeof *bins_);
+      for (int64_t i = 0; i < listed; ++i) binning.count(candidates_[i].key, candidates_[i].index, before, [&](int bin) { ++bins_[bin]; });
+      if (!search.narrow(binning, before, [&](int64_t rank) { return locate(bins_, binning.size(), rank); })) break;
+    }
+    for (int64_t i = 0; i < listed; ++i)
+      if (search.range.reaches(candidates_[i].key, candidates_[i].index)) op_.zero(launch_.table, candidates_[i].index);
+  }
+
+  const Launch& launch_;
+  const Prune& op_;
+  Selection selection_;
+  const int64_t first_tile_, tile_count_;
+  Candidate* candidates_;
+  int64_t bins_[kMostBins];
+  Candidate own_candidates_[kOwnCandidates];
+};
+
+}  // namespace
+
+template <>
+void run(const Launch& launch, const Prune& op) {
+  const Table& table = launch.table;
+  if (op.selection_count == 1) return Pruner(launch, op, op.selections[0], 0, table.tile_count).run();
+  const auto prune_tensor = [&](const Launch& on, int64_t owner) {
+    const Span& span = table.spans[owner];
+    Pruner(on, op, op.selections[owner], span.first_tile, (span.count + span.tile_size - 1) / span.tile_size).run();
+  };
+  Launch alone = launch;
+  alone.threads = 1;
+  in_parallel(launch, table.span_count, 64, [&](int64_t begin, int64_t end) {
+    for (int64_t owner = begin; owner < end; ++owner)
+      if (table.spans[owner].count < kShared) prune_tensor(alone, owner);
+  });
+  for (int64_t owner = 0; owner < table.span_count; ++owner)
+    if (table.spans[owner].count >= kShared) prune_tensor(launch, owner);
+}
+
+}  // namespace srdw::SRDW_BACKEND
