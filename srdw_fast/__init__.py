@@ -11,17 +11,66 @@ sf.restore(model, key)
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from srdw_fast.errors import InputError, SrdwError
+from srdw_fast.errors import InputError, ReceiptRequiredWarning, RestoreError, SrdwError
 
 if TYPE_CHECKING:
     from srdw_fast import hidden, ops, reference, srdw
-    from srdw_fast.ops import Weights
+    from srdw_fast.keys import Key
+    from srdw_fast.ops import MaskedAdam, MaskedSGD, Weights
+    from srdw_fast.protection import (
+        THRESHOLD,
+        Change,
+        Edit,
+        Evidence,
+        Receipt,
+        Report,
+        SealSettings,
+        protect,
+        restore,
+        verify,
+    )
 
-__all__ = ["InputError", "SrdwError", "Weights", "hidden", "ops", "reference", "srdw"]
+__all__ = [
+    "THRESHOLD",
+    "Change",
+    "Edit",
+    "Evidence",
+    "InputError",
+    "Key",
+    "MaskedAdam",
+    "MaskedSGD",
+    "Receipt",
+    "ReceiptRequiredWarning",
+    "Report",
+    "RestoreError",
+    "SealSettings",
+    "SrdwError",
+    "Weights",
+    "hidden",
+    "ops",
+    "protect",
+    "reference",
+    "restore",
+    "srdw",
+    "verify",
+]
 
 # Names load on first use, so that the import is quick and file commands never load torch.
 _HOMES = {
+    "Key": "keys",
+    "MaskedAdam": "ops",
+    "MaskedSGD": "ops",
     "Weights": "ops",
+    "THRESHOLD": "protection",
+    "Change": "protection",
+    "Edit": "protection",
+    "Evidence": "protection",
+    "Receipt": "protection",
+    "Report": "protection",
+    "SealSettings": "protection",
+    "protect": "protection",
+    "restore": "protection",
+    "verify": "protection",
 }
 
 

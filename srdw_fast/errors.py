@@ -7,3 +7,11 @@ class SrdwError(Exception):
 
 class InputError(SrdwError, ValueError):
     """An argument, tensor or file breaks a rule. Nothing was changed."""
+
+
+class RestoreError(SrdwError, ValueError):
+    """The original cannot be had from this model with this key and receipt. Nothing was changed."""
+
+
+class ReceiptRequiredWarning(UserWarning):
+    """The model had no room for its record, so only the receipt can restore the original."""

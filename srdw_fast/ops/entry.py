@@ -11,6 +11,12 @@ from srdw_fast.ops.formats import FORMATS, Format
 HOST = -1
 
 
+def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+    """Rows and columns: the first dimension that is not 1, by all the rest."""
+    rows = next((size for size in shape if size > 1), 1)
+    return rows, math.prod(shape) // rows
+
+
 @dataclass(slots=True, eq=False)
 class Entry:
     names: list[str]  # more than one for tied weights
@@ -47,9 +53,7 @@ class Entry:
 
     @property
     def matrix(self) -> tuple[int, int]:
-        """Rows and columns: the first dimension that is not 1, by all the rest."""
-        rows = next((size for size in self.shape if size > 1), 1)
-        return rows, self.count // rows
+        return matrix_shape(self.shape)
 
     def copy(self) -> "Entry":
         if isinstance(self.memory, np.ndarray):

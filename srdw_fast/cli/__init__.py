@@ -1,0 +1,64 @@
+"""The `srdw-fast` command. Each subcommand parses, calls the library and prints."""
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from srdw_fast.errors import SrdwError
+
+BAD_INPUT, INTERRUPTED, FAULT = 2, 130, 70
+
+# A command's module loads only when it is run, so that file commands never import torch.
+_MODULES = {
+    "keygen": "keygen",
+    "protect": "protect",
+    "verify": "verify",
+    "restore": "restore",
+    "srdw": "srdw",
+    "hidden": "hidden",
+    "demo": "demo",
+    "doctor": "doctor",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        return getattr(import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Python and click exit with 1 on a crash or an interrupt, which would read as the verdict "changed"."""
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except (KeyboardInterrupt, click.Abort):
+            _fail("interrupted", INTERRUPTED)
+        except SrdwError as error:
+            _fail(str(error), BAD_INPUT)
+        except MemoryError:
+            _fail("out of memory", BAD_INPUT)
+        except OSError as error:
+            _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), BAD_INPUT)
+        except Exception:
+            sys.excepthook(*sys.exc_info())
+            sys.exit(FAULT)
+
+
+def _fail(message: str, code: int) -> None:
+    from srdw_fast.cli.output import printable
+
+    click.echo(f"Error: {printable(message)}", err=True)
+    sys.exit(code)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="srdw-fast")
+def main() -> None:
+    """Prove that a model is yours, trace a leaked copy, locate tampering and restore the original."""

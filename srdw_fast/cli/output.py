@@ -1,0 +1,63 @@
+"""Printing, for people and for programs."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from srdw_fast.marks.changes import Change
+    from srdw_fast.protection.report import Report
+
+EXIT_CODES = {"intact": 0, "changed": 1, "unmarked": 3, "inconclusive": 4}
+_HEADLINES = {
+    "intact": "Owned and intact",
+    "changed": "Owned, but changed",
+    "unmarked": "No mark under this key",
+    "inconclusive": "Inconclusive: too little of this model could be compared",
+}
+_CHANGES_SHOWN = 20
+
+
+def printable(text: str) -> str:
+    """One line, with control characters escaped: names from a suspect file must not steer the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def show(as_json: bool, fields: dict[str, Any], lines: Iterable[str]) -> None:
+    if as_json:
+        click.echo(json.dumps(fields, indent=2))
+        return
+    for line in lines:
+        click.echo(printable(line))
+
+
+def chance(log10_p: float) -> str:
+    return f"p < 1e{math.ceil(log10_p)}" if log10_p < -3 else f"p <= {10**log10_p:.2g}"
+
+
+def report_lines(report: "Report") -> list[str]:
+    if not report.owned:
+        return [f"{_HEADLINES[report.verdict]} ({chance(report.log10_p)})"]
+    lines = [f"{_HEADLINES[report.verdict]} ({chance(report.log10_p)})"]
+    lines.append(f"  message: {'(not readable)' if report.message is None else report.message}")
+    lines += [f"  {found.mark}: {found.detail} ({chance(found.log10_p)})" for found in report.evidence]
+    return lines + change_lines(report.changes)
+
+
+def change_lines(changes: Sequence["Change"]) -> list[str]:
+    if not changes:
+        return []
+    kinds = Counter(change.kind for change in changes)
+    summary = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
+    rest = "" if kinds.keys() & {"modified", "unverifiable"} else "; all remaining tensors are identical"
+    lines = [f"  changes: {summary}{rest}"]
+    for change in sorted(changes, key=lambda change: change.kind in ("renamed", "unverifiable"))[:_CHANGES_SHOWN]:
+        extent = f"[{change.start}:{change.stop}]" if change.kind == "modified" and change.stop else ""
+        lines.append(f"    {change.kind}: {change.tensor}{extent}" + (f" (was {change.was})" if change.was else ""))
+    if len(changes) > _CHANGES_SHOWN:
+        lines.append(f"    and {len(changes) - _CHANGES_SHOWN:,} more; --json lists them all")
+    return lines

@@ -1,0 +1,116 @@
+"""The owner's secret, from which each purpose derives a key of its own.
+
+key = sf.Key.generate()
+key.save("owner.key")
+key = sf.Key.load("owner.key")
+"""
+
+import hashlib
+import hmac
+import json
+import secrets
+from typing import TYPE_CHECKING
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+
+from srdw_fast.errors import InputError
+from srdw_fast.files import PathLike, read_limited, write_new
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+FORMAT, VERSION = "srdw-fast key", 1
+ENCRYPTION_OVERHEAD = 16
+_MAX_FILE_BYTES = 4096
+
+
+class Key:
+    def __init__(self, secret: bytes) -> None:
+        if not isinstance(secret, bytes) or len(secret) != 32:
+            raise InputError("a key's secret is 32 bytes: use Key.generate() or Key.load(path)")
+        self._secret = secret
+
+    @classmethod
+    def generate(cls) -> "Key":
+        return cls(secrets.token_bytes(32))
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Key":
+        data = read_limited(path, _MAX_FILE_BYTES, "a key file")
+        if b"BEGIN PUBLIC KEY" in data:
+            raise InputError(f"{path} is a public key: this needs the owner's secret key")
+        try:
+            fields = json.loads(data)
+            known, version = fields["format"] == FORMAT, fields["version"]
+        except (ValueError, TypeError, KeyError, RecursionError):
+            known = False
+        if not known:
+            raise InputError(f"{path} is not a key file, or is damaged")
+        if version != VERSION:
+            raise InputError(f"{path} is a key of format version {version!r}: upgrade srdw_fast to read it")
+        try:
+            key = cls(bytes.fromhex(fields["secret"]))
+            if bytes.fromhex(fields["id"]) == key.id:
+                return key
+        except (ValueError, TypeError, KeyError):
+            pass
+        raise InputError(f"{path} is a damaged key file: its secret does not match its id")
+
+    def save(self, path: PathLike) -> None:
+        """Writes a file that only its owner can read. It never replaces an existing file."""
+        fields = {"format": FORMAT, "version": VERSION, "id": self.id.hex(), "secret": self._secret.hex()}
+        write_new(path, f"{json.dumps(fields, indent=2)}\n".encode(), private=True)
+
+    @property
+    def id(self) -> bytes:
+        """Eight bytes that tell keys apart and reveal nothing."""
+        return self.derive("id")[:8]
+
+    @property
+    def signing_key(self) -> "Ed25519PrivateKey":
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+        return Ed25519PrivateKey.from_private_bytes(self.derive("signing"))
+
+    def public_pem(self) -> bytes:
+        """The public half of the signing key, safe to publish."""
+        from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+        return self.signing_key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+
+    def derive(self, purpose: str, context: bytes = b"") -> bytes:
+        """32 pseudo-random bytes: HMAC-SHA-256 of the purpose and the context."""
+        return hmac.digest(self._secret, b"srdw-fast 1 " + purpose.encode() + b"\0" + context, "sha256")
+
+    def stream(self, purpose: str, length: int, context: bytes = b"") -> bytes:
+        return hashlib.shake_256(self.derive(purpose, context)).digest(length)
+
+    def seed(self, purpose: str, context: bytes = b"") -> int:
+        return int.from_bytes(self.derive(purpose, context)[:8], "little")
+
+    def encrypt(self, purpose: str, plain: bytes) -> bytes:
+        """AES-256-SIV: authenticated, and the same for the same input."""
+        return AESSIV(self.stream(purpose, 64)).encrypt(plain, None)
+
+    def decrypt(self, purpose: str, sealed: bytes) -> bytes | None:
+        """None unless `sealed` came from `encrypt` with this key and purpose."""
+        try:
+            return AESSIV(self.stream(purpose, 64)).decrypt(sealed, None)
+        except InvalidTag:
+            return None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Key) and hmac.compare_digest(self._secret, other._secret)
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        return f"Key(id={self.id.hex()})"
+
+
+def checked(key: object) -> Key:
+    if not isinstance(key, Key):
+        raise InputError(f"key must be a Key, not {type(key).__name__}: use Key.generate() or Key.load(path)")
+    return key

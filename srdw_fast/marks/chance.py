@@ -1,0 +1,36 @@
+"""Upper bounds, as base-10 logarithms, on the chance that a model independent of the key matches it this well."""
+
+import math
+
+import numpy as np
+
+_TILTS = np.geomspace(1 / 16, 16, 17)[:, None]
+
+
+def correlation(readings: np.ndarray, code: np.ndarray) -> tuple[float, float]:
+    """The z-score of readings against a keyed code of signs, and its bound.
+
+    For any fixed readings r and independent fair signs, Chernoff's bound on a sum of at least S is
+    exp(-tS) x the product of cosh(t r), for every t > 0. At t = S / |r|^2 it is already below exp(-z^2 / 2).
+    """
+    readings = readings.astype(np.float64)
+    norm = math.sqrt(np.square(readings).sum())
+    score = float((readings * code).sum()) / norm if norm else 0.0
+    if score <= 0:
+        return score, 0.0
+    tilted = _TILTS * score * readings / norm
+    bounds = (np.logaddexp(tilted, -tilted) - math.log(2) - tilted * code).sum(1)
+    return score, min(0.0, float(bounds.min()) / math.log(10))
+
+
+def coincidences(matches: int, trials: int, bits: int, free: int = 0) -> float:
+    """The bound for `matches` of `trials` random words all being right. `free` of them only set what "right" is."""
+    if matches <= free:
+        return 0.0
+    ways = (math.lgamma(trials + 1) - math.lgamma(matches + 1) - math.lgamma(trials - matches + 1)) / math.log(10)
+    return min(0.0, ways - (matches - free) * bits * math.log10(2))
+
+
+def among(log10_p: float, tries: int) -> float:
+    """The bound for the best of several tries."""
+    return min(0.0, log10_p + math.log10(tries))

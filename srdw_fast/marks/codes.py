@@ -1,0 +1,82 @@
+"""The keyed signs that the fingerprint and the digits carry: pilot, message and copy code."""
+
+import hmac
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from srdw_fast.keys import Key
+
+LENGTH = 512  # signs in each code
+SHORT_MESSAGE = 24  # bytes that fit in the message code
+
+_LONG = 255  # in the length byte: the rest is a digest of the message
+_TAG, _DATA, _PARITY = 7, 32, 32
+_ERASURES = (0, 10, 18, 26)  # how many of the faintest bytes each attempt gives up on
+
+
+def pilot(key: Key, mark: str) -> np.ndarray:
+    """Common to all of an owner's copies."""
+    return _signs(key.stream(f"{mark} pilot", LENGTH // 8))
+
+
+def copy_code(key: Key, message: bytes) -> np.ndarray:
+    """Independent for each message, and so for each licensee."""
+    return _signs(key.stream("copy code", LENGTH // 8, message))
+
+
+def summary(key: Key, message: bytes) -> bytes:
+    """What the message code holds: a length and a short message, or the digest of a long one."""
+    if len(message) > SHORT_MESSAGE:
+        return bytes([_LONG]) + key.derive("long message", message)[:SHORT_MESSAGE]
+    return bytes([len(message)]) + message.ljust(SHORT_MESSAGE, b"\0")
+
+
+def short_message(held: bytes) -> bytes | None:
+    """The message in a summary, unless it was too long to be there."""
+    return None if held[0] == _LONG else held[1 : 1 + held[0]]
+
+
+def encode(key: Key, message: bytes) -> np.ndarray:
+    """The summary, encrypted under its own tag and extended with Reed-Solomon parity."""
+    held = summary(key, message)
+    tag = key.derive("message tag", held)[:_TAG]
+    return _signs(bytes(_codec().encode(tag + _masked(key, tag, held))))
+
+
+def decode(key: Key, readings: np.ndarray) -> bytes | None:
+    """The summary, from noisy readings of the message code. A wrong one passes with a chance of 2^-53."""
+    word = np.packbits(readings < 0).tobytes()
+    if held := _opened(key, word[:_DATA]):
+        return held
+    from reedsolo import ReedSolomonError
+
+    faintest = np.argsort(np.abs(readings).reshape(-1, 8).min(1), kind="stable").tolist()
+    for erasures in _ERASURES:
+        try:
+            if held := _opened(key, bytes(_codec().decode(word, erase_pos=faintest[:erasures])[0])):
+                return held
+        except ReedSolomonError:
+            continue
+    return None
+
+
+def _opened(key: Key, data: bytes) -> bytes | None:
+    held = _masked(key, data[:_TAG], data[_TAG:])
+    return held if hmac.compare_digest(key.derive("message tag", held)[:_TAG], data[:_TAG]) else None
+
+
+def _masked(key: Key, tag: bytes, data: bytes) -> bytes:
+    return bytes(a ^ b for a, b in zip(data, key.derive("message mask", tag), strict=False))
+
+
+def _signs(data: bytes) -> np.ndarray:
+    return 1 - 2 * np.unpackbits(np.frombuffer(data, np.uint8)).astype(np.int64)
+
+
+@cache
+def _codec() -> Any:
+    from reedsolo import RSCodec
+
+    return RSCodec(_PARITY)

@@ -1,0 +1,98 @@
+"""The seal's directory: the list of a marked model's tensors, and the tags of the blocks that cannot hold their own."""
+
+import math
+import struct
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from srdw_fast.errors import InputError
+from srdw_fast.marks import packing
+from srdw_fast.marks.record import Location
+from srdw_fast.ops.formats import FORMATS, Format
+
+VERSION = 1
+_HEAD = struct.Struct("<BQII")  # version, copy id, length of the listing, length of the hidden record
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a tensor is cut into blocks, and where their tags are."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    block: int  # elements
+    grid: str | None  # None if the tensor is no host
+    bare: tuple[int, ...] = ()  # a host's blocks that have too few carriers
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.count // self.block)
+
+    @property
+    def listed(self) -> int:
+        """How many of its tags are in the directory."""
+        return len(self.bare) if self.grid else self.blocks
+
+
+@dataclass(frozen=True)
+class Listing:
+    names: tuple[str, ...]
+    tied: bool  # any one of the names will do; otherwise each names an equal copy
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Directory:
+    """Its size depends on the message and the listings alone, so room for it is set aside before the rest is known."""
+
+    copy_id: int
+    message: bytes
+    listings: list[Listing]
+    tags: np.ndarray
+    record: Location | None = None
+
+    @cached_property
+    def grids(self) -> dict[int, Format]:
+        return {number: FORMATS[grid] for number, item in enumerate(self.listings) if (grid := item.layout.grid)}
+
+    @cached_property
+    def _packed_listings(self) -> bytes:
+        rows = [
+            (i.names, i.tied, i.layout.dtype, i.layout.shape, i.layout.block, i.layout.grid, i.layout.bare)
+            for i in self.listings
+        ]
+        return packing.pack([self.message, rows])
+
+    def completed(self, tags: np.ndarray, record: Location | None) -> "Directory":
+        directory = replace(self, tags=tags, record=record)
+        directory.__dict__["_packed_listings"] = self._packed_listings
+        return directory
+
+    def to_bytes(self) -> bytes:
+        record = self.record or Location(0, {})
+        tops = np.array([record.tops.get(number, 0) for number in self.grids], "<u2")
+        head = _HEAD.pack(VERSION, self.copy_id, len(self._packed_listings), record.length)
+        return head + self._packed_listings + tops.tobytes() + self.tags.tobytes()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Directory":
+        """Reads bytes that have passed authentication."""
+        if data[0] != VERSION:
+            raise InputError(f"this model's marks are of format version {data[0]}: upgrade srdw_fast to read them")
+        _, copy_id, length, hidden = _HEAD.unpack_from(data)
+        message, rows = packing.unpack(data[_HEAD.size : _HEAD.size + length])
+        listings = [
+            Listing(tuple(names), tied, Layout(dtype, tuple(shape), block, grid, tuple(bare)))
+            for names, tied, dtype, shape, block, grid, bare in rows
+        ]
+        hosts = [number for number, listing in enumerate(listings) if listing.layout.grid]
+        tops = np.frombuffer(data, "<u2", len(hosts), _HEAD.size + length)
+        record = Location(hidden, {number: top for number, top in zip(hosts, tops.tolist(), strict=True) if top})
+        tags = np.frombuffer(data[_HEAD.size + length + tops.nbytes :], "<u8")
+        return cls(copy_id, message, listings, tags, record if hidden else None)

@@ -1,0 +1,159 @@
+"""The fingerprint (SRDW's vector e): a faint keyed pattern over the large matrices, which outlives changes to them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from srdw_fast.keys import Key
+from srdw_fast.marks import codes, patches
+from srdw_fast.marks.directory import Directory
+from srdw_fast.marks.hosts import MIN_ELEMENTS, Hosts, is_matrix
+from srdw_fast.marks.names import natural
+from srdw_fast.marks.patches import Places, Tensors
+from srdw_fast.ops.elements import find_edges
+from srdw_fast.ops.entry import Entry, matrix_shape
+from srdw_fast.ops.fingerprint import BINS, STEP_BITS, read_fingerprint, shift_fingerprint
+from srdw_fast.ops.formats import FORMATS
+from srdw_fast.ops.table import Span
+
+PILOT, MESSAGE, COPY = (slice(start, start + codes.LENGTH) for start in range(0, BINS, codes.LENGTH))
+
+# A matrix of any size disturbs the outputs about equally for a given relative change, while its say in a reading grows
+# with its size. So its weight, in both reading and shifting, is proportional to its size, up to a cap.
+_FULL_WEIGHT, _LEAST_WEIGHT, _FULL_SIZE = 1024, 64, 1 << 21
+
+# Where the pilot, message and copy code are put, in units of an unmarked bin's spread, and what that may cost.
+_TARGETS = (1.0, 1.6, 0.6)
+_MAX_CHANGE = 0.04
+# A model too small for that gets a plain push of the pilot and copy code: it spends nothing on cancelling the bins.
+_LIGHT_PUSH = (1.0, 0.0, 0.6)
+_LIGHT_CHANGE, _LEAST_PUSH, _MOST_PUSH = 0.025, 0.55, 2.0
+
+_CHANGE_PER_BINADE = math.log(
+    2
+)  # moving a bit pattern by a share of a binade changes the value by this share, on average
+_MAX_MOVE = 1 << STEP_BITS - 1
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A matrix's place in the pattern."""
+
+    rank: int  # among the matrices of its shape
+    weight: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that is needed to apply the fingerprint and to undo it."""
+
+    steps: np.ndarray
+    slots: dict[int, Slot]
+    grids: dict[int, str]
+    spared: Places  # weights that must not move
+    has_message: bool
+    change: float  # the RMS relative change of the largest matrices
+
+
+def _ranks(shapes: Iterable[tuple[int, int] | None]) -> list[int]:
+    """For shapes in natural name order, how many earlier ones are the same."""
+    seen: Counter[tuple[int, int] | None] = Counter()
+    found = []
+    for shape in shapes:
+        found.append(seen[shape])
+        seen[shape] += 1
+    return found
+
+
+def slots(entries: Sequence[Entry]) -> dict[int, Slot]:
+    """The matrices that a reading covers. Shapes alone decide, so no change of values can shift the pattern."""
+    shapes = [entry.matrix if is_matrix(entry) else None for entry in entries]
+    sizes = [min(entry.count, _FULL_SIZE) if shape else 0 for entry, shape in zip(entries, shapes, strict=True)]
+    largest = max(sizes, default=0) or 1
+    weighted = enumerate(zip(_ranks(shapes), (_FULL_WEIGHT * size // largest for size in sizes), strict=True))
+    return {number: Slot(rank, weight) for number, (rank, weight) in weighted if weight >= _LEAST_WEIGHT}
+
+
+def slots_by_name(entries: Sequence[Entry], chosen: dict[int, Slot], directory: Directory) -> dict[int, Slot]:
+    """The slots with the ranks that those names had when marked, which differ once matrices are dropped or added."""
+    layouts = {name: item.layout for item in directory.listings for name in item.names[: 1 if item.tied else None]}
+    marked = sorted((name for name, layout in layouts.items() if layout.count >= MIN_ELEMENTS), key=natural)
+    shapes = (matrix_shape(layouts[name].shape) if layouts[name].dtype in FORMATS else None for name in marked)
+    ranks = dict(zip(marked, _ranks(shapes), strict=True))
+    ranks |= {name: ranks[i.names[0]] for i in directory.listings if i.names[0] in ranks for name in i.names[1:]}
+    return {number: replace(slot, rank=ranks.get(entries[number].name, slot.rank)) for number, slot in chosen.items()}
+
+
+@dataclass(frozen=True)
+class Reading:
+    slots: dict[int, Slot]
+    sums: np.ndarray
+    masses: dict[int, int]
+
+    def renumbered(self, numbers: dict[int, int]) -> "Reading":
+        """The same sums, but only the matrices in `numbers`, under their new numbers, are left to be moved."""
+        kept = {old: new for old, new in numbers.items() if old in self.slots}
+        slots = {new: self.slots[old] for old, new in kept.items()}
+        return Reading(slots, self.sums, {new: self.masses[old] for old, new in kept.items()})
+
+
+def read(entries: Sequence[Entry], key: Key, chosen: dict[int, Slot]) -> Reading:
+    sums, masses = read_fingerprint([_span(entries[number], key, slot) for number, slot in chosen.items()])
+    return Reading(chosen, sums, dict(zip(chosen, masses.tolist(), strict=True)))
+
+
+def plan(reading: Reading, hosts: Hosts, key: Key, message: bytes) -> Plan | None:
+    """The steps that bring each bin to its target, or None if the model is too small to hide them."""
+    moved = {number: slot for number, slot in reading.slots.items() if number in hosts}
+    spread = math.sqrt(sum(value * value for value in reading.sums.tolist()) / BINS)
+    mass = sum(reading.masses[number] * slot.weight for number, slot in moved.items())
+    if not mass or not spread:
+        return None
+    heaviest = max(slot.weight for slot in moved.values())
+    change_per_step = _CHANGE_PER_BINADE / 2**STEP_BITS
+    steps_per_spread = spread * BINS / (mass * change_per_step)
+
+    def cost(pushes: np.ndarray) -> float:
+        return math.sqrt(math.fsum(np.square(pushes)) / BINS) * steps_per_spread * heaviest * change_per_step
+
+    signs = np.concatenate([codes.pilot(key, "fingerprint"), codes.encode(key, message), codes.copy_code(key, message)])
+    pushes = signs * np.repeat(_TARGETS, codes.LENGTH) - reading.sums / spread
+    has_message = cost(pushes) <= _MAX_CHANGE
+    if not has_message:
+        pushes = signs * np.repeat(_LIGHT_PUSH, codes.LENGTH)
+        strength = min(_LIGHT_CHANGE / cost(pushes), _MOST_PUSH)
+        if strength < _LEAST_PUSH:
+            return None
+        pushes *= strength
+    limit = _MAX_MOVE // heaviest
+    steps = np.rint(pushes * steps_per_spread).clip(-limit, limit).astype(np.int64)
+    return Plan(steps, moved, {number: hosts[number].grid.name for number in moved}, {}, has_message, cost(pushes))
+
+
+def sparing_edges(plan: Plan, tensors: Tensors) -> Plan:
+    """The plan, sparing the weights that a step could carry out of the normal range."""
+    longest, reaches = int(np.abs(plan.steps).max()), []
+    for number, slot in plan.slots.items():
+        stored, grid = tensors[number].format, FORMATS[plan.grids[number]]
+        grid_steps = (longest * slot.weight << grid.mantissa >> STEP_BITS) + 1
+        reaches.append(Span(tensors[number], grid, setting=grid_steps << stored.mantissa - grid.mantissa))
+    return replace(plan, spared=patches.split(tensors, plan.slots, find_edges(reaches)))
+
+
+def shift(tensors: Tensors, key: Key, plan: Plan, kept: Places, undo: bool = False) -> None:
+    """Applies the fingerprint, or undoes it, on all weights but the plan's spared ones and those in `kept`."""
+    spans = [
+        replace(_span(tensors[number], key, slot), grid=FORMATS[plan.grids[number]])
+        for number, slot in plan.slots.items()
+        if number in tensors
+    ]
+    spared = patches.read(tensors, patches.union(plan.spared, kept))
+    shift_fingerprint(spans, plan.steps, undo)
+    patches.write(tensors, spared)
+
+
+def _span(entry: Entry, key: Key, slot: Slot) -> Span:
+    return Span(entry, seed=key.seed("fingerprint slot", b"%d %d %d" % (*entry.matrix, slot.rank)), setting=slot.weight)

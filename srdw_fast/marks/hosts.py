@@ -1,0 +1,32 @@
+"""Which tensors can carry marks. Contents decide, because files do not tell parameters from masks and scales."""
+
+from collections.abc import Sequence
+
+from srdw_fast.ops.entry import Entry
+from srdw_fast.ops.survey import Survey, survey
+
+MIN_ELEMENTS = 4096
+_MIN_VARIETY = 24  # of 32; masks and coarsely quantised weights show far fewer
+_MIN_SIGN_SHARE = 0.01  # scales and variances have one sign
+
+Hosts = dict[int, Survey]
+
+
+def is_large(entry: Entry) -> bool:
+    return entry.is_float and entry.count >= MIN_ELEMENTS
+
+
+def is_matrix(entry: Entry) -> bool:
+    """Whether the rows are long enough to have a scale of their own, and short enough for 32-bit sums."""
+    return is_large(entry) and 32 <= entry.matrix[1] <= 1 << 24
+
+
+def find_hosts(entries: Sequence[Entry]) -> Hosts:
+    """The tensors that look like trained weights, by number, largest first."""
+    large = sorted((n for n, entry in enumerate(entries) if is_large(entry)), key=lambda n: -entries[n].count)
+    return {
+        number: found
+        for number, found in zip(large, survey([entries[number] for number in large]), strict=True)
+        if found.variety >= _MIN_VARIETY
+        and min(found.negatives, found.count - found.negatives) >= _MIN_SIGN_SHARE * found.count
+    }

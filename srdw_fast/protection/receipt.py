@@ -1,0 +1,133 @@
+"""The owner's encrypted note of one marked copy.
+
+receipt.save("model.receipt")
+sf.restore(model, key, sf.Receipt.load("model.receipt"))
+"""
+
+import hashlib
+import os
+import struct
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from srdw_fast.errors import InputError
+from srdw_fast.files import PathLike, read_limited, write_new
+from srdw_fast.keys import Key, checked
+from srdw_fast.marks import packing
+from srdw_fast.marks.directory import Directory
+from srdw_fast.protection.edits import Edit, from_patch
+from srdw_fast.protection.record import Record
+
+MAGIC, VERSION = b"SRDWRCPT", 1
+_HEAD = struct.Struct("<8sB?8s")  # magic, version, whether restoring needs it, key id
+_CHECKSUM = 16
+_MAX_BYTES = packing.MAX_BYTES + (1 << 20)
+
+
+class Contents:
+    """An opened receipt."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.fields = fields
+        self.attachments: dict[str, bytes] = fields["attachments"]
+
+    @cached_property
+    def directory(self) -> Directory:
+        return Directory.from_bytes(self.fields["directory"])
+
+    @cached_property
+    def record(self) -> Record:
+        return Record.from_bytes(self.fields["record"])
+
+    @property
+    def message(self) -> str:
+        return self.directory.message.decode()
+
+    @property
+    def notes(self) -> dict[str, bytes]:
+        return self.record.notes
+
+    @property
+    def edits(self) -> list[Edit]:
+        """The exact old values of what `protect` was asked to edit, under names without wrappers' prefixes."""
+        listings = self.directory.listings
+        return [from_patch(listings[n].names[0], listings[n].layout.dtype, old) for n, old in self.record.edits.items()]
+
+    @property
+    def marks(self) -> list[str]:
+        """The marks that the model bears, in the order in which they were applied."""
+        present = {
+            "digits": self.record.digits,
+            "fingerprint": self.record.fingerprint,
+            "record": self.directory.record,
+        }
+        return [*(mark for mark, found in present.items() if found), "seal"]
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Useless without the key. It pins down every change, and restores a model that had no room for its record."""
+
+    data: bytes = field(repr=False)
+
+    def __post_init__(self) -> None:
+        if not self.data.startswith(MAGIC):
+            raise InputError("not a receipt")
+        body, checksum = self.data[:-_CHECKSUM], self.data[-_CHECKSUM:]
+        if len(body) < _HEAD.size or _checksum(body) != checksum:
+            raise InputError("a damaged or cut-off receipt: its checksum does not match")
+        if (version := _HEAD.unpack_from(body)[1]) != VERSION:
+            raise InputError(f"a receipt of format version {version}: upgrade srdw_fast to read it")
+
+    @classmethod
+    def of(cls, source: "Receipt | PathLike") -> "Receipt":
+        if not isinstance(source, Receipt | str | os.PathLike):
+            raise InputError(f"receipt must be a Receipt or its path, not {type(source).__name__}")
+        return source if isinstance(source, Receipt) else cls.load(source)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Receipt":
+        data = read_limited(path, _MAX_BYTES, "a receipt")
+        try:
+            return cls(data)
+        except InputError as error:
+            raise InputError(f"{path} is {error}") from None
+
+    @classmethod
+    def seal(cls, key: Key, fields: dict[str, Any], required: bool) -> "Receipt":
+        body = _HEAD.pack(MAGIC, VERSION, required, key.id) + key.encrypt("receipt", packing.pack(fields))
+        return cls(body + _checksum(body))
+
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        write_new(path, self.data, overwrite)
+
+    @property
+    def required(self) -> bool:
+        """Whether `restore` needs this receipt, because the model had no room for its record."""
+        return _HEAD.unpack_from(self.data)[2]
+
+    def open(self, key: Key) -> Contents:
+        if (owner := _HEAD.unpack_from(self.data)[3]) != checked(key).id:
+            raise InputError(f"the receipt was made with key {owner.hex()}, not with this key, {key.id.hex()}")
+        plain = key.decrypt("receipt", self.data[_HEAD.size : -_CHECKSUM])
+        if plain is None:
+            raise InputError("the receipt was altered: it fails authentication")
+        return Contents(packing.unpack(plain))
+
+    def attach(self, key: Key, name: str, data: bytes) -> "Receipt":
+        """A receipt that also holds this attachment."""
+        contents = self.open(key)
+        contents.attachments.update(named_bytes({name: data}))
+        return Receipt.seal(key, contents.fields, self.required)
+
+
+def named_bytes(items: Any) -> dict[str, bytes]:
+    for name, data in (items := dict(items or {})).items():
+        if not isinstance(name, str) or not isinstance(data, bytes):
+            raise InputError(f"notes and attachments map text to bytes, but {name!r} holds {type(data).__name__}")
+    return dict(sorted(items.items()))
+
+
+def _checksum(body: bytes) -> bytes:
+    return hashlib.sha256(body).digest()[:_CHECKSUM]

@@ -1,0 +1,54 @@
+"""What `verify` finds."""
+
+import math
+import sys
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from srdw_fast.marks.changes import Change
+
+THRESHOLD = 1e-9  # a model is "owned" if the chance of a false match is at most this
+
+Verdict = Literal["intact", "changed", "unmarked", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One mark's reading. `log10_p` is already corrected for what that reading tried."""
+
+    mark: Literal["fingerprint", "digits", "seal"]
+    log10_p: float
+    detail: str
+
+
+@dataclass(frozen=True)
+class Report:
+    verdict: Verdict
+    log10_p: float  # bounds the chance that a model independent of the key shows evidence this strong
+    message: str | None
+    evidence: tuple[Evidence, ...]
+    changes: tuple[Change, ...]
+
+    @property
+    def owned(self) -> bool:
+        return self.verdict in ("intact", "changed")
+
+    @property
+    def intact(self) -> bool:
+        return self.verdict == "intact"
+
+    @property
+    def p_value(self) -> float:
+        return p_value(self.log10_p)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"owned": self.owned, "intact": self.intact, "p_value": self.p_value, **asdict(self)}
+
+
+def p_value(log10_p: float) -> float:
+    """Never 0: a bound too small for a float becomes the smallest float."""
+    return max(10.0**log10_p, sys.float_info.min)
+
+
+def convinces(log10_p: float) -> bool:
+    return log10_p <= math.log10(THRESHOLD)

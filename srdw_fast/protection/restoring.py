@@ -1,0 +1,106 @@
+"""Gives the original back, bit for bit."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from srdw_fast.errors import RestoreError
+from srdw_fast.files import PathLike
+from srdw_fast.keys import Key, checked
+from srdw_fast.marks import names
+from srdw_fast.marks import record as hiding
+from srdw_fast.marks.directory import Directory
+from srdw_fast.ops.entry import Entry
+from srdw_fast.ops.weights import Weights
+from srdw_fast.protection import interrupts
+from srdw_fast.protection.receipt import Contents, Receipt
+from srdw_fast.protection.record import Record, model_digest, tensor_digests
+from srdw_fast.protection.verifying import check_seal, examine
+
+_TRIAL_BYTES = 1 << 24  # copied at a time; a larger tensor is copied alone
+
+
+def restore(model: Any, key: Key, receipt: Receipt | PathLike | None = None) -> None:
+    """Takes every mark off an intact model, in place. Renamed tensors are no obstacle.
+
+    The result is checked against the original's digest, on copies of a few tensors at a time, before the model changes.
+    The receipt is needed only if `receipt.required`.
+    """
+    weights, contents = Weights.of(model), None if receipt is None else Receipt.of(receipt).open(key)
+    with weights.writing() as entries:
+        restoration = Restoration(entries, checked(key), contents)
+        restoration.rehearse()
+        with interrupts.deferred():
+            restoration.apply()
+
+
+class Restoration:
+    """Refuses, when it is made, a model that cannot be restored."""
+
+    def __init__(self, source: Sequence[Entry], key: Key, receipt: Contents | None) -> None:
+        entries = names.in_order(source)[0]
+        sealed = check_seal(entries, key, receipt.directory if receipt else None, None)
+        if not sealed.directory or any(change.kind != "renamed" for change in sealed.inspection.changes):
+            raise _refusal(entries, key, receipt.directory if receipt else None)
+        self._key, self._directory = key, sealed.directory
+        # Equal copies of a tensor answer to one number, so each further copy goes in a further layer.
+        self._layers: list[dict[int, Entry]] = [{}]
+        for number, index in sorted(sealed.inspection.matches):
+            if number in self._layers[-1]:
+                self._layers.append({})
+            next(layer for layer in self._layers if number not in layer)[number] = entries[index]
+        self._entries = list(self._layers[0].values())
+        self._exponents: hiding.Moves = {}
+        if location := self._directory.record:
+            data, self._exponents = hiding.recover(self._entries, self._directory.grids, key, location)
+            self.record = Record.from_bytes(data)
+        elif receipt:
+            self.record = receipt.record
+        else:
+            raise RestoreError("this model had no room to hide its record: restoring it needs its receipt")
+
+    def rehearse(self) -> None:
+        digests = []
+        for batch in self._batches():
+            copies = {number: entry.copy() if self._changes(number) else entry for number, entry in batch.items()}
+            self._undo(copies)
+            digests += tensor_digests(list(copies.values()), self._key)
+        self._check(digests)
+
+    def apply(self) -> None:
+        for layer in self._layers:
+            self._undo(layer)
+
+    def apply_and_check(self, step: Callable[[str], None]) -> None:
+        """For a temporary file, which is its own rehearsal."""
+        self.apply()
+        step("check")
+        self._check(tensor_digests(self._entries, self._key))
+
+    def _undo(self, tensors: dict[int, Entry]) -> None:
+        self.record.undo(tensors, self._key, self._directory, self._exponents)
+
+    def _changes(self, number: int) -> bool:
+        return number in self._directory.grids or number in self.record.edits
+
+    def _check(self, digests: list[bytes]) -> None:
+        if model_digest(digests) != self.record.digest:
+            raise RestoreError("taking the marks off did not give the original's digest")
+
+    def _batches(self) -> Iterator[dict[int, Entry]]:
+        batch: dict[int, Entry] = {}
+        size = 0
+        for number, entry in enumerate(self._entries):
+            if batch and size + entry.nbytes > _TRIAL_BYTES:
+                yield batch
+                batch, size = {}, 0
+            batch[number], size = entry, size + entry.nbytes
+        yield batch
+
+
+def _refusal(entries: Sequence[Entry], key: Key, receipt: Directory | None) -> RestoreError:
+    report = examine(entries, key, receipt).report
+    if not report.owned:
+        return RestoreError("cannot restore: this model bears no mark under this key")
+    real = [change for change in report.changes if change.kind != "renamed"]
+    where = f" ({real[0].tensor!r} is {real[0].kind}; {len(real):,} in all)" if real else ""
+    return RestoreError(f"cannot restore: the model has changed since it was protected{where}")
