@@ -1,0 +1,20 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from srdw_fast.keys import Key
+
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def load_key(_context: click.Context, _parameter: click.Parameter, path: Path | None) -> Any:
+    return None if path is None else Key.load(path)
+
+
+key_option = click.option("--key", type=PATH, required=True, callback=load_key, help="The owner's secret key file.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+force_option = click.option("--force", is_flag=True, help="Replace existing outputs (never an input or a key).")
+receipt_option = click.option("--receipt", type=PATH, help="The receipt that was written with the marked model.")
