@@ -129,8 +129,9 @@ PYBIND11_MODULE(_native, module) {
                                 const FoundList& refused) {
     call(where, CheckDigits{digits(settings), {bits, period}, found(refused)});
   });
-  module.def("embed_digits", [](const Where& where, const DigitSettings& settings, Address bits, int64_t period) {
-    call(where, EmbedDigits{digits(settings), {bits, period}});
+  module.def("embed_digits", [](const Where& where, const DigitSettings& settings, Address bits, int64_t period,
+                                Address refused) {
+    call(where, EmbedDigits{digits(settings), {bits, period}, refused});
   });
   module.def("extract_digits", [](const Where& where, const DigitSettings& settings, Address bits) {
     call(where, ExtractDigits{digits(settings), bits});

@@ -6,14 +6,14 @@
 namespace srdw {
 
 // Copies between values[i] and the bit pattern of the element at positions[i], counted across the spans.
+// The positions increase.
 struct CopyElements {
   const int64_t* positions;
   uint64_t* values;
   int64_t count;
   bool write;
 
-  SRDW_INLINE void copy(const Table& table, int64_t i) const {
-    const Span& span = table.span_at(positions[i]);
+  SRDW_INLINE void copy(const Span& span, int64_t i) const {
     with_format(span.dtype, [&](auto format) {
       using F = decltype(format);
       if (write) F::store(span.data, positions[i] - span.first, typename F::Word(values[i]));

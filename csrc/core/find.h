@@ -9,9 +9,17 @@ namespace srdw {
 struct FindEdges { Found found; };
 
 template <class F>
-SRDW_INLINE bool near_edge(const Grid<F>& grid, typename F::Word weight, typename F::Word reach) {
-  return grid.carries(weight) & ((weight & F::kMagnitude) - grid.low - reach >= grid.end - grid.low - 2 * reach);
-}
+struct Edges {
+  using Word = typename F::Word;
+  Grid<F> grid;
+  Word low, end;  // magnitudes in [low, end) are far from both edges
+
+  SRDW_INLINE explicit Edges(const Span& span) : grid(span.grid) {
+    const Word reach = Word(smaller<uint64_t>(span.setting, (grid.end - grid.low) / 2));
+    low = grid.low + reach, end = grid.end - reach;
+  }
+  SRDW_INLINE bool near(Word weight) const { return grid.carries(weight) & ((weight & F::kMagnitude) - low >= end - low); }
+};
 
 // Lists index x kWindow + depth for each weight whose exponent lies in its row's window.
 struct FindFaint { Found found; };
@@ -32,6 +40,9 @@ struct Window {
   }
   SRDW_INLINE uint32_t depth(Word weight) const { return highest - uint32_t((weight & F::kMagnitude) >> F::kMantissa); }
   SRDW_INLINE bool holds(Word weight) const { return depth(weight) < width; }
+  // The same as a range of magnitudes, if the window has any width.
+  SRDW_INLINE Word low() const { return Word(highest + 1 - kWindow) << F::kMantissa; }
+  SRDW_INLINE Word end() const { return Word(highest + 1) << F::kMantissa; }
 };
 
 }  // namespace srdw

@@ -22,8 +22,9 @@ struct RowPattern {
   SRDW_INLINE int first_bin() const { return int(uint64_t(high) * kBins >> 32); }
 
   // The signs of one lane's 32 columns in a stretch, from the top bit down. A set bit means minus.
-  SRDW_INLINE uint32_t signs(int64_t stretch, int lane) const {
-    uint32_t x = (low + (uint32_t(stretch) * kLanes + lane) * 0x9E3779B9u) ^ high;
+  template <class Lane>  // uint32_t, or a vector of them
+  SRDW_INLINE Lane signs(int64_t stretch, Lane lane) const {
+    Lane x = (low + (uint32_t(stretch) * kLanes + lane) * 0x9E3779B9u) ^ high;
     x = (x ^ x >> 16) * 0x7FEB352Du;
     x = (x ^ x >> 15) * 0x846CA68Bu;
     return x ^ x >> 16;
@@ -35,11 +36,14 @@ SRDW_INLINE int32_t with_sign(int32_t value, uint32_t signs) { return int32_t(si
 
 SRDW_INLINE int next_bin(int bin) { return bin + kLanes >= kBins ? bin + kLanes - kBins : bin + kLanes; }
 
-// A weight's magnitude, or 0 outside [2^-50, 2^40): sums of squares then neither overflow nor turn subnormal.
+// Magnitudes in [2^-50, 2^40) are read, and the rest as 0: sums of squares then neither overflow nor turn subnormal.
+template <class Pattern>  // of a float32 magnitude, or a vector of them
+SRDW_INLINE auto is_readable(Pattern magnitude) { return magnitude - (77u << 23) < 90u << 23; }
+
 template <class F>
 SRDW_INLINE float readable(typename F::Word weight) {
   const float magnitude = float(F::widen(weight & F::kMagnitude));
-  return reinterpret<uint32_t>(magnitude) - (77u << 23) < 90u << 23 ? magnitude : 0.0f;
+  return is_readable(reinterpret<uint32_t>(magnitude)) ? magnitude : 0.0f;
 }
 
 // Turns a magnitude into a whole number: centred, and with the row's RMS worth `weight`.

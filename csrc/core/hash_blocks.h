@@ -25,11 +25,24 @@ SRDW_INLINE constexpr uint32_t initial_word(int i) {
 
 SRDW_INLINE int64_t chunks_in(int64_t bytes) { return (bytes + kChunkBytes - 1) / kChunkBytes; }
 
-// Rotate::right<n>(word) is the one primitive that a back end supplies.
-template <class Rotate, class Word>
-SRDW_INLINE void quarter_round(Word& a, Word& b, Word& c, Word& d, const Word& x, const Word& y) {
-  a = a + x + b, d = Rotate::template right<16>(d ^ a), c += d, b = Rotate::template right<12>(b ^ c);
-  a = a + y + b, d = Rotate::template right<8>(d ^ a), c += d, b = Rotate::template right<7>(b ^ c);
+// The mixing function on the state's four columns (kTurn 0) or diagonals (1). A back end supplies the one primitive,
+// Rotate::right<n>(word), and Rotate::kTogether: how many of the four its registers can take step by step together.
+template <class Rotate, int kTurn, class Word>
+SRDW_INLINE void mix(Word (&s)[16], const Word (&message)[16], const int* order) {
+  constexpr int b[4] = {4 + kTurn, 5 + kTurn, 6 + kTurn, 7 - 3 * kTurn};
+  constexpr int c[4] = {8 + 2 * kTurn, 9 + 2 * kTurn, 10 - 2 * kTurn, 11 - 2 * kTurn};
+  constexpr int d[4] = {12 + 3 * kTurn, 13 - kTurn, 14 - kTurn, 15 - kTurn};
+  SRDW_UNROLL for (int from = 0; from < 4; from += Rotate::kTogether) {
+    const int to = from + Rotate::kTogether;
+    SRDW_UNROLL for (int half = 0; half < 2; ++half) {
+      SRDW_UNROLL for (int i = from; i < to; ++i) s[i] = s[i] + message[order[2 * i + half]] + s[b[i]];
+      SRDW_UNROLL for (int i = from; i < to; ++i)
+        s[d[i]] = half ? Rotate::template right<8>(s[d[i]] ^ s[i]) : Rotate::template right<16>(s[d[i]] ^ s[i]);
+      SRDW_UNROLL for (int i = from; i < to; ++i) s[c[i]] = s[c[i]] + s[d[i]];
+      SRDW_UNROLL for (int i = from; i < to; ++i)
+        s[b[i]] = half ? Rotate::template right<7>(s[b[i]] ^ s[c[i]]) : Rotate::template right<12>(s[b[i]] ^ s[c[i]]);
+    }
+  }
 }
 
 // Replaces the chaining value. The counter's high word is 0: a block is far below 4 TiB.
@@ -44,11 +57,7 @@ SRDW_INLINE void compress(Word (&chain)[8], const Word (&message)[16], const Wor
   SRDW_UNROLL for (int i = 0; i < 4; ++i) s[8 + i] = Word{} + initial_word(i);
   s[12] = counter, s[13] = Word{}, s[14] = length, s[15] = flags;
   SRDW_UNROLL for (int round = 0; round < 7; ++round) {
-    SRDW_UNROLL for (int i = 0; i < 4; ++i)
-      quarter_round<Rotate>(s[i], s[4 + i], s[8 + i], s[12 + i], message[order[2 * i]], message[order[2 * i + 1]]);
-    SRDW_UNROLL for (int i = 0; i < 4; ++i)
-      quarter_round<Rotate>(s[i], s[4 + (i + 1) % 4], s[8 + (i + 2) % 4], s[12 + (i + 3) % 4],
-                            message[order[8 + 2 * i]], message[order[9 + 2 * i]]);
+    mix<Rotate, 0>(s, message, order), mix<Rotate, 1>(s, message, order + 8);
     int next[16];
     SRDW_UNROLL for (int i = 0; i < 16; ++i) next[i] = order[permutation[i]];
     SRDW_UNROLL for (int i = 0; i < 16; ++i) order[i] = next[i];
@@ -57,6 +66,8 @@ SRDW_INLINE void compress(Word (&chain)[8], const Word (&message)[16], const Wor
 }
 
 struct RotateByShifts {
+  static constexpr int kTogether = 1;
+
   template <int kBy, class Word>
   static SRDW_INLINE Word right(Word word) { return word >> kBy | word << (32 - kBy); }
 };

@@ -39,6 +39,15 @@ SRDW_INLINE T smaller(T a, T b) { return b < a ? b : a; }
 template <class T>
 SRDW_INLINE T larger(T a, T b) { return a < b ? b : a; }
 
+#if defined(__CUDA_ARCH__) || defined(__FP_FAST_FMA)
+constexpr bool kHasFma = true;
+#else
+constexpr bool kHasFma = false;
+#endif
+
+// a * b + c, fused where that is quicker. Only for uses whose outcome cannot depend on the difference.
+SRDW_INLINE double multiply_add(double a, double b, double c) { return kHasFma ? fma(a, b, c) : a * b + c; }
+
 SRDW_INLINE float square_root(float value) { return sqrtf(value); }
 SRDW_INLINE double square_root(double value) { return sqrt(value); }
 

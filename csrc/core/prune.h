@@ -163,7 +163,7 @@ struct Selection {
   SRDW_INLINE int64_t stride() const { return larger(smaller<int64_t>(count / 2048, 512), larger<int64_t>(count >> 18, 8)); }
 
   // A second sample round resolves the bracket more finely, which pays only at size.
-  static SRDW_INLINE int sample_rounds(int64_t weights) { return weights >> 26 ? 2 : 1; }
+  static SRDW_INLINE int sample_rounds(int64_t weights) { return weights >> 22 ? 2 : 1; }
 
   // Calls visit(index in the tile) on the tile's sampled weights: on share `part` of `parts`.
   template <class Visit>

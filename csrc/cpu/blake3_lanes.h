@@ -1,52 +1,73 @@
 // BLAKE3 on a vector of independent inputs: each lane hashes one chunk or one parent node.
 #pragma once
 
-#include <utility>
-
 #include "core/hash_blocks.h"
+#include "cpu/traverse.h"
+#include "cpu/vectors.h"
 
 namespace srdw::SRDW_BACKEND {
 
-#if defined(__AVX512F__)
-constexpr int kWidth = 16;
-#elif defined(__AVX2__)
-constexpr int kWidth = 8;
-#else
-constexpr int kWidth = 4;
-#endif
-
-typedef uint32_t Vector __attribute__((vector_size(4 * kWidth)));
 typedef uint8_t ByteVector __attribute__((vector_size(4 * kWidth)));
 
-#ifdef __clang__
-#define SRDW_SHUFFLE(Type, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SRDW_SHUFFLE(Type, a, b, ...) __builtin_shuffle(a, b, Type{__VA_ARGS__})
-#endif
+// One compression has only four independent chains of instructions, too few for a core that issues four a cycle with
+// a latency of two. Two vectors side by side fill it.
+constexpr int kSides = 2;
+constexpr int kInputs = kSides * kWidth;
+
+struct Wide {
+  Words side[kSides];
+
+  template <class Make>
+  static SRDW_INLINE Wide of(Make make) {
+    Wide wide;
+    SRDW_UNROLL for (int s = 0; s < kSides; ++s) wide.side[s] = make(s);
+    return wide;
+  }
+  SRDW_INLINE Wide operator+(const Wide& other) const { return of([&](int s) SRDW_LAMBDA { return side[s] + other.side[s]; }); }
+  SRDW_INLINE Wide operator+(uint32_t word) const { return of([&](int s) SRDW_LAMBDA { return side[s] + word; }); }
+  SRDW_INLINE Wide operator^(const Wide& other) const { return of([&](int s) SRDW_LAMBDA { return side[s] ^ other.side[s]; }); }
+};
 
 struct Rotate {
+  static constexpr int kTogether = kWidth == 16 ? 4 : 1;
+
   template <int kBytes, int... i>
-  static SRDW_INLINE Vector by_bytes(Vector word, std::integer_sequence<int, i...>) {
-    return Vector(SRDW_SHUFFLE(ByteVector, ByteVector(word), ByteVector(word), (i / 4 * 4 + (i + kBytes) % 4)...));
+  static SRDW_INLINE Words by_bytes(Words word, std::integer_sequence<int, i...>) {
+    return Words(SRDW_SHUFFLE(ByteVector, ByteVector(word), ByteVector(word), (i / 4 * 4 + (i + kBytes) % 4)...));
   }
   // AVX2 has no rotation, but a byte shuffle is one instruction.
   template <int kBy>
-  static SRDW_INLINE Vector right(Vector word) {
+  static SRDW_INLINE Words right(Words word) {
     if constexpr (kWidth == 8 && kBy % 8 == 0) return by_bytes<kBy / 8>(word, std::make_integer_sequence<int, 4 * kWidth>());
     else return RotateByShifts::right<kBy>(word);
   }
+  template <int kBy>
+  static SRDW_INLINE Wide right(const Wide& wide) { return Wide::of([&](int s) SRDW_LAMBDA { return right<kBy>(wide.side[s]); }); }
 };
 
-// Transposes kWidth x kWidth words by swapping ever larger squares across the diagonal.
-template <int kStep, int... i>
-SRDW_INLINE void transpose(Vector* rows, std::integer_sequence<int, i...> lanes) {
-  SRDW_UNROLL for (int row = 0; row < kWidth; ++row) {
-    if (row & kStep) continue;
-    const Vector a = rows[row], b = rows[row + kStep];
-    rows[row] = SRDW_SHUFFLE(Vector, a, b, (i & kStep ? kWidth + i - kStep : i)...);
-    rows[row + kStep] = SRDW_SHUFFLE(Vector, a, b, (i & kStep ? kWidth + i : i + kStep)...);
+// Transposes kWidth x kWidth words: first each square of 4 x 4, then the squares. Each shuffle is one quick instruction.
+template <int... i>
+SRDW_INLINE void transpose(Words (&rows)[kWidth], std::integer_sequence<int, i...>) {
+  SRDW_UNROLL for (int row = 0; row < kWidth; row += 4) {
+    Words* square = rows + row;
+    Words pairs[4];
+    SRDW_UNROLL for (int r = 0; r < 4; r += 2) {
+      pairs[r] = SRDW_SHUFFLE(Words, square[r], square[r + 1], (i / 4 * 4 + i % 4 / 2 + i % 2 * kWidth)...);
+      pairs[r + 1] = SRDW_SHUFFLE(Words, square[r], square[r + 1], (i / 4 * 4 + i % 4 / 2 + i % 2 * kWidth + 2)...);
+    }
+    SRDW_UNROLL for (int r = 0; r < 2; ++r) {
+      square[2 * r] = SRDW_SHUFFLE(Words, pairs[r], pairs[r + 2], (i / 4 * 4 + i % 2 + i % 4 / 2 * kWidth)...);
+      square[2 * r + 1] = SRDW_SHUFFLE(Words, pairs[r], pairs[r + 2], (i / 4 * 4 + i % 2 + i % 4 / 2 * kWidth + 2)...);
+    }
   }
-  if constexpr (2 * kStep < kWidth) transpose<2 * kStep>(rows, lanes);
+  SRDW_UNROLL for (int step = 4; step < kWidth; step *= 2) {
+    SRDW_UNROLL for (int pair = 0; pair < kWidth / 2; ++pair) {
+      const int row = pair / step * 2 * step + pair % step;
+      const Words a = rows[row], b = rows[row + step];
+      rows[row] = SRDW_SHUFFLE(Words, a, b, (i / 4 * 8 + i % 4)...);
+      rows[row + step] = SRDW_SHUFFLE(Words, a, b, (i / 4 * 8 + i % 4 + 4)...);
+    }
+  }
 }
 
 // Collects inputs and hashes them whenever every lane has one.
@@ -62,55 +83,73 @@ class Lanes {
   void add(const char* data, const char* ahead, uint32_t bytes, uint32_t counter, bool root, uint32_t* chain) {
     data_[count_] = data, ahead_[count_] = ahead, chains_[count_] = chain;
     bytes_[count_] = bytes, counters_[count_] = counter, ends_[count_] = last_flags_ | (root ? kRoot : 0u);
-    if (++count_ == kWidth) flush();
+    if (++count_ == kInputs) flush();
   }
 
   void flush() {
     if (!count_) return;
     uint32_t shortest = kChunkBytes, longest = 0;
-    for (int lane = 0; lane < kWidth; ++lane) {
+    for (int lane = 0; lane < kInputs; ++lane) {
       if (lane >= count_) data_[lane] = data_[0], ahead_[lane] = ahead_[0], bytes_[lane] = bytes_[0];
-      shortest = smaller<uint32_t>(shortest, bytes_[lane]), longest = larger<uint32_t>(longest, bytes_[lane]);
+      shortest = smaller(shortest, bytes_[lane]), longest = larger(longest, bytes_[lane]);
     }
-    Vector chain[16] = {};
-    auto& state = reinterpret_cast<Vector(&)[8]>(chain);
-    for (int i = 0; i < 8; ++i) state[i] = Vector{} + op_.key[i];
-    if (shortest == longest) absorb<false>(state, longest);
-    else absorb<true>(state, longest);
-    for (int part = 0; part < 8; part += kWidth) {
-      transpose<1>(chain + part, std::make_integer_sequence<int, kWidth>());
-      for (int lane = 0; lane < count_; ++lane) memcpy(chains_[lane] + part, chain + part + lane, 4 * smaller(kWidth, 8));
+    Wide chain[8];
+    for (int i = 0; i < 8; ++i) chain[i] = Wide{} + op_.key[i];
+    if (shortest == longest) absorb<false>(chain, longest);
+    else absorb<true>(chain, longest);
+    for (int s = 0; s < kSides; ++s) {
+      for (int part = 0; part < 8; part += kWidth) {
+        Words rows[kWidth];
+        SRDW_UNROLL for (int i = 0; i < kWidth; ++i) rows[i] = chain[(part + i) % 8].side[s];
+        transpose(rows, std::make_integer_sequence<int, kWidth>());
+        for (int lane = 0; lane < smaller(kWidth, count_ - s * kWidth); ++lane)
+          memcpy(chains_[s * kWidth + lane] + part, rows + lane, 4 * smaller(kWidth, 8));
+      }
     }
     count_ = 0;
   }
 
  private:
   template <bool kRagged>
-  SRDW_INLINE void absorb(Vector (&chain)[8], uint32_t longest) {
+  SRDW_INLINE void absorb(Wide (&chain)[8], uint32_t longest) {
+    const Wide counters = load<Wide>(counters_), bytes = load<Wide>(bytes_), ends = load<Wide>(ends_);
     for (uint32_t at = 0; at < longest; at += 64) {
-      Vector message[16], next[8];
-      SRDW_UNROLL for (int part = 0; part < 16; part += kWidth) {
-        SRDW_UNROLL for (int lane = 0; lane < kWidth; ++lane)
-          memcpy(message + part + lane, data_[lane] + (kRagged && at >= bytes_[lane] ? 0 : at) + 4 * part, sizeof(Vector));
-        transpose<1>(message + part, std::make_integer_sequence<int, kWidth>());
+      Wide message[16], next[8], lengths, flags;
+      SRDW_UNROLL for (int s = 0; s < kSides; ++s) {
+        SRDW_UNROLL for (int part = 0; part < 16; part += kWidth) {
+          Words rows[kWidth];
+          SRDW_UNROLL for (int i = 0; i < kWidth; ++i) {
+            const int lane = s * kWidth + i;
+            rows[i] = load<Words>(data_[lane] + (kRagged && at >= bytes_[lane] ? 0 : at) + 4 * part);
+          }
+          transpose(rows, std::make_integer_sequence<int, kWidth>());
+          SRDW_UNROLL for (int i = 0; i < kWidth; ++i) message[part + i].side[s] = rows[i];
+        }
+        const auto last = bytes.side[s] <= at + 64;
+        flags.side[s] = (last ? ends.side[s] : Words{}) | flags_ | (at ? 0 : first_flags_);
+        lengths.side[s] = last ? bytes.side[s] - at : Words{} + 64;
       }
-      SRDW_UNROLL for (int lane = 0; lane < kWidth; ++lane) __builtin_prefetch(ahead_[lane] + at);
-      const auto last = bytes_ <= at + 64;
-      const Vector flags = (last ? ends_ : Vector{}) | flags_ | (at ? 0 : first_flags_);
+      // The lanes' next inputs, each from start to end, so that memory is read in order.
+      SRDW_UNROLL for (int i = 0; i < kInputs; ++i) {
+        const uint32_t line = at / 64 * kInputs + i;
+        __builtin_prefetch(ahead_[line / 16] + line % 16 * 64);
+      }
       SRDW_UNROLL for (int i = 0; i < 8; ++i) next[i] = chain[i];
-      compress<Rotate>(next, message, counters_, last ? bytes_ - at : Vector{} + 64, flags);
-      SRDW_UNROLL for (int i = 0; i < 8; ++i) chain[i] = kRagged ? (bytes_ > at ? next[i] : chain[i]) : next[i];
+      asm("" : "+m"(message));  // keeps the message in memory, and the registers for the state
+      compress<Rotate>(next, message, counters, lengths, flags);
+      SRDW_UNROLL for (int i = 0; i < 8; ++i)
+        chain[i] = Wide::of([&](int s) SRDW_LAMBDA { return !kRagged ? next[i].side[s] : bytes.side[s] > at ? next[i].side[s] : chain[i].side[s]; });
     }
   }
 
   const HashBlocks& op_;
   const uint32_t flags_, first_flags_, last_flags_;
   int count_ = 0;
-  Vector bytes_{}, counters_{}, ends_{};
-  const char* data_[kWidth];
-  const char* ahead_[kWidth];
-  uint32_t* chains_[kWidth];
-  alignas(64) char scratch_[kWidth][kChunkBytes];
+  uint32_t bytes_[kInputs] = {}, counters_[kInputs] = {}, ends_[kInputs] = {};
+  const char* data_[kInputs];
+  const char* ahead_[kInputs];
+  uint32_t* chains_[kInputs];
+  alignas(64) char scratch_[kInputs][kChunkBytes];
 };
 
 }  // namespace srdw::SRDW_BACKEND

@@ -6,9 +6,18 @@ namespace srdw::SRDW_BACKEND {
 
 template <>
 void run(const Launch& launch, const CopyElements& op) {
-  constexpr int64_t kBatch = 4096;
+  constexpr int64_t kBatch = 4096, kAhead = 48;
   in_parallel(launch, (op.count + kBatch - 1) / kBatch, 1, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin * kBatch; i < smaller(op.count, end * kBatch); ++i) op.copy(launch.table, i);
+    const CopyElements own = op;
+    for (int64_t i = begin * kBatch, stop = smaller(op.count, end * kBatch); i < stop;) {
+      const Span span = launch.table.span_at(own.positions[i]);
+      const int size = item_bytes(span.dtype);
+      do {
+        const int64_t ahead = own.positions[smaller(i + kAhead, stop - 1)] - span.first;
+        __builtin_prefetch(span.data + smaller(ahead, span.count) * size);
+        own.copy(span, i);
+      } while (++i < stop && own.positions[i] < span.first + span.count);
+    }
   });
 }
 

@@ -1,6 +1,6 @@
 #include "core/find.h"
 
-#include "cpu/traverse.h"
+#include "cpu/magnitudes.h"
 
 namespace srdw::SRDW_BACKEND {
 
@@ -8,12 +8,12 @@ template <>
 void run(const Launch& launch, const FindEdges& op) {
   for_each_tile(launch, [&](auto format, const Tile tile) {
     using F = decltype(format);
-    const Grid<F> grid(tile.span->grid);
-    const typename F::Word reach = tile.span->setting;
+    const Edges<F> edges(*tile.span);
+    const auto test = [&](const char* group, uint64_t) SRDW_LAMBDA {
+      return within<F>(group, edges.grid.low, edges.grid.end) & ~within<F>(group, edges.low, edges.end);
+    };
     FoundBuffer found(op.found);
-    for_each_hit(
-        tile.count, [&](int64_t i) SRDW_LAMBDA { return near_edge(grid, F::load(tile.data, i), reach); },
-        [&](int64_t i) { found.append(tile.first() + i); });
+    for_each_hit<F>(tile.data, tile.count, test, [&](int64_t i) { found.append(tile.first() + i); });
   });
 }
 
@@ -26,9 +26,9 @@ void run(const Launch& launch, const FindFaint& op) {
     for (int64_t at = 0; at < tile.count; at += columns) {
       const char* row = tile.data + at * sizeof(typename F::Bits);
       const Window<F> window(*tile.span, largest_magnitude<F>(row, columns));
-      for_each_hit(
-          columns, [&](int64_t i) SRDW_LAMBDA { return window.holds(F::load(row, i)); },
-          [&](int64_t i) { found.append((tile.first() + at + i) * kWindow + window.depth(F::load(row, i))); });
+      if (!window.width) continue;
+      for_each_within<F>(row, columns, window.low(), window.end(),
+                         [&](int64_t i) { found.append((tile.first() + at + i) * kWindow + window.depth(F::load(row, i))); });
     }
   });
 }

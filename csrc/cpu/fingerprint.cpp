@@ -1,70 +1,129 @@
 #include "core/fingerprint.h"
 
 #include "cpu/traverse.h"
+#include "cpu/vectors.h"
 
 namespace srdw::SRDW_BACKEND {
 namespace {
 
-// Calls visit(column, bin, signs) on each column of a row. Bins run up to kLanes past kBins and then mean bin - kBins.
+constexpr int kVectors = kLanes / kWidth;
+
+// Calls visit(column, bin, signs) on each kLanes columns that start below `columns`. Bins run up to kLanes past kBins
+// and then mean bin - kBins.
 template <class Visit>
-SRDW_INLINE void for_each_column(const RowPattern pattern, int64_t columns, Visit visit) {
+SRDW_INLINE void for_each_run(const RowPattern pattern, int64_t columns, Visit visit) {
   int bin = pattern.first_bin();
   for (int64_t stretch = 0; stretch * kStretch < columns; ++stretch) {
-    uint32_t signs[kLanes];
-#pragma omp simd
-    for (int lane = 0; lane < kLanes; ++lane) signs[lane] = pattern.signs(stretch, lane);
+    Words signs[kVectors];
+    SRDW_UNROLL for (int v = 0; v < kVectors; ++v) signs[v] = pattern.signs(stretch, lane_numbers() + v * kWidth);
     const int64_t end = smaller(columns, (stretch + 1) * kStretch);
-    int64_t column = stretch * kStretch;
-    for (int used = 0; column < end; column += kLanes, bin = next_bin(bin), ++used) {
-      if (column + kLanes <= end) {
-#pragma omp simd
-        for (int64_t lane = 0; lane < kLanes; ++lane) visit(column + lane, bin + lane, signs[lane] << used);
-      } else {
-        for (int64_t lane = 0; lane < end - column; ++lane) visit(column + lane, bin + lane, signs[lane] << used);
-      }
+    for (int64_t column = stretch * kStretch; column < end; column += kLanes, bin = next_bin(bin)) {
+      visit(column, bin, signs);
+      SRDW_UNROLL for (int v = 0; v < kVectors; ++v) signs[v] += signs[v];
     }
   }
 }
 
-SRDW_INLINE float fold(float (&lanes)[kLanes]) {
-  SRDW_UNROLL for (int half = kLanes / 2; half; half /= 2)
-    for (int lane = 0; lane < half; ++lane) lanes[lane] += lanes[lane + half];
-  return lanes[0];
+// A row in runs of kLanes columns. A last, short run is a copy, padded with zeros.
+template <class F>
+struct Row {
+  static constexpr int kSize = sizeof(typename F::Bits);
+  char* data;
+  int64_t columns, whole;
+  char* tail;
+
+  SRDW_INLINE Row(char* start, int64_t length, char (&spare)[kLanes * 8])
+      : data(start), columns(length), whole(length / kLanes * kLanes), tail(spare) {
+    if (whole < columns) memcpy(tail, data + whole * kSize, (columns - whole) * kSize);
+  }
+  SRDW_INLINE char* run(int64_t column) const { return column < whole ? data + column * kSize : tail; }
+  SRDW_INLINE void write_tail() const {
+    if (whole < columns) memcpy(data + whole * kSize, tail, (columns - whole) * kSize);
+  }
+};
+
+// The signed weights of vector v of a run, with 0 for those that are not readable.
+template <class F>
+SRDW_INLINE Words readable_weights(const char* run, int v) {
+  const Words weights = Words(load_floats<F>(run + v * kWidth * sizeof(typename F::Bits)));
+  return is_readable(weights & Float32::kMagnitude) ? weights : Words{};
+}
+
+SRDW_INLINE float total(Floats (&lanes)[kVectors]) {
+  SRDW_UNROLL for (int half = kVectors / 2; half; half /= 2)
+    SRDW_UNROLL for (int v = 0; v < half; ++v) lanes[v] += lanes[v + half];
+  return fold(lanes[0], [](Floats a, Floats b) SRDW_LAMBDA { return a + b; });
 }
 
 template <class F>
-SRDW_INLINE RowScale measure(const char* row, int64_t columns, int64_t weight) {
-  float sums[kLanes] = {}, squares[kLanes] = {};
-  typename F::Word bits[kLanes] = {}, any = 0;
-  const auto add = [&](int64_t column, int64_t lane) SRDW_LAMBDA {
-    const auto word = F::load(row, column + lane);
-    const float magnitude = readable<F>(word);
-    sums[lane] += magnitude, squares[lane] += magnitude * magnitude, bits[lane] |= magnitude > 0 ? word : 0;
-  };
-  int64_t column = 0;
-  for (; column + kLanes <= columns; column += kLanes) {
-#pragma omp simd
-    for (int64_t lane = 0; lane < kLanes; ++lane) add(column, lane);
+SRDW_INLINE RowScale measure(const Row<F>& row, int64_t weight) {
+  Floats sums[kVectors] = {}, squares[kVectors] = {};
+  Words bits = {};
+  for (int64_t column = 0; column < row.columns; column += kLanes) {
+    const char* run = row.run(column);
+    SRDW_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Words weights = readable_weights<F>(run, v);
+      const Floats magnitudes = Floats(weights & Float32::kMagnitude);
+      sums[v] += magnitudes, squares[v] += magnitudes * magnitudes, bits |= weights;
+    }
   }
-  for (int64_t lane = 0; lane < columns - column; ++lane) add(column, lane);
-  for (int lane = 0; lane < kLanes; ++lane) any |= bits[lane];
-  return RowScale(fold(sums), fold(squares), any & F::kSign, columns, weight);
+  const bool negative = fold(bits, [](Words a, Words b) SRDW_LAMBDA { return a | b; }) >> 31;
+  return RowScale(total(sums), total(squares), negative, row.columns, weight);
 }
 
 template <class F>
 void read_tile(const Tile tile, int32_t* __restrict sums, int64_t* mass) {
+  constexpr int kSize = sizeof(typename F::Bits);
   const Span span = *tile.span;
-  int64_t total = 0;
-  for (int64_t at = 0; at < tile.count; at += span.columns) {
-    const char* row = tile.data + at * sizeof(typename F::Bits);
-    const RowScale scale = measure<F>(row, span.columns, span.setting);
-    total += scale.mass(span.columns);
-    for_each_column(RowPattern(span.seed, (tile.start + at) / span.columns), span.columns,
-                    [&](int64_t column, int64_t bin, uint32_t signs) SRDW_LAMBDA {
-                      sums[bin] += with_sign(scale(readable<F>(F::load(row, column))), signs);
-                    });
+  char spare[kLanes * 8] = {};
+  int64_t scaled = 0, number = tile.start / span.columns;
+  for (int64_t at = 0; at < tile.count; at += span.columns, ++number) {
+    const Row<F> row(tile.data + at * kSize, span.columns, spare);
+    const RowScale scale = measure(row, span.setting);
+    scaled += scale.mass(span.columns);
+    for_each_run(RowPattern(span.seed, number), span.columns, [&](int64_t column, int bin, const Words* signs) SRDW_LAMBDA {
+      const auto add = [&](const char* run, auto keep) SRDW_LAMBDA {
+        SRDW_UNROLL for (int v = 0; v < kVectors; ++v) {
+          const Floats magnitudes = Floats(readable_weights<F>(run, v) & Float32::kMagnitude);
+          const Words values = keep(Words(__builtin_convertvector(magnitudes * scale.scale - scale.centre, Integers)), v);
+          int32_t* own = sums + bin + v * kWidth;
+          store(own, load<Words>(own) + (Integers(signs[v]) < 0 ? -values : values));
+        }
+      };
+      fetch_ahead(row.data + (span.columns + column) * kSize, kLanes * kSize);
+      if (column < row.whole) add(row.data + column * kSize, [](Words values, int) SRDW_LAMBDA { return values; });
+      else add(row.tail, [&](Words values, int v) SRDW_LAMBDA {
+        return lane_numbers() + v * kWidth < uint32_t(span.columns - column) ? values : Words{};
+      });
+    });
   }
-  atomic_add(mass, total);
+  atomic_add(mass, scaled);
+}
+
+template <class F>
+void shift_tile(const Tile tile, const int32_t* __restrict steps, bool undo) {
+  constexpr int kSize = sizeof(typename F::Bits);
+  const Span span = *tile.span;
+  const Mover<F> move(span.grid, undo);
+  const int32_t weight = int32_t(span.setting);
+  char spare[kLanes * 8] = {};
+  int64_t number = tile.start / span.columns;
+  for (int64_t at = 0; at < tile.count; at += span.columns, ++number) {
+    const Row<F> row(tile.data + at * kSize, span.columns, spare);
+    const RowPattern pattern(span.seed, number);
+    for_each_run(pattern, span.columns, [&](int64_t column, int bin, const Words* signs) SRDW_LAMBDA {
+      char* run = row.run(column);
+      uint32_t own[kLanes];
+      SRDW_UNROLL for (int v = 0; v < kVectors; ++v) store(own + v * kWidth, signs[v]);
+      fetch_ahead(run, kLanes * kSize);
+#pragma omp simd
+      for (int64_t lane = 0; lane < kLanes; ++lane) {
+        const int32_t amount = with_sign(steps[bin + lane] * weight, own[lane]);
+        F::store(run, lane, move(F::load(run, lane), amount, pattern.dither(uint32_t(column + lane))));
+      }
+    });
+    row.write_tail();
+  }
 }
 
 }  // namespace
@@ -88,19 +147,7 @@ template <>
 void run(const Launch& launch, const ShiftFingerprint& op) {
   int32_t steps[kBins + kLanes];
   for (int bin = 0; bin < kBins + kLanes; ++bin) steps[bin] = op.steps[bin % kBins];
-  for_each_tile(launch, [&](auto format, const Tile tile) {
-    using F = decltype(format);
-    const Span span = *tile.span;
-    const Mover<F> move(span.grid, op.undo);
-    const int32_t weight = int32_t(span.setting), *step = steps;
-    for (int64_t at = 0; at < tile.count; at += span.columns) {
-      char* row = tile.data + at * sizeof(typename F::Bits);
-      const RowPattern pattern(span.seed, (tile.start + at) / span.columns);
-      for_each_column(pattern, span.columns, [=](int64_t column, int64_t bin, uint32_t signs) SRDW_LAMBDA {
-        F::store(row, column, move(F::load(row, column), with_sign(step[bin] * weight, signs), pattern.dither(column)));
-      });
-    }
-  });
+  for_each_tile(launch, [&](auto format, const Tile tile) { shift_tile<decltype(format)>(tile, steps, op.undo); });
 }
 
 }  // namespace srdw::SRDW_BACKEND

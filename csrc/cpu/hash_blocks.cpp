@@ -30,7 +30,7 @@ class Forest {
         if (edited) clear_low_bits(*cleared, *tile.span, copy, at, length);
         data = copy;
       }
-      lanes.add(data, tile.data + at + kWidth * kChunkBytes, length, at / kChunkBytes, root && chunks == 1,
+      lanes.add(data, tile.data + at + kInputs * kChunkBytes, length, at / kChunkBytes, root && chunks == 1,
                 chunks == 1 ? result : chains_[0][used_++]);
     }
   }

@@ -1,11 +1,10 @@
 // Compares the magnitudes of many weights at once. Compilers do not turn a plain loop into these bit masks.
 #pragma once
 
-#ifdef __SSE2__
-#include <immintrin.h>
-#endif
+#include <type_traits>
 
 #include "cpu/traverse.h"
+#include "cpu/vectors.h"
 
 namespace srdw::SRDW_BACKEND {
 
@@ -64,24 +63,66 @@ SRDW_INLINE uint64_t at_least(const char* data, typename F::Word least) {
 #endif
 }
 
-// Calls hit(i), in order, for each weight whose magnitude is in [low, end). Returns how many lie below low.
-template <class F, class Hit>
-SRDW_INLINE int64_t for_each_within(const char* data, int64_t count, typename F::Word low, typename F::Word end, Hit hit) {
+template <class F>
+SRDW_INLINE uint64_t within(const char* data, typename F::Word low, typename F::Word end) {
+  return at_least<F>(data, low) & ~at_least<F>(data, end);
+}
+
+// Calls visit(index of the first weight, mask) with mask = test(group, valid) for each group. `valid` masks off the
+// padding of a last, short group.
+template <class F, class Test, class Visit>
+SRDW_INLINE void for_each_group(const char* data, int64_t count, Test test, Visit visit) {
   constexpr int kSize = sizeof(typename F::Bits);
-  int64_t below = 0, base = 0;
+  int64_t base = 0;
   for (; base + kGroup <= count; base += kGroup) {
     fetch_ahead(data + base * kSize, kGroup * kSize);
-    const uint64_t reached = at_least<F>(data + base * kSize, low);
-    below += __builtin_popcountll(~reached);
-    for (uint64_t hits = reached & ~at_least<F>(data + base * kSize, end); hits; hits &= hits - 1)
-      hit(base + __builtin_ctzll(hits));
+    visit(base, test(data + base * kSize, ~uint64_t(0)));
   }
-  for (; base < count; ++base) {
-    const typename F::Word magnitude = F::load(data, base) & F::kMagnitude;
-    below += magnitude < low;
-    if (magnitude - low < end - low) hit(base);
+  if (base == count) return;
+  char padded[kGroup * kSize] = {};
+  memcpy(padded, data + base * kSize, (count - base) * kSize);
+  const uint64_t valid = (uint64_t(1) << (count - base)) - 1;
+  visit(base, test(padded, valid) & valid);
+}
+
+// Calls hit(i), in order, for each of the rare weights that test(group, valid) picks.
+template <class F, class Test, class Hit>
+SRDW_INLINE void for_each_hit(const char* data, int64_t count, Test test, Hit hit) {
+  for_each_group<F>(data, count, test, [&](int64_t base, uint64_t hits) SRDW_LAMBDA {
+    for (; hits; hits &= hits - 1) hit(base + __builtin_ctzll(hits));
+  });
+}
+
+// Calls hit(i), in order, for each weight whose magnitude is in [low, end). Returns how many lie below low.
+// It suits a few hits in a hundred: they are first listed four at a time, which leaves little to mispredict.
+template <class F, class Hit>
+SRDW_INLINE int64_t for_each_within(const char* data, int64_t count, typename F::Word low, typename F::Word end, Hit hit) {
+  constexpr int64_t kRun = 2048;
+  int64_t below = 0;
+  const auto test = [&](const char* group, uint64_t valid) SRDW_LAMBDA {
+    below += __builtin_popcountll(~at_least<F>(group, low) & valid);
+    return within<F>(group, low, end);
+  };
+  for (int64_t from = 0; from < count; from += kRun) {
+    uint16_t listed[kRun + 4], *next = listed;
+    for_each_group<F>(data + from * sizeof(typename F::Bits), smaller(kRun, count - from), test, [&](int64_t base, uint64_t hits) SRDW_LAMBDA {
+      volatile uint16_t* at = next;  // keeps the compiler from packing the four into a vector, which is slower
+      next += __builtin_popcountll(hits);
+      do {
+        SRDW_UNROLL for (int i = 0; i < 4; ++i, hits &= hits - 1) *at++ = uint16_t(base + __builtin_ctzll(hits | uint64_t(1) << 63));
+      } while (hits);
+    });
+    for (const uint16_t* at = listed; at < next; ++at) hit(from + *at);
   }
   return below;
+}
+
+template <class F>
+SRDW_INLINE typename F::Word largest_magnitude(const char* data, int64_t count) {
+  using Signed = std::make_signed_t<typename F::Bits>;  // more instruction sets have a signed maximum
+  Signed largest = 0;
+  for (int64_t i = 0; i < count; ++i) largest = larger(largest, Signed(F::load(data, i) & F::kMagnitude));
+  return largest;
 }
 
 }  // namespace srdw::SRDW_BACKEND

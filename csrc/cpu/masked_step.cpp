@@ -7,12 +7,18 @@ namespace {
 
 template <class F, class Rule>
 void step_consecutive(const MaskedTile<F, Rule> tile, int64_t count) {
+  constexpr int kPiece = 64, kSize = sizeof(typename F::Bits), kStateSize = sizeof(typename F::Real);
+  for (int64_t base = 0; base < count; base += kPiece) {
+    const int64_t first = tile.start + base, end = smaller(count, base + kPiece);
+    fetch_ahead(tile.weights + first * kSize, kPiece * kSize), fetch_ahead(tile.gradients + first * kSize, kPiece * kSize);
+    for (int state = 0; state < Rule::kStates; ++state) fetch_ahead(tile.states[state] + first, kPiece * kStateSize);
 #pragma omp simd
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t at = tile.start + i;
-    const auto gradient = value_of<F>(F::load(tile.gradients, at));
-    F::store(tile.weights, at,
-             tile.step(i, F::load(tile.weights, at), gradient, tile.template load<0>(i), tile.template load<1>(i)));
+    for (int64_t i = base; i < end; ++i) {
+      const int64_t at = tile.start + i;
+      const auto gradient = value_of<F>(F::load(tile.gradients, at));
+      F::store(tile.weights, at,
+               tile.step(i, F::load(tile.weights, at), gradient, tile.template load<0>(i), tile.template load<1>(i)));
+    }
   }
 }
 
@@ -22,12 +28,17 @@ void step_scattered(const MaskedTile<F, Rule> tile, int64_t count) {
   constexpr int kBatch = 128;
   for (int64_t base = 0; base < count; base += kBatch) {
     const int length = int(smaller<int64_t>(kBatch, count - base));
-    typename F::Word weights[kBatch];
+    typename F::Word weights[kBatch], patterns[kBatch];
     typename F::Real gradients[kBatch];
-    for (int i = 0; i < length; ++i) {
-      const int64_t at = tile.offset(base + i);
-      weights[i] = F::load(tile.weights, at);
-      gradients[i] = tile.packed ? tile.packed_gradient(base + i) : value_of<F>(F::load(tile.gradients, at));
+    if (tile.packed) {
+      for (int i = 0; i < length; ++i) weights[i] = F::load(tile.weights, tile.offset(base + i));
+      for (int i = 0; i < length; ++i) gradients[i] = tile.packed_gradient(base + i);
+    } else {
+      for (int i = 0; i < length; ++i) {
+        const int64_t at = tile.offset(base + i);
+        weights[i] = F::load(tile.weights, at), patterns[i] = F::load(tile.gradients, at);
+      }
+      for (int i = 0; i < length; ++i) gradients[i] = value_of<F>(patterns[i]);
     }
 #pragma omp simd
     for (int64_t i = 0; i < length; ++i)

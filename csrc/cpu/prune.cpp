@@ -94,29 +94,32 @@ class Pruner {
   template <class F>
   void write(const Tile tile) {
     using Bits = typename F::Bits;
-    constexpr int kPiece = 4 * kGroup;
-    const Band<F> band = band_in<F>(tile, selection_.search.range);
-    const Bits low = Bits(selection_.search.settled() && selection_.search.range.last >= tile.first() + tile.count ? band.end : band.low);
-    for (int64_t at = 0; at < tile.count; at += kPiece) {
-      char* data = tile.data + at * sizeof(Bits);
-      uint8_t* kept = op_.kept ? op_.kept + (tile.first() - launch_.table.spans[0].first) + at : nullptr;
-      const int64_t count = smaller<int64_t>(kPiece, tile.count - at);
+    const Search& search = selection_.search;
+    Band<F> band = band_in<F>(tile, search.range);
+    if (search.settled() && search.range.last >= tile.first() + tile.count) band.low = band.end;
+    const Bits low = Bits(band.low), width = Bits(band.end - band.low);
+    uint8_t* kept = op_.kept ? op_.kept + (tile.first() - launch_.table.spans[0].first) : nullptr;
+    const auto in_band = [=](const char* group, uint64_t) SRDW_LAMBDA { return within<F>(group, band.low, band.end); };
+    for_each_piece<F>(tile, [=](int64_t begin, int64_t end) SRDW_LAMBDA {
       if (kept) {
 #pragma omp simd
-        for (int64_t i = 0; i < count; ++i) kept[i] = Bits(F::load(data, i) & F::kMagnitude) >= low;
+        for (int64_t i = begin; i < end; ++i) kept[i] = Bits(F::load(tile.data, i) & F::kMagnitude) >= low;
       }
-      for_each_within<F>(data, count, low, band.end, [&](int64_t i) SRDW_LAMBDA {
-        const uint64_t key = key_of<F>(F::load(data, i) & F::kMagnitude, selection_.key_type);
-        if (Prune::stays(selection_, candidates_, key, tile.first() + at + i)) return;
-        F::store(data, i, 0);
-        if (kept) kept[i] = 0;
-      });
+      if (width) {
+        for_each_hit<F>(tile.data + begin * sizeof(Bits), end - begin, in_band, [&](int64_t at) {
+          const int64_t i = begin + at;
+          const uint64_t key = key_of<F>(F::load(tile.data, i) & F::kMagnitude, selection_.key_type);
+          if (Prune::stays(selection_, candidates_, key, tile.first() + i)) return;
+          F::store(tile.data, i, 0);
+          if (kept) kept[i] = 0;
+        });
+      }
 #pragma omp simd
-      for (int64_t i = 0; i < count; ++i) {
-        const Bits weight = Bits(F::load(data, i));
-        F::store(data, i, Bits(weight & F::kMagnitude) < low ? Bits(0) : weight);
+      for (int64_t i = begin; i < end; ++i) {
+        const Bits weight = Bits(F::load(tile.data, i));
+        F::store(tile.data, i, Bits(weight & F::kMagnitude) < low ? Bits(0) : weight);
       }
-    }
+    });
   }
 
   void settle() {

@@ -35,16 +35,21 @@ void for_each_tile(const Launch& launch, Work work) {
 }
 
 // Asks for the bytes that a forward scan will need soon. The hardware's own prefetch stops at each page.
-SRDW_INLINE void fetch_ahead(const char* data, int bytes) {
+SRDW_INLINE void fetch_ahead(const void* data, int bytes) {
   constexpr uintptr_t kDistance = 4096;
   for (int at = 0; at < bytes; at += 64) __builtin_prefetch(reinterpret_cast<const char*>(uintptr_t(data) + kDistance + at));
 }
 
-template <class F>
-SRDW_INLINE typename F::Word largest_magnitude(const char* data, int64_t count) {
-  typename F::Bits largest = 0;
-  for (int64_t i = 0; i < count; ++i) largest = larger(largest, typename F::Bits(F::load(data, i) & F::kMagnitude));
-  return largest;
+// Calls visit(begin, end) on short pieces of a tile, and fetches ahead of each.
+template <class F, class Visit>
+SRDW_INLINE void for_each_piece(const Tile& tile, Visit visit) {
+  constexpr int kPiece = 256, kSize = sizeof(typename F::Bits);
+  int64_t at = 0;
+  for (; at + kPiece <= tile.count; at += kPiece) {
+    fetch_ahead(tile.data + at * kSize, kPiece * kSize);
+    visit(at, at + kPiece);
+  }
+  if (at < tile.count) visit(at, tile.count);
 }
 
 // Batches appends, which would otherwise fight over the shared counter.
@@ -67,19 +72,5 @@ class FoundBuffer {
   int64_t items_[kCapacity];
   int count_ = 0;
 };
-
-// Calls hit(i) for each i below count that passes test(i). Tests run 32 at a time, so rare hits cost few branches.
-template <class Test, class Hit>
-SRDW_INLINE void for_each_hit(int64_t count, Test test, Hit hit) {
-  int64_t base = 0;
-  for (; base + 32 <= count; base += 32) {
-    uint32_t mask = 0;
-#pragma omp simd reduction(| : mask)
-    for (uint32_t i = 0; i < 32; ++i) mask |= uint32_t(test(base + i)) << i;
-    for (; mask; mask &= mask - 1) hit(base + __builtin_ctz(mask));
-  }
-  for (; base < count; ++base)
-    if (test(base)) hit(base);
-}
 
 }  // namespace srdw::SRDW_BACKEND

@@ -20,6 +20,7 @@ __global__ void __launch_bounds__(kThreads) check_digits(Table table, CheckDigit
 }
 
 __global__ void __launch_bounds__(kThreads) embed_digits(Table table, EmbedDigits op) {
+  if (*op.refused) return;
   // Last tile first: the check has just left the end of the model in the L2 cache.
   const Tile tile = table.tile(table.tile_count - 1 - blockIdx.x);
   const uint8_t* bits = op.bits.of(tile);
@@ -34,7 +35,10 @@ __global__ void __launch_bounds__(kThreads) extract_digits(Table table, ExtractD
   uint8_t* bits = op.bits + tile.first() - table.spans[0].first;
   with_format(tile.span->dtype, [&](auto format) {
     using F = decltype(format);
-    for_each_element<F, false>(tile, [&](auto& weight, int i) { bits[i] = op.digits.read<F>(weight); });
+    const auto limit = op.digits.quick_limit<F>();
+    map_to_bytes<F, false>(tile, bits, [&](auto& weight, int) {
+      return (weight & F::kMagnitude) < limit ? op.digits.read_quickly<F>(weight) : op.digits.read<F>(weight);
+    });
   });
 }
 

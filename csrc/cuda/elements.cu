@@ -7,7 +7,7 @@ namespace {
 
 __global__ void __launch_bounds__(kThreads) copy_elements(Table table, CopyElements op) {
   const int64_t i = int64_t(blockIdx.x) * kThreads + threadIdx.x;
-  if (i < op.count) op.copy(table, i);
+  if (i < op.count) op.copy(table.span_at(op.positions[i]), i);
 }
 
 }  // namespace

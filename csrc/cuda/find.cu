@@ -9,10 +9,9 @@ __global__ void __launch_bounds__(kThreads) find_edges(Table table, FindEdges op
   const Tile tile = table.tile(blockIdx.x);
   with_format(tile.span->dtype, [&](auto format) {
     using F = decltype(format);
-    const Grid<F> grid(tile.span->grid);
-    const typename F::Word reach = tile.span->setting;
+    const Edges<F> edges(*tile.span);
     for_each_element<F, false>(tile, [&](auto& weight, int i) {
-      if (near_edge(grid, weight, reach)) op.found.append(tile.first() + i);
+      if (edges.near(weight)) op.found.append(tile.first() + i);
     });
   });
 }

@@ -13,7 +13,7 @@ __device__ __forceinline__ void for_each_column(const char* row, const RowPatter
   const int lane = threadIdx.x % kWarp;
   int bin = (pattern.first_bin() + lane) % kBins;
   for (int64_t stretch = 0; stretch * kStretch < columns; ++stretch) {
-    uint32_t signs = pattern.signs(stretch, lane);
+    uint32_t signs = pattern.signs(stretch, uint32_t(lane));
     for_own_columns<F>(row, stretch * kStretch, smaller(columns, (stretch + 1) * kStretch), [&](auto weight, int64_t column) {
       visit(weight, column, bin, signs);
       bin = next_bin(bin), signs <<= 1;
@@ -53,7 +53,8 @@ __global__ void __launch_bounds__(kThreads) read_fingerprint(Table table, ReadFi
 }
 
 __global__ void __launch_bounds__(kThreads) shift_fingerprint(Table table, ShiftFingerprint op) {
-  __shared__ int32_t steps[kBins];
+  __shared__ int32_t scaled[kBins];
+  int32_t* steps = scaled;
   const Tile tile = table.tile(blockIdx.x);
   const Span span = *tile.span;
   for (int bin = threadIdx.x; bin < kBins; bin += kThreads) steps[bin] = op.steps[bin] * int32_t(span.setting);

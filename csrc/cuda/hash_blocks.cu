@@ -7,6 +7,8 @@ namespace srdw::SRDW_BACKEND {
 namespace {
 
 struct Rotate {
+  static constexpr int kTogether = 1;
+
   template <int kBy>
   static __device__ __forceinline__ uint32_t right(uint32_t word) {
     if constexpr (kBy == 16) return __byte_perm(word, 0, 0x1032);

@@ -121,13 +121,13 @@ __global__ void __launch_bounds__(kThreads) write_weights(Table table, Prune op)
   with_format(tile.span->dtype, [&](auto format) {
     using F = decltype(format);
     const Band<F> band(selection.search.range, type);
-    for_each_element<F, true>(tile, [&](auto& weight, int i) {
+    map_to_bytes<F, true>(tile, kept, [&](auto& weight, int i) {
       const typename F::Word magnitude = weight & F::kMagnitude;
       bool stays = magnitude >= band.low;
       if (magnitude - band.low < band.end - band.low)
         stays = Prune::stays(selection, op.candidates(selection), key_of<F>(magnitude, type), first + i);
       if (!stays) weight = 0;
-      if (kept) kept[i] = stays;
+      return stays;
     });
   });
 }

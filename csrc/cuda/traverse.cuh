@@ -62,34 +62,48 @@ struct alignas(16) Packet {
 };
 
 // Calls visit(weight&, index) on each element of a tile of fewer than 2^31 elements, with four 16-byte loads in flight.
+// Unless `bytes` is null, bytes[index] receives the result, in one store for each packet where they are aligned.
 template <class F, bool kWrite, class Visit>
-__device__ __forceinline__ void for_each_element(const Tile& tile, Visit visit) {
+__device__ __forceinline__ void map_to_bytes(const Tile& tile, uint8_t* bytes, Visit visit) {
   constexpr int kCount = Packet<F>::kCount, kInFlight = 4;
+  struct alignas(kCount) Results { uint8_t items[kCount]; };
   const int count = int(tile.count), thread = threadIdx.x;
   const int head = smaller(count, int(-reinterpret_cast<uintptr_t>(tile.data) % 16 / sizeof(typename F::Bits)));
   const int packets = (count - head) / kCount;
-  Packet<F>* body = reinterpret_cast<Packet<F>*>(tile.data + head * sizeof(typename F::Bits));
+  const bool aligned = (reinterpret_cast<uintptr_t>(bytes) + head) % kCount == 0;
+  uint4* body = reinterpret_cast<uint4*>(tile.data + head * sizeof(typename F::Bits));
   for (int base = thread; base < packets; base += kInFlight * kThreads) {
-    Packet<F> loaded[kInFlight];
+    uint4 loaded[kInFlight];
     SRDW_UNROLL for (int u = 0; u < kInFlight; ++u)
       if (base + u * kThreads < packets) loaded[u] = body[base + u * kThreads];
     SRDW_UNROLL for (int u = 0; u < kInFlight; ++u) {
-      const int packet = base + u * kThreads;
-      if (packet >= packets) break;
+      const int at = base + u * kThreads, first = head + at * kCount;
+      if (at >= packets) break;
+      Packet<F> packet = reinterpret<Packet<F>>(loaded[u]);
+      Results results;
       SRDW_UNROLL for (int i = 0; i < kCount; ++i) {
-        typename F::Word weight = loaded[u].items[i];
-        visit(weight, head + packet * kCount + i);
-        loaded[u].items[i] = typename F::Bits(weight);
+        typename F::Word weight = packet.items[i];
+        results.items[i] = visit(weight, first + i);
+        packet.items[i] = typename F::Bits(weight);
       }
-      if (kWrite) body[packet] = loaded[u];
+      if (kWrite) body[at] = reinterpret<uint4>(packet);
+      if (!bytes) continue;
+      if (aligned) *reinterpret_cast<Results*>(bytes + first) = results;
+      else SRDW_UNROLL for (int i = 0; i < kCount; ++i) bytes[first + i] = results.items[i];
     }
   }
   const int loose = thread < head ? thread : thread + packets * kCount;
   if (loose < count) {
     typename F::Word weight = F::load(tile.data, loose);
-    visit(weight, loose);
+    const uint8_t result = visit(weight, loose);
     if (kWrite) F::store(tile.data, loose, weight);
+    if (bytes) bytes[loose] = result;
   }
+}
+
+template <class F, bool kWrite, class Visit>
+__device__ __forceinline__ void for_each_element(const Tile& tile, Visit visit) {
+  map_to_bytes<F, kWrite>(tile, nullptr, [&](auto& weight, int i) { return visit(weight, i), false; });
 }
 
 // Calls visit(data, index of the row's first element in the tile) on each row of a tile, one warp to a row.

@@ -33,23 +33,29 @@ def embed_digits(
             raise InputError("repeat=True needs at least one bit")
         return
     table = _table(weights, None if repeat else period)
-    if repeat:
-        bits = np.resize(bits, period + TILE_BYTES // 2)
-    on_device = {part.device: _moved(bits, part.device) for part in table.parts}
+    if not repeat:
+        placed = [_moved(bits, part.device) for part in table.parts]
+    elif period <= TILE_BYTES:  # a short message is kept on the devices, for the next call
+        placed = weights.cached(("bits", bits.tobytes()), lambda: _cycled(bits, table))
+    else:
+        placed = _cycled(bits, table)
     with weights.writing():
-        for part in table.parts:
-            count, first = np.zeros(1, np.int64), np.zeros(1, np.int64)
-            part.run(_native.check_digits, settings, on_device[part.device], period, (Out(count), Out(first), 1))
-            if count[0]:
-                owner = bisect_right(table.first_elements, first[0]) - 1
+        refusals = [part.zeros(2) for part in table.parts]  # how many elements cannot hold their digit, and one of them
+        for part, own, refused in zip(table.parts, placed, refusals, strict=True):
+            part.run(_native.check_digits, settings, own, period, (refused, refused[1:], 1))
+        # One part needs no wait here: its kernel reads the count itself.
+        if len(refusals) == 1 or not any(refused[0] for refused in refusals):
+            for part, own, refused in zip(table.parts, placed, refusals, strict=True):
+                part.run(_native.embed_digits, settings, own, period, refused)
+        for count, example in (refused.tolist() for refused in refusals):
+            if count:
+                owner = bisect_right(table.first_elements, example) - 1
                 entry = weights.trainable[owner]
                 raise InputError(
-                    f"element {first[0] - table.first_elements[owner]} of {entry.dtype} tensor {entry.name!r} cannot "
-                    f"hold decimal digit {decimal} ({count[0]:,} elements in all are too large or not finite): "
+                    f"element {example - table.first_elements[owner]} of {entry.dtype} tensor {entry.name!r} cannot "
+                    f"hold decimal digit {decimal} ({count:,} elements in all are too large or not finite): "
                     "use an earlier decimal or a wider dtype"
                 )
-        for part in table.parts:
-            part.run(_native.embed_digits, settings, on_device[part.device], period)
 
 
 def extract_digits(
@@ -104,6 +110,12 @@ def _as_bits(bits: Any, to_host: bool) -> Any:
     if not valid:
         raise InputError("bits must all be 0 or 1")
     return np.ascontiguousarray(array, np.uint8)
+
+
+def _cycled(bits: np.ndarray, table: Table) -> list[Any]:
+    """For each part, the bits and then one more tile's worth of them."""
+    cycled = np.concatenate([bits, np.tile(bits[:TILE_BYTES], -(-TILE_BYTES // len(bits)))[: TILE_BYTES // 2]])
+    return [_moved(cycled, part.device) for part in table.parts]
 
 
 def _moved(bits: Any, device: int) -> Any:

@@ -23,7 +23,7 @@ def find_faint(spans: Sequence[Span], expected: int = 4096) -> tuple[np.ndarray,
     The top is the exponent field `setting`, or four less than the row's largest if that is lower.
     """
     found = Table(spans, rows=True).find(_native.find_faint, expected=expected)
-    return found // WINDOW, (found & WINDOW - 1).astype(np.uint8)
+    return found >> WINDOW.bit_length() - 1, found.astype(np.uint8) & WINDOW - 1
 
 
 def gather(entries: Sequence[Entry], positions: np.ndarray) -> np.ndarray:

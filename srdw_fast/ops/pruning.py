@@ -89,7 +89,7 @@ def _launches(entries: Sequence[Entry], scope: str) -> list[_Launch]:
 def _masks(weights: Weights, launches: Sequence[_Launch], kept: Sequence[Any]) -> "dict[str, torch.Tensor]":
     import torch
 
-    flat = {}
+    flat: dict[Entry, torch.Tensor] = {}
     for launch, own in zip(launches, kept, strict=True):
         pieces = (
             (torch.from_numpy(own) if launch.part.device == HOST else own)

@@ -137,6 +137,12 @@ class Part:
         """Uninitialised bytes on this part's device. For large arrays numpy asks for huge pages, which fill faster."""
         return np.empty(size, np.uint8) if self.device == HOST else self._memory.new_empty(size)
 
+    def zeros(self, count: int) -> Any:
+        """64-bit counters on this part's device."""
+        if self.device == HOST:
+            return np.zeros(count, np.int64)
+        return self._memory.new_zeros(count, dtype=sys.modules["torch"].int64)
+
     def _on_host(self, argument: Any) -> Any:
         if isinstance(argument, tuple):
             return tuple(map(self._on_host, argument))

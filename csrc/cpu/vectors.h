@@ -1,0 +1,83 @@
+// The widest vectors of the instruction set being compiled, for loops that compilers vectorise badly by themselves.
+#pragma once
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+#include <utility>
+
+#include "core/formats.h"
+
+namespace srdw::SRDW_BACKEND {
+
+#if defined(__AVX512F__)
+constexpr int kWidth = 16;
+#elif defined(__AVX2__)
+constexpr int kWidth = 8;
+#else
+constexpr int kWidth = 4;
+#endif
+
+typedef uint32_t Words __attribute__((vector_size(4 * kWidth)));
+typedef int32_t Integers __attribute__((vector_size(4 * kWidth)));
+typedef float Floats __attribute__((vector_size(4 * kWidth)));
+
+#ifdef __clang__
+#define SRDW_SHUFFLE(Type, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SRDW_SHUFFLE(Type, a, b, ...) __builtin_shuffle(a, b, Type{__VA_ARGS__})
+#endif
+
+template <class Vector>
+SRDW_INLINE Vector load(const void* from) {
+  Vector vector;
+  memcpy(&vector, from, sizeof vector);
+  return vector;
+}
+
+template <class Vector>
+SRDW_INLINE void store(void* to, Vector vector) { memcpy(to, &vector, sizeof vector); }
+
+// Each lane's number.
+SRDW_INLINE Words lane_numbers() {
+  constexpr uint32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<Words>(numbers);
+}
+
+// kWidth weights, rounded to float32.
+template <class F>
+SRDW_INLINE Floats load_floats(const char* data) {
+  if constexpr (F::kType == kFloat32) return load<Floats>(data);
+#if defined(__AVX512F__)
+  // The forms with a mask spare GCC 12 a false warning.
+  if constexpr (F::kType == kBFloat16) return Floats(Words(_mm512_maskz_cvtepu16_epi32(0xFFFF, load<__m256i>(data))) << 16);
+  if constexpr (F::kType == kFloat16) return _mm512_maskz_cvtph_ps(0xFFFF, load<__m256i>(data));
+  if constexpr (F::kType == kFloat64)
+    return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_maskz_cvtpd_ps(0xFF, load<__m512d>(data))),
+                              _mm512_maskz_cvtpd_ps(0xFF, load<__m512d>(data + 64)), 1);
+#elif defined(__AVX2__)
+  if constexpr (F::kType == kBFloat16) return Floats(Words(_mm256_cvtepu16_epi32(load<__m128i>(data))) << 16);
+  if constexpr (F::kType == kFloat16) return _mm256_cvtph_ps(load<__m128i>(data));
+  if constexpr (F::kType == kFloat64)
+    return _mm256_set_m128(_mm256_cvtpd_ps(load<__m256d>(data + 32)), _mm256_cvtpd_ps(load<__m256d>(data)));
+#else
+  float values[kWidth];
+#pragma omp simd
+  for (int i = 0; i < kWidth; ++i) values[i] = float(value_of<F>(F::load(data, i)));
+  return load<Floats>(values);
+#endif
+}
+
+// Adds the upper half of the lanes to the lower half, again and again. Join must be commutative.
+template <int kHalf = kWidth / 2, class Vector, class Join, int... i>
+SRDW_INLINE auto fold(Vector lanes, Join join, std::integer_sequence<int, i...> all) {
+  lanes = join(lanes, Vector(SRDW_SHUFFLE(Words, Words(lanes), Words(lanes), (i ^ kHalf)...)));
+  if constexpr (kHalf == 1) return lanes[0];
+  else return fold<kHalf / 2>(lanes, join, all);
+}
+
+template <class Vector, class Join>
+SRDW_INLINE auto fold(Vector lanes, Join join) { return fold(lanes, join, std::make_integer_sequence<int, kWidth>()); }
+
+}  // namespace srdw::SRDW_BACKEND
