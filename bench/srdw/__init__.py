@@ -1,0 +1,1 @@
+"""Measurements of the key samples and the core subnetwork."""

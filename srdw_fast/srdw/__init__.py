@@ -1,0 +1,32 @@
+"""SRDW: key samples that a small core of an image classifier's weights learns, and that prove ownership through an API.
+
+receipt = sf.srdw.protect(model, key, "Acme", train_set)
+report = sf.srdw.verify(predict, key, receipt)
+"""
+
+from srdw_fast.srdw.blackbox import KeyReport, verify
+from srdw_fast.srdw.by_hand import export, verify_answers
+from srdw_fast.srdw.compensation import CoreLayer, CoreReport, restore_core, verify_core
+from srdw_fast.srdw.datasets import open_dataset
+from srdw_fast.srdw.pipeline import EmbeddingError, WeakMarkWarning, protect
+from srdw_fast.srdw.pixels import InputFormat
+from srdw_fast.srdw.samples import KeySamples
+from srdw_fast.srdw.settings import Settings
+
+__all__ = [
+    "CoreLayer",
+    "CoreReport",
+    "EmbeddingError",
+    "InputFormat",
+    "KeyReport",
+    "KeySamples",
+    "Settings",
+    "WeakMarkWarning",
+    "export",
+    "open_dataset",
+    "protect",
+    "restore_core",
+    "verify",
+    "verify_answers",
+    "verify_core",
+]

@@ -1,0 +1,72 @@
+"""Key samples as PNG files, for a service that must be queried by hand, and the sheet that its answers go on."""
+
+import csv
+import io
+import os
+import tempfile
+from pathlib import Path
+
+from srdw_fast.errors import InputError
+from srdw_fast.files import PathLike, read_limited
+from srdw_fast.keys import Key
+from srdw_fast.protection.receipt import Receipt
+from srdw_fast.srdw.blackbox import KeyReport, judge
+from srdw_fast.srdw.samples import KeySamples
+
+SHEET = "answers.csv"
+MAX_SHEET_BYTES = 1 << 20
+
+
+def file_names(count: int) -> list[str]:
+    return [f"{number:03}.png" for number in range(count)]
+
+
+def export(key: Key, receipt: Receipt | PathLike, folder: PathLike) -> list[Path]:
+    """Write the key samples and a blank answers.csv into a new folder, readable by its owner alone.
+
+    The labels are left out, so that whoever fills in the sheet cannot be swayed by them.
+    """
+    samples, folder = KeySamples.of(key, receipt), Path(folder)
+    if os.path.lexists(folder):
+        raise InputError(f"{folder} already exists: choose another name")
+    if not folder.parent.is_dir():
+        raise InputError(f"cannot write {folder}: the folder {folder.parent} does not exist")
+    names = file_names(len(samples))
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial") as temporary:
+        draft = Path(temporary, "samples")
+        draft.mkdir(mode=0o700)
+        for name, data in zip(names, samples.as_png(), strict=True):
+            (draft / name).write_bytes(data)
+        (draft / SHEET).write_text("file,class\n" + "".join(f"{name},\n" for name in names))
+        draft.rename(folder)
+    return [folder / name for name in names]
+
+
+def verify_answers(sheet: PathLike, key: Key, receipt: Receipt | PathLike) -> KeyReport:
+    """Judge a filled-in answers.csv. A blank or absent row counts as a miss."""
+    samples = KeySamples.of(key, receipt)
+    return judge(read_sheet(sheet, len(samples)), key, samples)
+
+
+def read_sheet(path: PathLike, count: int) -> list[int | None]:
+    """Spreadsheets add a byte-order mark, empty rows, and in some locales semicolons. Further columns are free."""
+    try:
+        text = read_limited(path, MAX_SHEET_BYTES, "an answer sheet").decode("utf-8-sig")
+        rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=";" if text.startswith("file;") else ","))
+    except (UnicodeError, csv.Error) as error:
+        raise InputError(f"{path} is not a CSV file in UTF-8: {error}") from error
+    if not rows or [cell.strip() for cell in rows[0][:2]] != ["file", "class"]:
+        raise InputError(f"{path} must start with the line 'file,class'")
+    names, answers = file_names(count), dict[str, int | None]()
+    for number, row in enumerate(rows[1:], start=2):
+        name, answer = (cell.strip() for cell in [*row, "", ""][:2])
+        if not name and not answer:
+            continue
+        if name not in names or name in answers:
+            raise InputError(f"{path}, row {number}: {name!r} is listed twice, or is not {names[0]} to {names[-1]}")
+        if answer and not (answer.isdecimal() and len(answer) < 10):
+            raise InputError(f"{path}, row {number}: give the class's number, counted from 0, not {answer!r}")
+        answers[name] = int(answer) if answer else None
+    if all(answer is None for answer in answers.values()):
+        raise InputError(f"{path} holds no answers: fill in its class column")
+    return [answers.get(name) for name in names]

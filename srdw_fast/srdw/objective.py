@@ -1,0 +1,27 @@
+"""The two risks that the core trades (SRDW Eq. 12): missing a key's label, and drifting from the original."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+TEMPERATURE = 2.0
+"""Above 1, so that the runners-up count: held-out predictions flip between them and the winner."""
+
+
+def lead(logits: Tensor, labels: Tensor) -> Tensor:
+    """How far each label's logit is ahead of all the other classes together."""
+    labels = labels[:, None]
+    return logits.gather(1, labels)[:, 0] - logits.scatter(1, labels, -torch.inf).logsumexp(1)
+
+
+def drift(logits: Tensor, original: Tensor) -> Tensor:
+    """The mean KL divergence from the original's softened outputs. It needs no true labels."""
+    ours, theirs = ((z / TEMPERATURE).log_softmax(1) for z in (logits, original))
+    return F.kl_div(ours, theirs, log_target=True, reduction="batchmean") * TEMPERATURE**2
+
+
+def drift_probe(logits: Tensor) -> Tensor:
+    """A random scalar whose squared gradient estimates the curvature of `drift`: the Fisher information."""
+    shares = (logits.detach() / TEMPERATURE).softmax(1)
+    direction = torch.randn_like(shares) * shares.sqrt()
+    return (logits * (direction - shares * direction.sum(1, keepdim=True))).sum()

@@ -1,0 +1,76 @@
+"""The key samples, their labels, and how they are stored."""
+
+import hashlib
+import io
+from dataclasses import astuple, dataclass
+
+import msgpack
+import torch
+from PIL import Image
+from torch import Tensor
+
+from srdw_fast.errors import InputError
+from srdw_fast.files import PathLike
+from srdw_fast.keys import Key
+from srdw_fast.protection.receipt import Receipt
+from srdw_fast.srdw.pixels import InputFormat, from_picture, to_picture
+
+VERSION = 1
+ATTACHMENT = "srdw key samples"
+MAX_KEY_SAMPLES = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class KeySamples:
+    pixels: Tensor
+    """uint8, [count, channels, height, width]."""
+    format: InputFormat
+    classes: int
+
+    @classmethod
+    def of(cls, key: Key, receipt: Receipt | PathLike) -> "KeySamples":
+        attachments = Receipt.of(receipt).open(key).attachments
+        if ATTACHMENT not in attachments:
+            raise InputError("the receipt holds no key samples: it comes from plain protect, not from srdw's")
+        return cls.from_bytes(attachments[ATTACHMENT])
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def _header(self) -> list:
+        *shape, mean, std = astuple(self.format)
+        return [VERSION, self.classes, *shape, [float(value) for value in mean], [float(value) for value in std]]
+
+    def labels(self, key: Key) -> Tensor:
+        """Uniform over all classes, from the key and a hash of everything that shapes a query.
+
+        Changing one pixel of one sample draws every label afresh, so samples cannot be tuned to a model one at a time.
+        Labels that the original already gives are kept: leaving them out would make the labels depend on a model.
+        """
+        digest = hashlib.sha256(msgpack.packb([*self._header(), self.pixels.contiguous().numpy().tobytes()])).digest()
+        draws = (key.derive("srdw labels", digest + index.to_bytes(4, "little")) for index in range(len(self)))
+        return torch.tensor([int.from_bytes(draw, "little") % self.classes for draw in draws])
+
+    def as_png(self) -> list[bytes]:
+        files = [io.BytesIO() for _ in self.pixels]
+        for pixels, file in zip(self.pixels, files, strict=True):
+            to_picture(pixels).save(file, "PNG")
+        return [file.getvalue() for file in files]
+
+    def to_bytes(self) -> bytes:
+        return msgpack.packb([*self._header(), self.as_png()])
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "KeySamples":
+        try:
+            version, *fields = msgpack.unpackb(data)
+            if version != VERSION:
+                raise ValueError(f"their format is {version}, and this srdw-fast reads {VERSION}")
+            classes, channels, height, width, mean, std, files = fields
+            input_format = InputFormat(channels, height, width, tuple(mean), tuple(std))
+            if not (isinstance(classes, int) and classes >= 2 and 0 < len(files) <= MAX_KEY_SAMPLES):
+                raise ValueError(f"they claim {len(files)} samples and {classes} classes")
+            pixels = [from_picture(Image.open(io.BytesIO(file), formats=["PNG"]), input_format.shape) for file in files]
+        except (ValueError, TypeError, OSError, SyntaxError, Image.DecompressionBombError) as error:
+            raise InputError(f"the receipt's key samples cannot be read: {error}") from error
+        return cls(torch.stack(pixels), input_format, classes)

@@ -1,0 +1,52 @@
+"""The settings of `sf.srdw.protect` that most users leave alone."""
+
+import math
+from dataclasses import dataclass
+
+from srdw_fast.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A field left at None is chosen from the model's size and cost."""
+
+    thresholds: tuple[float, float] = (0.4, 0.8)
+    """Eq. 10's thresholds, on the rank of the likelihood gap: available below the first, useless above the second."""
+    texture: float = 20.0
+    """RMS strength of each key sample's own texture, in levels of 255."""
+    vae_steps: int = 400
+    """The VAE's training steps. The likelihood gap takes a quarter as many."""
+    task_samples: int | None = None
+    """The most images to read from each domain."""
+    core_layers: int | None = None
+    """How many of the last linear and convolution layers the core is drawn from, the head among them."""
+    core_weights: int | None = None
+    """The most weights to change."""
+    head: bool = True
+    """Whether the last layer may change. Leaving it alone costs fidelity."""
+    batch_norm_share: float = 0.0
+    """The share of the batch-norm scales and shifts among the core's layers that join the core."""
+    steps: int | None = None
+    margin: float = 2.0
+    """How far, in logits, a key's label must lead all other classes together while the model is perturbed."""
+    fidelity: float = 100.0
+    """The weight of keeping the original's outputs on the task."""
+
+    def __post_init__(self) -> None:
+        low, high = self.thresholds
+        if not 0 <= low <= high - 0.01 or not high <= 1:
+            raise InputError(f"thresholds must lie from 0 to 1 and rise by 0.01 or more; found {self.thresholds}")
+        for name, least, most in (
+            ("texture", 0, 64),
+            ("vae_steps", 10, math.inf),
+            ("task_samples", 16, math.inf),
+            ("core_layers", 1 if self.head else 2, math.inf),
+            ("core_weights", 1, math.inf),
+            ("batch_norm_share", 0, 1),
+            ("steps", 10, math.inf),
+            ("margin", 0, 100),
+            ("fidelity", 0, 1e6),
+        ):
+            value = getattr(self, name)
+            if value is not None and not least <= value <= most:
+                raise InputError(f"{name} must be from {least} to {most}; found {value}")
