@@ -1,0 +1,52 @@
+"""HiDDeN: watermarks in images, made and read by a model that can prove its own integrity.
+
+codec = sf.hidden.load()
+marked = codec.embed(image, "011010011001011010010110011010")
+codec.extract(marked)
+"""
+
+from srdw_fast.hidden import losses, noise
+from srdw_fast.hidden.architecture import Architecture
+from srdw_fast.hidden.codec import Codec, Reading
+from srdw_fast.hidden.dataset import TrainingImages
+from srdw_fast.hidden.evaluation import Evaluation, evaluate
+from srdw_fast.hidden.folders import Outcome, embed_files, read_files
+from srdw_fast.hidden.payload import Payload, pack, unpack
+from srdw_fast.hidden.protection import Block, MarkSettings, Protection, Verification, blocks, protect, verify
+from srdw_fast.hidden.recipes import FAST, PAPER, Recipe
+from srdw_fast.hidden.storage import load, save
+from srdw_fast.hidden.training import StalledTrainingWarning, Validation, train
+from srdw_fast.hidden.uchida import UchidaMark
+
+__all__ = [
+    "FAST",
+    "PAPER",
+    "Architecture",
+    "Block",
+    "Codec",
+    "Evaluation",
+    "MarkSettings",
+    "Outcome",
+    "Payload",
+    "Protection",
+    "Reading",
+    "Recipe",
+    "StalledTrainingWarning",
+    "TrainingImages",
+    "UchidaMark",
+    "Validation",
+    "Verification",
+    "blocks",
+    "embed_files",
+    "evaluate",
+    "load",
+    "losses",
+    "noise",
+    "pack",
+    "protect",
+    "read_files",
+    "save",
+    "train",
+    "unpack",
+    "verify",
+]

@@ -1,0 +1,187 @@
+"""An encoder and a decoder that belong together, and their use on images.
+
+codec = sf.hidden.load()
+marked = codec.embed(Image.open("photo.jpg"), "011010011001011010010110011010")
+codec.extract(marked)
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from srdw_fast.errors import InputError
+from srdw_fast.hidden.architecture import Architecture, require_psnr
+from srdw_fast.hidden.images import Picture
+from srdw_fast.hidden.networks import Decoder, Encoder
+from srdw_fast.hidden.payload import pack, require_bits, unpack
+from srdw_fast.hidden.refinement import margins, refine_tile
+from srdw_fast.hidden.scales import likely_scales, undo_scale
+from srdw_fast.hidden.tiles import TILE, TileDecoder, TileEncoder, add_tiles_to_pixels, fold_pixels
+
+_BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**21}
+_BATCH_TILES = 32
+_SURE = 0.98
+_DOUBTFUL_MARGIN = 1.0
+_FULL_STRENGTH_AREA = 256 * 256
+_MAX_EASING = 5.0
+
+
+@dataclass(frozen=True)
+class Reading:
+    bits: str
+    confidence: float
+    """From 0.5 to 1: the share of bits that the decoder expects to have right. It is no test for a mark."""
+    scale: float = 1.0
+    """How the image was resized since it was marked."""
+
+    def number(self, validation: int = 0) -> int | None:
+        """The number that `Codec.embed_number` hid, or None if the check fails: there is no such watermark."""
+        payload = unpack(self.bits)
+        return payload.number if payload.validation == validation else None
+
+
+class Codec(nn.Module):
+    """Untrained at first: get one from `load` or `train`. Move it with `.to(device)`."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.encoder = TileEncoder(self.bits) if architecture.tiled else Encoder(self.bits)
+        self.decoder = TileDecoder(self.bits) if architecture.tiled else Decoder(self.bits)
+        self.to(memory_format=torch.channels_last)
+
+    @property
+    def bits(self) -> int:
+        """The length of a message."""
+        return self.architecture.bits
+
+    @property
+    def device(self) -> torch.device:
+        return self.decoder.linear.weight.device
+
+    def embed(self, image: Image.Image, bits: str, *, psnr: float | None = None) -> Image.Image:
+        """A marked, upright copy in mode L, LA, RGB or RGBA. A higher `psnr` is fainter and frailer."""
+        return self.embed_all([image], [bits], psnr=psnr)[0]
+
+    def embed_number(self, image: Image.Image, number: int, *, psnr: float | None = None) -> Image.Image:
+        """Embed a number with a check, so that `read(image).number()` can tell that an image has none."""
+        return self.embed(image, pack(number, self.bits), psnr=psnr)
+
+    def extract(self, image: Image.Image) -> str:
+        """The image's bits. An unmarked image gives bits too."""
+        return self.read(image).bits
+
+    def read(self, image: Image.Image, *, find_scale: bool = True) -> Reading:
+        return self.read_all([image], find_scale=find_scale)[0]
+
+    def embed_all(
+        self, images: Sequence[Image.Image], messages: Sequence[str], *, psnr: float | None = None, check: bool = True
+    ) -> list[Image.Image]:
+        """`embed` in batches, with one message for each image.
+
+        With `check`, a tiled model reads each result back, and refits the tile to an image that reads poorly.
+        """
+        if isinstance(messages, str) or len(messages) != len(images):
+            raise InputError(f"give a list with one message for each of the {len(images)} images")
+        for bits in messages:
+            require_bits(bits, self.bits)
+        if psnr is not None:
+            require_psnr(psnr)
+            if not self.architecture.tiled:
+                raise InputError("the paper's encoder has the strength that it learnt; only a tiled one takes a PSNR")
+        pictures = [Picture.of(image) for image in images]
+        marked = {}
+        with self._inference():
+            for indices, pixels in self._batches(pictures):
+                rows = torch.tensor([[float(bit) for bit in messages[i]] for i in indices], device=self.device)
+                grey = torch.tensor([pictures[i].grey for i in indices], device=self.device)
+                if isinstance(self.encoder, TileEncoder):
+                    tiles = self.encoder.tiles(rows, grey, psnr or self.default_psnr(*pixels.shape[2:]))
+                    pixels = (
+                        self._add_checked(pixels, tiles, rows, grey) if check else add_tiles_to_pixels(pixels, tiles)
+                    )
+                else:
+                    pixels = self.encoder.mark(pixels, rows, grey)
+                marked.update({i: pictures[i].with_pixels(planes) for i, planes in zip(indices, pixels, strict=True)})
+        return [marked[i] for i in range(len(images))]
+
+    def read_all(self, images: Sequence[Image.Image], *, find_scale: bool = True) -> list[Reading]:
+        """`read` in batches. With `find_scale`, a tiled model that is unsure also looks for a resized mark."""
+        pictures = [Picture.of(image) for image in images]
+        with self._inference():
+            readings = self._read(pictures)
+            if find_scale and self.architecture.tiled:
+                readings = [self._read_resized(*pair) for pair in zip(pictures, readings, strict=True)]
+        return readings
+
+    def default_psnr(self, height: int, width: int) -> float:
+        """A large image repeats the tile more often, so its mark can be fainter: 1 dB for each doubling of the area."""
+        return self.architecture.psnr + min(_MAX_EASING, max(0, math.log2(height * width / _FULL_STRENGTH_AREA)))
+
+    def _add_checked(self, pixels: Tensor, tiles: Tensor, messages: Tensor, grey: Tensor) -> Tensor:
+        assert isinstance(self.decoder, TileDecoder)
+        marked = add_tiles_to_pixels(pixels, tiles)
+        for index, margin in enumerate(margins(self.decoder.read(marked), messages).tolist()):
+            if margin < _DOUBTFUL_MARGIN:
+                one = slice(index, index + 1)
+                tile = refine_tile(self.decoder, pixels[one], tiles[one], messages[one], bool(grey[index]))
+                retried = add_tiles_to_pixels(pixels[one], tile)
+                if margins(self.decoder.read(retried), messages[one]) > margin:
+                    marked[one] = retried
+        return marked
+
+    def _batches(self, pictures: Sequence[Picture]) -> Iterator[tuple[list[int], Tensor]]:
+        by_size = defaultdict(list)
+        for index, picture in enumerate(pictures):
+            by_size[picture.pixels.shape[1:]].append(index)
+        for (height, width), indices in by_size.items():
+            count = max(1, _BATCH_PIXELS.get(self.device.type, _BATCH_PIXELS["cpu"]) // (height * width))
+            for start in range(0, len(indices), count):
+                batch = [pictures[i].pixels for i in indices[start : start + count]]
+                pixels = torch.stack(batch) if len(batch) > 1 else batch[0][None]
+                yield indices[start : start + count], pixels.to(self.device)
+
+    def _read(self, pictures: Sequence[Picture]) -> list[Reading]:
+        if not pictures:
+            return []
+        if isinstance(self.decoder, TileDecoder):
+            tiles = torch.empty(len(pictures), 3, TILE, TILE, device=self.device)
+            for indices, pixels in self._batches(pictures):
+                tiles[indices] = fold_pixels(pixels)
+            scores = torch.cat([self.decoder.read_tiles(batch) for batch in tiles.split(_BATCH_TILES)])
+            confidences = scores.abs().sigmoid().mean(1)
+        else:
+            scores = torch.empty(len(pictures), self.bits, device=self.device)
+            for indices, pixels in self._batches(pictures):
+                scores[indices] = self.decoder.read(pixels)
+            confidences = scores.abs().add(0.5).clamp(max=1).mean(1)
+        return [
+            Reading("".join("01"[bit] for bit in row), confidence)
+            for row, confidence in zip((scores > 0).tolist(), confidences.nan_to_num(0.5).tolist(), strict=True)
+        ]
+
+    def _read_resized(self, picture: Picture, plain: Reading) -> Reading:
+        if plain.confidence >= _SURE:
+            return plain
+        scales = likely_scales(picture.pixels)
+        others = self._read([Picture.of(undo_scale(picture.pixels, scale)) for scale in scales])
+        resized = [Reading(other.bits, other.confidence, scale) for other, scale in zip(others, scales, strict=True)]
+        return max([plain, *resized], key=lambda reading: reading.confidence)
+
+    @contextmanager
+    def _inference(self) -> Iterator[None]:
+        training = [module for module in self.modules() if module.training]
+        for module in training:
+            module.training = False
+        try:
+            with torch.inference_mode(False), torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+                yield
+        finally:
+            for module in training:
+                module.training = True
