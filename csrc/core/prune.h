@@ -81,9 +81,17 @@ struct Binning {
   template <class Count, class Add>
   SRDW_INLINE void count(uint64_t key, int64_t index, Count& before, Add add) const {
     if (range.follows(key, index)) ++before;
-    else if (range.reaches(key, index))
-      add(int((key - range.low) >> key_shift) << index_bits | int((index - range.first) >> index_shift));
+    else if (range.reaches(key, index)) add(bin(key, index));
   }
+
+  template <class Key>
+  SRDW_INLINE int bin(Key key, int64_t index) const {
+    return int((key - Key(range.low)) >> key_shift) << index_bits | int((index - range.first) >> index_shift);
+  }
+
+  // Whether each magnitude in the range's band is its own key and lies inside, so that bin() can take it directly.
+  template <class F>
+  SRDW_INLINE bool is_direct(int64_t type) const { return type == F::kType && range.low < range.high && range.high <= F::kInfinity; }
 
   // The least range that covers bins `from` to `to`.
   SRDW_INLINE Range cover(int from, int to) const {
@@ -160,7 +168,7 @@ struct Selection {
   }
 
   // The sample has one weight from each run of so many.
-  SRDW_INLINE int64_t stride() const { return larger(smaller<int64_t>(count / 2048, 512), larger<int64_t>(count >> 18, 8)); }
+  SRDW_INLINE int64_t stride() const { return larger(smaller<int64_t>(count / 2048, 2048), larger<int64_t>(count >> 18, 8)); }
 
   // A second sample round resolves the bracket more finely, which pays only at size.
   static SRDW_INLINE int sample_rounds(int64_t weights) { return weights >> 22 ? 2 : 1; }

@@ -3,6 +3,43 @@
 #include "cpu/magnitudes.h"
 
 namespace srdw::SRDW_BACKEND {
+namespace {
+
+// What Digits::write gives for each 16-bit pattern and each bit, if the launch has enough weights of F to repay it.
+template <class F>
+class Answers {
+ public:
+  Answers(const Launch& launch, const Digits digits) {
+    int64_t count = 0;
+    for (int64_t i = 0; i < launch.table.span_count; ++i) count += launch.table.spans[i].dtype == F::kType ? launch.table.spans[i].count : 0;
+    if (count < 1 << 19) return;
+    uint16_t* answers = answers_ = new uint16_t[2 << 16];
+    for (int bit = 0; bit < 2; ++bit, answers += 1 << 16) {
+#pragma omp simd
+      for (uint32_t magnitude = 0; magnitude < F::kSign; ++magnitude) {
+        const uint16_t answer = uint16_t(digits.write<F>(magnitude, bit));
+        answers[magnitude] = answer, answers[magnitude + F::kSign] = answer | F::kSign;
+      }
+    }
+  }
+  Answers(const Answers&) = delete;
+  ~Answers() { delete[] answers_; }
+  const uint16_t* get() const { return answers_; }
+
+ private:
+  uint16_t* answers_ = nullptr;
+};
+
+// The places are worked out in vectors, and the look-ups one by one: gather instructions are slower.
+SRDW_INLINE void look_up(const uint16_t* answers, char* data, const uint8_t* bits, int64_t count) {
+  uint32_t places[kPiece];
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) places[i] = BFloat16::load(data, i) | uint32_t(bits[i]) << 16;
+  const volatile uint16_t* one_by_one = answers;
+  SRDW_UNROLL for (int64_t i = 0; i < count; ++i) BFloat16::store(data, i, one_by_one[places[i]]);
+}
+
+}  // namespace
 
 template <>
 void run(const Launch& launch, const CheckDigits& op) {
@@ -20,11 +57,15 @@ void run(const Launch& launch, const CheckDigits& op) {
 template <>
 void run(const Launch& launch, const EmbedDigits& op) {
   if (*op.refused) return;
+  const Answers<BFloat16> for_bfloat16(launch, op.digits);
+  const Answers<Float16> for_float16(launch, op.digits);
   for_each_tile(launch, [&](auto format, const Tile tile) {
     using F = decltype(format);
     const Digits digits = op.digits;
     const uint8_t* bits = op.bits.of(tile);
+    const uint16_t* answers = F::kType == kBFloat16 ? for_bfloat16.get() : F::kType == kFloat16 ? for_float16.get() : nullptr;
     for_each_piece<F>(tile, [=](int64_t begin, int64_t end) SRDW_LAMBDA {
+      if (answers) return look_up(answers, tile.data + 2 * begin, bits + begin, end - begin);
 #pragma omp simd
       for (int64_t i = begin; i < end; ++i) F::store(tile.data, i, digits.write<F>(F::load(tile.data, i), bits[i]));
     });

@@ -97,7 +97,7 @@ SRDW_INLINE void for_each_hit(const char* data, int64_t count, Test test, Hit hi
 // It suits a few hits in a hundred: they are first listed four at a time, which leaves little to mispredict.
 template <class F, class Hit>
 SRDW_INLINE int64_t for_each_within(const char* data, int64_t count, typename F::Word low, typename F::Word end, Hit hit) {
-  constexpr int64_t kRun = 2048;
+  constexpr int64_t kRun = 512;
   int64_t below = 0;
   const auto test = [&](const char* group, uint64_t valid) SRDW_LAMBDA {
     below += __builtin_popcountll(~at_least<F>(group, low) & valid);

@@ -7,11 +7,11 @@ namespace {
 
 template <class F, class Rule>
 void step_consecutive(const MaskedTile<F, Rule> tile, int64_t count) {
-  constexpr int kPiece = 64, kSize = sizeof(typename F::Bits), kStateSize = sizeof(typename F::Real);
-  for (int64_t base = 0; base < count; base += kPiece) {
-    const int64_t first = tile.start + base, end = smaller(count, base + kPiece);
-    fetch_ahead(tile.weights + first * kSize, kPiece * kSize), fetch_ahead(tile.gradients + first * kSize, kPiece * kSize);
-    for (int state = 0; state < Rule::kStates; ++state) fetch_ahead(tile.states[state] + first, kPiece * kStateSize);
+  constexpr int kRun = 64, kSize = sizeof(typename F::Bits), kStateSize = sizeof(typename F::Real);
+  for (int64_t base = 0; base < count; base += kRun) {
+    const int64_t first = tile.start + base, end = smaller(count, base + kRun);
+    fetch_ahead(tile.weights + first * kSize, kRun * kSize), fetch_ahead(tile.gradients + first * kSize, kRun * kSize);
+    for (int state = 0; state < Rule::kStates; ++state) fetch_ahead(tile.states[state] + first, kRun * kStateSize);
 #pragma omp simd
     for (int64_t i = base; i < end; ++i) {
       const int64_t at = tile.start + i;

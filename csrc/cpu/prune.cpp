@@ -75,6 +75,11 @@ class Pruner {
   int64_t count_all(const Tile tile, const Binning binning, uint32_t* bins) const {
     const int64_t type = selection_.key_type, first = tile.first();
     const Band<F> band = band_in<F>(tile, binning.range);
+    if (binning.is_direct<F>(type)) {
+      return for_each_within<F>(tile.data, tile.count, band.low, band.end, [=](int64_t i) SRDW_LAMBDA {
+        ++bins[binning.bin(F::load(tile.data, i) & F::kMagnitude, first + i)];
+      });
+    }
     int64_t before = 0;
     const int64_t below = for_each_within<F>(tile.data, tile.count, band.low, band.end, [&](int64_t i) SRDW_LAMBDA {
       binning.count(key_of<F>(F::load(tile.data, i) & F::kMagnitude, type), first + i, before, [&](int bin) { ++bins[bin]; });

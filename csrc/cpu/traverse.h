@@ -34,16 +34,18 @@ void for_each_tile(const Launch& launch, Work work) {
   in_parallel(launch, launch.table.tile_count, 32, [&](int64_t begin, int64_t end) { visit_tiles(launch, begin, end, work); });
 }
 
-// Asks for the bytes that a forward scan will need soon. The hardware's own prefetch stops at each page.
+// Asks for the bytes that a forward scan will need soon.
 SRDW_INLINE void fetch_ahead(const void* data, int bytes) {
-  constexpr uintptr_t kDistance = 4096;
+  constexpr uintptr_t kDistance = 3072;
   for (int at = 0; at < bytes; at += 64) __builtin_prefetch(reinterpret_cast<const char*>(uintptr_t(data) + kDistance + at));
 }
+
+constexpr int kPiece = 256;
 
 // Calls visit(begin, end) on short pieces of a tile, and fetches ahead of each.
 template <class F, class Visit>
 SRDW_INLINE void for_each_piece(const Tile& tile, Visit visit) {
-  constexpr int kPiece = 256, kSize = sizeof(typename F::Bits);
+  constexpr int kSize = sizeof(typename F::Bits);
   int64_t at = 0;
   for (; at + kPiece <= tile.count; at += kPiece) {
     fetch_ahead(tile.data + at * kSize, kPiece * kSize);

@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(kThreads) check_digits(Table table, CheckDigit
   });
 }
 
-__global__ void __launch_bounds__(kThreads) embed_digits(Table table, EmbedDigits op) {
+__global__ void __launch_bounds__(kThreads, 3) embed_digits(Table table, EmbedDigits op) {
   if (*op.refused) return;
   // Last tile first: the check has just left the end of the model in the L2 cache.
   const Tile tile = table.tile(table.tile_count - 1 - blockIdx.x);

@@ -20,7 +20,7 @@ __global__ void __launch_bounds__(kThreads) begin_step(Table table, Gradients<Ru
 }
 
 template <class Rule>
-__global__ void __launch_bounds__(kThreads) step_weights(Table table, MaskedStep<Rule> op) {
+__global__ void __launch_bounds__(kThreads, 3) step_weights(Table table, MaskedStep<Rule> op) {
   const Tile tile = table.tile(blockIdx.x);
   const Slot& slot = op.settings.slots[tile.owner];
   if (!slot.gradient) return;

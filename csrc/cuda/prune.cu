@@ -78,11 +78,13 @@ __global__ void __launch_bounds__(kThreads) count_all(Table table, Prune op) {
   with_format(tile.span->dtype, [&](auto format) {
     using F = decltype(format);
     const Band<F> band(binning.range, type);
+    const bool direct = binning.is_direct<F>(type);
     for_each_element<F, false>(tile, [&](auto& weight, int i) {
       const typename F::Word magnitude = weight & F::kMagnitude;
       before += magnitude < band.low;
-      if (magnitude - band.low < band.end - band.low)
-        binning.count(key_of<F>(magnitude, type), first + i, before, [&](int bin) { atomicAdd(bins + bin, 1u); });
+      if (magnitude - band.low >= band.end - band.low) return;
+      if (direct) atomicAdd(bins + binning.bin(magnitude, first + i), 1u);
+      else binning.count(key_of<F>(magnitude, type), first + i, before, [&](int bin) { atomicAdd(bins + bin, 1u); });
     });
   });
   before = fold(before, Sum{});

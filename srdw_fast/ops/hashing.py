@@ -38,7 +38,7 @@ def hash_blocks(weights: Any, key: bytes | None = None, block_bytes: int = 65536
     return byte_tensor(table, (32,), lambda part, out: part.run(_native.hash_blocks, key, 0, out, longest), "tiles")
 
 
-def hash_tiles(spans: Sequence[Span], key: bytes, cleared: np.ndarray | None = None) -> np.ndarray:
+def hash_tiles(spans: Sequence[Span], key: bytes | None, cleared: np.ndarray | None = None) -> np.ndarray:
     """Each tile's keyed digest, as if the carrier bits of its run in `cleared` (see `exchange_low_bits`) were 0."""
     table, longest = Table(spans), _longest(spans)
     digests = np.empty((table.tile_count, 32), np.uint8)

@@ -33,7 +33,7 @@ def find_edges(spans: Sequence[Span]) -> np.ndarray:
     return np.flatnonzero(torch.cat(found).cpu().numpy())
 
 
-def find_faint(spans: Sequence[Span]) -> tuple[np.ndarray, np.ndarray]:
+def find_faint(spans: Sequence[Span], expected: int = 0) -> tuple[np.ndarray, np.ndarray]:
     found = []
     for span in spans:
         stored = span.entry.format

@@ -46,6 +46,25 @@ def test_every_16_bit_value_is_either_refused_or_holds_its_digit(device, half, d
     assert same_bits([accepted], [expected[held]])
 
 
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+def test_many_16_bit_weights_equal_the_twin(device, half):
+    ours = [misaligned((torch.randn(2**19 + 77) * 0.03).to(device, half))]
+    twins = cloned(ours)
+    sf.ops.embed_digits(ours, "0110100", 2, repeat=True)
+    sf.reference.embed_digits(twins, "0110100", 2, repeat=True)
+    assert same_bits(ours, twins)
+
+
+@pytest.mark.parametrize("decimal", [1, 4, 7, 10, 11])
+def test_reading_beside_each_digit_boundary_equals_the_twin(device, dtype, decimal):
+    boundaries = (torch.logspace(0, 7, 3000, dtype=torch.float64).round() / 10**decimal).to(dtype)
+    tensors = [torch.nextafter(boundaries, torch.tensor(towards, dtype=dtype)).to(device) for towards in (0, torch.inf)]
+    tensors.append(boundaries.to(device))
+    for pair in ((2, 7), (1, 0), (8, 9)):
+        ours, twin = (home.extract_digits(tensors, None, decimal, pair=pair) for home in (sf.ops, sf.reference))
+        assert torch.equal(ours, twin)
+
+
 @given(st.floats(-50, 50, width=32), st.integers(0, 1), st.integers(1, 4))
 def test_only_that_digit_changes(value, bit, decimal):
     tensor = torch.tensor([value])

@@ -1,0 +1,82 @@
+"""python -m bench: checks every operation's result, then times it beside its peers and the device's limits."""
+
+import platform
+import shlex
+import sys
+import time
+from pathlib import Path
+
+import click
+import numpy as np
+import torch
+
+from bench.kernels import report
+from bench.kernels.cases import CASES, DEFAULT_CASES
+from bench.kernels.jobs import JOBS, LIMITS
+from bench.kernels.results import ROOT, Results, describe_commit, describe_hardware, measure
+from srdw_fast import _native
+from srdw_fast.ops.formats import FORMATS
+
+
+@click.command(help=__doc__)
+@click.option("--device", type=click.Choice(["cpu", "cuda"]), help="Default: cuda if there is a GPU.")
+@click.option("--case", "cases", type=click.Choice(list(CASES)), multiple=True, help="Repeat for several.")
+@click.option("--op", "jobs", type=click.Choice(list(JOBS)), multiple=True, help="Repeat for several. Default: all.")
+@click.option("--dtype", "dtypes", type=click.Choice(list(FORMATS)), multiple=True, help="Default: float32, bfloat16.")
+@click.option("--backend", type=click.Choice(_native.host_backends()), help="Force a CPU instruction set.")
+@click.option("--peers/--no-peers", default=None, help="Time the peers too. Default: yes, unless --quick.")
+@click.option("--quick", is_flag=True, help="The smallest case and three repeats: a check that everything runs.")
+@click.option("--out", type=click.Path(path_type=Path), help="A new folder. Default: build/bench/DATE-TIME.")
+@click.option("--load", type=click.Path(exists=True, path_type=Path), help="Report this results.json; time nothing.")
+@click.option("--docs", is_flag=True, help="Also rewrite this device's tables and plot in docs/benchmarks.md.")
+def main(
+    device: str | None,
+    cases: tuple[str, ...],
+    jobs: tuple[str, ...],
+    dtypes: tuple[str, ...],
+    backend: str | None,
+    peers: bool | None,
+    quick: bool,
+    out: Path | None,
+    load: Path | None,
+    docs: bool,
+) -> None:
+    out = out or ROOT / "build" / "bench" / time.strftime("%Y%m%d-%H%M%S")
+    if (out / "results.json").exists():
+        raise click.UsageError(f"{out} already holds results: choose another folder")
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    if device == "cuda" and not torch.cuda.is_available():
+        raise click.UsageError("torch sees no GPU")
+    out.mkdir(parents=True, exist_ok=True)
+    if load:
+        results = Results.load(load)
+    else:
+        _native.use_host_backend(backend or _native.host_backend())
+        commit = describe_commit()
+        rows = measure(
+            device,
+            cases or (["hidden"] if quick else DEFAULT_CASES[device]),
+            dtypes or ["float32", "bfloat16"],
+            list(dict.fromkeys([LIMITS, *(jobs or JOBS)])),
+            peers=not quick if peers is None else peers,
+            seconds=0 if quick else 0.15,
+        )
+        software = f"Python {platform.python_version()}, torch {torch.__version__}, numpy {np.__version__}"
+        arguments = [word for at, word in enumerate(sys.argv[1:]) if "--out" not in (sys.argv[at], word[:5])]
+        command = shlex.join(["python", "-m", "bench", *arguments])
+        results = Results(device, describe_hardware(device), software, commit, command, rows)
+    results.save(out / "results.json")
+    (out / "table.md").write_text(text := report.markdown(results))
+    click.echo(text)
+    report.plot(results, out / "plot.png")
+    if docs:
+        figure = f"figures/bench-{results.device}.png"
+        (ROOT / "docs" / "figures").mkdir(exist_ok=True)
+        report.plot(results, ROOT / "docs" / figure)
+        section = f"![Each operation beside its peers]({figure})\n\n{text}"
+        report.replace_section(ROOT / "docs" / "benchmarks.md", results.device, section)
+    click.echo(f"Wrote results.json, table.md and plot.png in {out}", err=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""A run's results, with the hardware and the commit that gave them."""
+
+import json
+import os
+import platform
+import re
+import subprocess
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from bench.kernels.cases import Model
+from bench.kernels.jobs import JOBS
+from bench.kernels.timing import OURS, Stopwatch, Timing
+from srdw_fast import _native
+
+ROOT = Path(__file__).parents[2]
+
+
+@dataclass(frozen=True)
+class Row:
+    case: str
+    dtype: str
+    job: str
+    contender: str
+    weight_bytes: int
+    timing: Timing
+
+
+@dataclass(frozen=True)
+class Results:
+    device: str
+    hardware: str
+    software: str
+    commit: str
+    command: str
+    rows: list[Row]
+
+    def find(self, case: str, dtype: str, job: str, contender: str = OURS) -> Row | None:
+        wanted = case, dtype, job, contender
+        return next((row for row in self.rows if (row.case, row.dtype, row.job, row.contender) == wanted), None)
+
+    def distinct(self, field: str) -> list[str]:
+        return list(dict.fromkeys(getattr(row, field) for row in self.rows))
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps({"version": 1, **asdict(self)}, indent=1) + "\n")
+
+    @classmethod
+    def load(cls, path: Path) -> "Results":
+        fields = json.loads(path.read_text())
+        if fields.pop("version", None) != 1:
+            raise ValueError(f"{path} is not version 1 of the benchmark's results")
+        return cls(**fields | {"rows": [Row(**row | {"timing": Timing(**row["timing"])}) for row in fields["rows"]]})
+
+
+def measure(
+    device: str, cases: Sequence[str], dtypes: Sequence[str], jobs: Sequence[str], peers: bool, seconds: float
+) -> list[Row]:
+    rows, stopwatch = [], Stopwatch(device, seconds)
+    with tqdm(total=len(cases) * len(dtypes) * len(jobs), unit="job", disable=None) as progress:
+        for case in cases:
+            for dtype in dtypes:
+                model = Model(case, getattr(torch, dtype), device)
+                for job in jobs:
+                    progress.set_description(f"{case} {dtype} {job}")
+                    model.reset()
+                    for contender in JOBS[job](model):
+                        rows.append(Row(case, dtype, job, contender.name, model.nbytes, stopwatch(contender)))
+                        if contender.name == OURS and not peers:
+                            break
+                    progress.update()
+    return rows
+
+
+def describe_hardware(device: str) -> str:
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
+    host = f"{names[0]}, {_native.usable_threads(torch.get_num_threads())} threads, {_native.host_backend()}"
+    return f"{torch.cuda.get_device_name()} with {host}" if device == "cuda" else host
+
+
+def describe_commit() -> str:
+    """With "-dirty" if the timed code has changes that are not committed. SRDW_FAST_COMMIT serves outside a checkout."""
+    if not (ROOT / ".git").exists():
+        return os.environ.get("SRDW_FAST_COMMIT") or "unknown"
+
+    def git(*arguments: str) -> str:
+        return subprocess.run(["git", *arguments], cwd=ROOT, capture_output=True, text=True).stdout.strip()
+
+    return git("rev-parse", "--short", "HEAD") + "-dirty" * bool(
+        git("diff", "--name-only", "HEAD", "csrc", "srdw_fast")
+    )

@@ -1,0 +1,89 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import srdw_fast as sf
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(autouse=True)
+def importable(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, str(ROOT)])
+
+
+def bench(*arguments):
+    return subprocess.run([sys.executable, "-m", "bench", *arguments], cwd=ROOT, capture_output=True, text=True)
+
+
+def test_a_quick_run_covers_every_job_and_writes_three_files(tmp_path):
+    from bench.kernels.jobs import JOBS
+
+    run = bench("--quick", "--out", tmp_path)
+    assert run.returncode == 0, run.stderr
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert {(row["job"], row["dtype"]) for row in results["rows"]} == {
+        (job, dtype) for job in JOBS for dtype in ("float32", "bfloat16")
+    }
+    assert all(row["timing"]["milliseconds"] > 0 for row in results["rows"])
+    assert results["command"] == "python -m bench --quick" and results["hardware"] in run.stdout
+    assert "`masked_adam`" in (tmp_path / "table.md").read_text()
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+    assert "already holds" in bench("--quick", "--out", tmp_path).stderr
+
+
+@pytest.mark.parametrize("job", ["embed_digits", "extract_digits", "hash_blocks", "prune"])
+def test_a_wrong_result_is_not_timed(monkeypatch, job):
+    from bench.kernels.results import measure
+    from bench.kernels.timing import WrongResultError
+
+    right = getattr(sf.ops, job)
+
+    def wrong(weights, *arguments, **named):
+        if job != "embed_digits":
+            weights.tensors[0].view(-1)[0] += 0.0005
+        result = right(weights, *arguments, **named)
+        weights.tensors[0].view(-1)[0] += 1
+        return result
+
+    monkeypatch.setattr(sf.ops, job, wrong)
+    with pytest.raises(WrongResultError):
+        measure("cpu", ["hidden"], ["float32"], [job], peers=False, seconds=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_pruning_peers_do_the_same_job(dtype):
+    from bench.kernels.cases import Model
+    from bench.kernels.pruning import prune
+
+    model = Model("hidden", dtype, "cpu")
+    for contender in list(prune(model))[:3]:
+        contender.before()
+        contender.prepare()()
+        assert float((model.joined() == 0).float().mean()) == pytest.approx(0.5, abs=0.005)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_misses_are_marked_and_the_page_is_rewritten_in_place(tmp_path, device):
+    from bench.kernels import report
+    from bench.kernels.results import Results, Row
+    from bench.kernels.timing import Timing
+
+    times = {
+        ("limits", "one read"): 1,
+        ("extract_digits", "srdw_fast"): 5,
+        ("masked_adam", "srdw_fast"): 1,
+        ("masked_adam", "mask + fused Adam"): 30,
+    }
+    rows = [Row("resnet50", "float32", *pair, 10**8, Timing(time, time, time, 3, 0)) for pair, time in times.items()]
+    Results(device, "hardware", "software", "commit", "command", rows).save(tmp_path / "results.json")
+    text = report.markdown(Results.load(tmp_path / "results.json"))
+    assert "one read | **5.00 missed** |" in text and "fused Adam | 30.0 |" in text
+    (page := tmp_path / "page.md").write_text(f"before\n<!-- {device} -->\nold\n<!-- /{device} -->\nafter\n")
+    report.replace_section(page, device, text)
+    assert page.read_text() == f"before\n<!-- {device} -->\n{text}<!-- /{device} -->\nafter\n"
+    assert f"<!-- {device} -->\n" in (ROOT / "docs" / "benchmarks.md").read_text()
