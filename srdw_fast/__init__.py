@@ -29,6 +29,12 @@ if TYPE_CHECKING:
         restore,
         verify,
     )
+    from srdw_fast.protection.copies import marked_copies
+    from srdw_fast.release.examining import verify_checkpoint
+    from srdw_fast.release.issuing import issue
+    from srdw_fast.release.manifest import verify_signature
+    from srdw_fast.release.marking import protect_checkpoint, restore_checkpoint
+    from srdw_fast.release.tracing import trace
 
 __all__ = [
     "THRESHOLD",
@@ -47,12 +53,19 @@ __all__ = [
     "SrdwError",
     "Weights",
     "hidden",
+    "issue",
+    "marked_copies",
     "ops",
     "protect",
+    "protect_checkpoint",
     "reference",
     "restore",
+    "restore_checkpoint",
     "srdw",
+    "trace",
     "verify",
+    "verify_checkpoint",
+    "verify_signature",
 ]
 
 # Names load on first use, so that the import is quick and file commands never load torch.
@@ -71,6 +84,13 @@ _HOMES = {
     "protect": "protection",
     "restore": "protection",
     "verify": "protection",
+    "marked_copies": "protection.copies",
+    "protect_checkpoint": "release.marking",
+    "restore_checkpoint": "release.marking",
+    "verify_checkpoint": "release.examining",
+    "verify_signature": "release.manifest",
+    "issue": "release.issuing",
+    "trace": "release.tracing",
 }
 
 

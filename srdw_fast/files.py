@@ -11,6 +11,9 @@ from srdw_fast.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+# By these, the owner's own files are recognised before they can be overwritten or shipped.
+KEY_FORMAT, RECEIPT_MAGIC = "srdw-fast key", b"SRDWRCPT"
+
 
 def check_new(path: PathLike, overwrite: bool = False) -> None:
     """Refuses a path that `new_file` would refuse. Call it before long work."""
@@ -18,9 +21,20 @@ def check_new(path: PathLike, overwrite: bool = False) -> None:
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")
     if os.path.lexists(path) and not overwrite:
-        raise InputError(f"{path} already exists: choose another name, or ask to overwrite it")
+        raise InputError(f"{path} already exists: choose another name")
     if path.exists() and not path.is_file():
-        raise InputError(f"cannot write {path}: it is a folder or a device")
+        raise InputError(f"cannot write {path}: it is a folder or a device, and those are never replaced")
+    if path.exists() and is_key_file(path):
+        raise InputError(f"cannot write {path}: it is a secret key, and keys are never replaced")
+
+
+def is_key_file(path: Path) -> bool:
+    return f'"{KEY_FORMAT}"'.encode() in head(path)
+
+
+def head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(512)
 
 
 @contextmanager

@@ -15,12 +15,12 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 from srdw_fast.errors import InputError
-from srdw_fast.files import PathLike, read_limited, write_new
+from srdw_fast.files import KEY_FORMAT, PathLike, read_limited, write_new
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-FORMAT, VERSION = "srdw-fast key", 1
+VERSION = 1
 ENCRYPTION_OVERHEAD = 16
 _MAX_FILE_BYTES = 4096
 
@@ -42,7 +42,7 @@ class Key:
             raise InputError(f"{path} is a public key: this needs the owner's secret key")
         try:
             fields = json.loads(data)
-            known, version = fields["format"] == FORMAT, fields["version"]
+            known, version = fields["format"] == KEY_FORMAT, fields["version"]
         except (ValueError, TypeError, KeyError, RecursionError):
             known = False
         if not known:
@@ -59,7 +59,7 @@ class Key:
 
     def save(self, path: PathLike) -> None:
         """Writes a file that only its owner can read. It never replaces an existing file."""
-        fields = {"format": FORMAT, "version": VERSION, "id": self.id.hex(), "secret": self._secret.hex()}
+        fields = {"format": KEY_FORMAT, "version": VERSION, "id": self.id.hex(), "secret": self._secret.hex()}
         write_new(path, f"{json.dumps(fields, indent=2)}\n".encode(), private=True)
 
     @property

@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+import srdw_fast as sf
 from srdw_fast import _native
 
 settings.register_profile(
@@ -44,3 +45,8 @@ def data_dir():
     if not os.environ.get("SRDW_FAST_DATA"):
         pytest.skip("SRDW_FAST_DATA is not set")
     return Path(os.environ["SRDW_FAST_DATA"])
+
+
+@pytest.fixture
+def key():
+    return sf.Key(bytes(range(32)))

@@ -35,3 +35,41 @@ def with_specials(shape, dtype, device):
     at = torch.randperm(tensor.numel())[: min(tensor.numel() // 40, 45)]
     tensor.view(-1)[at] = torch.tensor(specials * 5, dtype=torch.float64)[: len(at)].to(dtype)
     return tensor.to(device)
+
+
+def network(width=1024, dtype=torch.float32, device="cpu"):
+    """A state dict with bell-shaped weights. At the default width it is large enough for every mark."""
+    tensors = {
+        "stem.weight": torch.randn(16, 3, 3, 3),
+        "body.0.weight": torch.randn(width, width // 8, 3, 3) * 0.03,
+        "body.2.weight": torch.randn(width, width) * 0.02,
+        "body.10.weight": torch.randn(width, width) * 0.05,
+        "norm.running_var": torch.rand(width) + 0.5,
+        "head.weight": torch.randn(20, width) * 0.04,
+        "head.bias": torch.randn(20),
+    }
+    tensors = {name: tensor.to(device, dtype) for name, tensor in tensors.items()}
+    return tensors | {"norm.steps": torch.tensor(7, device=device), "empty": torch.empty(0, 3, device=device)}
+
+
+def lenet():
+    return nn.Sequential(
+        *(nn.Conv2d(1, 6, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10)),
+    )
+
+
+def flip(tensor, element, bit=0):
+    """Flips one bit of a contiguous tensor, in place."""
+    tensor.view(-1)[element : element + 1].view(torch.uint8)[bit // 8] ^= 1 << bit % 8
+
+
+def rounded(tensor, bits):
+    """Rounded to signed integers of that many bits, with a scale for each row."""
+    rows = tensor.float().flatten(1)
+    step = rows.abs().amax(1, keepdim=True).clamp(min=1e-30) / (2 ** (bits - 1) - 1)
+    return ((rows / step).round() * step).view(tensor.shape).to(tensor.dtype)
+
+
+def with_matrices(tensors, change):
+    return {name: change(t) if t.dim() > 1 and t.numel() else t.clone() for name, t in tensors.items()}

@@ -11,26 +11,17 @@ from srdw_fast.errors import SrdwError
 BAD_INPUT, INTERRUPTED, FAULT = 2, 130, 70
 
 # A command's module loads only when it is run, so that file commands never import torch.
-_MODULES = {
-    "keygen": "keygen",
-    "protect": "protect",
-    "verify": "verify",
-    "restore": "restore",
-    "srdw": "srdw",
-    "hidden": "hidden",
-    "demo": "demo",
-    "doctor": "doctor",
-}
+_COMMANDS = ["keygen", "protect", "verify", "restore", "issue", "trace", "srdw", "hidden", "demo", "doctor"]
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
+        return _COMMANDS
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
+        if cmd_name not in _COMMANDS:
             return None
-        return getattr(import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
+        return getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
         """Python and click exit with 1 on a crash or an interrupt, which would read as the verdict "changed"."""

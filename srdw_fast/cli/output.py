@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from srdw_fast.protection.report import Report
 
 EXIT_CODES = {"intact": 0, "changed": 1, "unmarked": 3, "inconclusive": 4}
-_HEADLINES = {
+HEADLINES = {
     "intact": "Owned and intact",
     "changed": "Owned, but changed",
     "unmarked": "No mark under this key",
     "inconclusive": "Inconclusive: too little of this model could be compared",
 }
-_CHANGES_SHOWN = 20
+_SHOWN = 20
 
 
 def printable(text: str) -> str:
@@ -29,7 +29,7 @@ def printable(text: str) -> str:
 
 def show(as_json: bool, fields: dict[str, Any], lines: Iterable[str]) -> None:
     if as_json:
-        click.echo(json.dumps(fields, indent=2))
+        click.echo(json.dumps(fields, indent=2, default=str))
         return
     for line in lines:
         click.echo(printable(line))
@@ -41,11 +41,16 @@ def chance(log10_p: float) -> str:
 
 def report_lines(report: "Report") -> list[str]:
     if not report.owned:
-        return [f"{_HEADLINES[report.verdict]} ({chance(report.log10_p)})"]
-    lines = [f"{_HEADLINES[report.verdict]} ({chance(report.log10_p)})"]
+        return [f"{HEADLINES[report.verdict]} ({chance(report.log10_p)})", *note_lines(report.notes)]
+    lines = [f"{HEADLINES[report.verdict]} ({chance(report.log10_p)})"]
     lines.append(f"  message: {'(not readable)' if report.message is None else report.message}")
     lines += [f"  {found.mark}: {found.detail} ({chance(found.log10_p)})" for found in report.evidence]
-    return lines + change_lines(report.changes)
+    return lines + change_lines(report.changes) + note_lines(report.notes)
+
+
+def note_lines(notes: Sequence[str]) -> list[str]:
+    more = [f"  and {len(notes) - _SHOWN:,} more notes"] if len(notes) > _SHOWN else []
+    return [f"  note: {note}" for note in notes[:_SHOWN]] + more
 
 
 def change_lines(changes: Sequence["Change"]) -> list[str]:
@@ -55,9 +60,9 @@ def change_lines(changes: Sequence["Change"]) -> list[str]:
     summary = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
     rest = "" if kinds.keys() & {"modified", "unverifiable"} else "; all remaining tensors are identical"
     lines = [f"  changes: {summary}{rest}"]
-    for change in sorted(changes, key=lambda change: change.kind in ("renamed", "unverifiable"))[:_CHANGES_SHOWN]:
+    for change in sorted(changes, key=lambda change: change.kind in ("renamed", "unverifiable"))[:_SHOWN]:
         extent = f"[{change.start}:{change.stop}]" if change.kind == "modified" and change.stop else ""
         lines.append(f"    {change.kind}: {change.tensor}{extent}" + (f" (was {change.was})" if change.was else ""))
-    if len(changes) > _CHANGES_SHOWN:
-        lines.append(f"    and {len(changes) - _CHANGES_SHOWN:,} more; --json lists them all")
+    if len(changes) > _SHOWN:
+        lines.append(f"    and {len(changes) - _SHOWN:,} more; --json lists them all")
     return lines

@@ -23,6 +23,11 @@ def correlation(readings: np.ndarray, code: np.ndarray) -> tuple[float, float]:
     return score, min(0.0, float(bounds.min()) / math.log(10))
 
 
+def hoeffding(sums: np.ndarray, energy: float) -> np.ndarray:
+    """The plainer bound exp(-z^2 / 2), for many codes at once. `energy` is the readings' sum of squares."""
+    return -np.square(np.maximum(sums, 0, dtype=np.float64)) / (2 * math.log(10) * (float(energy) or 1))
+
+
 def coincidences(matches: int, trials: int, bits: int, free: int = 0) -> float:
     """The bound for `matches` of `trials` random words all being right. `free` of them only set what "right" is."""
     if matches <= free:

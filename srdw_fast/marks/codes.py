@@ -1,6 +1,8 @@
 """The keyed signs that the fingerprint and the digits carry: pilot, message and copy code."""
 
 import hmac
+import math
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -14,6 +16,7 @@ SHORT_MESSAGE = 24  # bytes that fit in the message code
 _LONG = 255  # in the length byte: the rest is a digest of the message
 _TAG, _DATA, _PARITY = 7, 32, 32
 _ERASURES = (0, 10, 18, 26)  # how many of the faintest bytes each attempt gives up on
+LOG10_COLLISION = math.log10((1 + len(_ERASURES)) / 2 ** (8 * _TAG))  # the chance that a wrong summary passes
 
 
 def pilot(key: Key, mark: str) -> np.ndarray:
@@ -21,9 +24,9 @@ def pilot(key: Key, mark: str) -> np.ndarray:
     return _signs(key.stream(f"{mark} pilot", LENGTH // 8))
 
 
-def copy_code(key: Key, message: bytes) -> np.ndarray:
-    """Independent for each message, and so for each licensee."""
-    return _signs(key.stream("copy code", LENGTH // 8, message))
+def copy_codes(key: Key, messages: Sequence[bytes]) -> np.ndarray:
+    """A row for each message, independent of every other."""
+    return _signs(b"".join(key.stream("copy code", LENGTH // 8, message) for message in messages)).reshape(-1, LENGTH)
 
 
 def summary(key: Key, message: bytes) -> bytes:
@@ -40,13 +43,16 @@ def short_message(held: bytes) -> bytes | None:
 
 def encode(key: Key, message: bytes) -> np.ndarray:
     """The summary, encrypted under its own tag and extended with Reed-Solomon parity."""
-    held = summary(key, message)
-    tag = key.derive("message tag", held)[:_TAG]
-    return _signs(bytes(_codec().encode(tag + _masked(key, tag, held))))
+    return _signs(bytes(_codec().encode(_encrypted(key, summary(key, message)))))
+
+
+def random_parts(key: Key, summaries: Sequence[bytes]) -> np.ndarray:
+    """A row for each summary: the start of its message code, whose signs are independent, unlike the parity's."""
+    return _signs(b"".join(_encrypted(key, held) for held in summaries)).reshape(-1, 8 * _DATA)
 
 
 def decode(key: Key, readings: np.ndarray) -> bytes | None:
-    """The summary, from noisy readings of the message code. A wrong one passes with a chance of 2^-53."""
+    """The summary, from noisy readings of the message code."""
     word = np.packbits(readings < 0).tobytes()
     if held := _opened(key, word[:_DATA]):
         return held
@@ -62,17 +68,22 @@ def decode(key: Key, readings: np.ndarray) -> bytes | None:
     return None
 
 
+def _encrypted(key: Key, held: bytes) -> bytes:
+    tag = key.derive("message tag", held)[:_TAG]
+    return tag + _masked(key, tag, held)
+
+
 def _opened(key: Key, data: bytes) -> bytes | None:
     held = _masked(key, data[:_TAG], data[_TAG:])
     return held if hmac.compare_digest(key.derive("message tag", held)[:_TAG], data[:_TAG]) else None
 
 
 def _masked(key: Key, tag: bytes, data: bytes) -> bytes:
-    return bytes(a ^ b for a, b in zip(data, key.derive("message mask", tag), strict=False))
+    return (int.from_bytes(data) ^ int.from_bytes(key.derive("message mask", tag)[: len(data)])).to_bytes(len(data))
 
 
 def _signs(data: bytes) -> np.ndarray:
-    return 1 - 2 * np.unpackbits(np.frombuffer(data, np.uint8)).astype(np.int64)
+    return 1 - 2 * np.unpackbits(np.frombuffer(data, np.uint8)).view(np.int8)
 
 
 @cache

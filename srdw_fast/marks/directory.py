@@ -4,6 +4,7 @@ import math
 import struct
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -46,6 +47,15 @@ class Listing:
     tied: bool  # any one of the names will do; otherwise each names an equal copy
     layout: Layout
 
+    def to_row(self) -> tuple[Any, ...]:
+        layout = self.layout
+        return self.names, self.tied, layout.dtype, layout.shape, layout.block, layout.grid, layout.bare
+
+    @classmethod
+    def from_row(cls, row: list[Any]) -> "Listing":
+        names, tied, dtype, shape, block, grid, bare = row
+        return cls(tuple(names), tied, Layout(dtype, tuple(shape), block, grid, tuple(bare)))
+
 
 @dataclass(frozen=True)
 class Directory:
@@ -63,11 +73,7 @@ class Directory:
 
     @cached_property
     def _packed_listings(self) -> bytes:
-        rows = [
-            (i.names, i.tied, i.layout.dtype, i.layout.shape, i.layout.block, i.layout.grid, i.layout.bare)
-            for i in self.listings
-        ]
-        return packing.pack([self.message, rows])
+        return packing.pack([self.message, [listing.to_row() for listing in self.listings]])
 
     def completed(self, tags: np.ndarray, record: Location | None) -> "Directory":
         directory = replace(self, tags=tags, record=record)
@@ -87,10 +93,7 @@ class Directory:
             raise InputError(f"this model's marks are of format version {data[0]}: upgrade srdw_fast to read them")
         _, copy_id, length, hidden = _HEAD.unpack_from(data)
         message, rows = packing.unpack(data[_HEAD.size : _HEAD.size + length])
-        listings = [
-            Listing(tuple(names), tied, Layout(dtype, tuple(shape), block, grid, tuple(bare)))
-            for names, tied, dtype, shape, block, grid, bare in rows
-        ]
+        listings = [Listing.from_row(row) for row in rows]
         hosts = [number for number, listing in enumerate(listings) if listing.layout.grid]
         tops = np.frombuffer(data, "<u2", len(hosts), _HEAD.size + length)
         record = Location(hidden, {number: top for number, top in zip(hosts, tops.tolist(), strict=True) if top})

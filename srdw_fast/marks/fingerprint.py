@@ -22,12 +22,16 @@ from srdw_fast.ops.table import Span
 PILOT, MESSAGE, COPY = (slice(start, start + codes.LENGTH) for start in range(0, BINS, codes.LENGTH))
 
 # A matrix of any size disturbs the outputs about equally for a given relative change, while its say in a reading grows
-# with its size. So its weight, in both reading and shifting, is proportional to its size, up to a cap.
-_FULL_WEIGHT, _LEAST_WEIGHT, _FULL_SIZE = 1024, 64, 1 << 21
+# with its size. So its weight, in both reading and shifting, is proportional to its size, up to that of the model's
+# fourth largest matrix. The few larger ones (embeddings, heads) are the likeliest to be replaced: past _KNEE elements
+# their weight falls again, so that none holds more of the mark than a matrix of that size.
+_FULL_WEIGHT, _SIZE_RANGE = 1024, 16
+_OUTLIERS, _LEAST_FULL_SIZE, _KNEE = 3, 1 << 19, 1 << 21
 
 # Where the pilot, message and copy code are put, in units of an unmarked bin's spread, and what that may cost.
 _TARGETS = (1.0, 1.6, 0.6)
 _MAX_CHANGE = 0.04
+_FREE_CHANGE, _MOST_BOOST = 0.005, 4  # a very large model's targets are raised until they cost that much
 # A model too small for that gets a plain push of the pilot and copy code: it spends nothing on cancelling the bins.
 _LIGHT_PUSH = (1.0, 0.0, 0.6)
 _LIGHT_CHANGE, _LEAST_PUSH, _MOST_PUSH = 0.025, 0.55, 2.0
@@ -71,10 +75,14 @@ def _ranks(shapes: Iterable[tuple[int, int] | None]) -> list[int]:
 def slots(entries: Sequence[Entry]) -> dict[int, Slot]:
     """The matrices that a reading covers. Shapes alone decide, so no change of values can shift the pattern."""
     shapes = [entry.matrix if is_matrix(entry) else None for entry in entries]
-    sizes = [min(entry.count, _FULL_SIZE) if shape else 0 for entry, shape in zip(entries, shapes, strict=True)]
-    largest = max(sizes, default=0) or 1
-    weighted = enumerate(zip(_ranks(shapes), (_FULL_WEIGHT * size // largest for size in sizes), strict=True))
-    return {number: Slot(rank, weight) for number, (rank, weight) in weighted if weight >= _LEAST_WEIGHT}
+    sizes = sorted((entry.count for entry, shape in zip(entries, shapes, strict=True) if shape), reverse=True) or [1]
+    full = max(sizes[_OUTLIERS : _OUTLIERS + 1] + [min(sizes[0], _LEAST_FULL_SIZE)])
+    chosen = {}
+    for number, (entry, rank) in enumerate(zip(entries, _ranks(shapes), strict=True)):
+        if shapes[number] and entry.count * _SIZE_RANGE >= full:
+            rising, falling = _FULL_WEIGHT * entry.count // full, _FULL_WEIGHT**2 * max(full, _KNEE) // entry.count
+            chosen[number] = Slot(rank, min(_FULL_WEIGHT, rising, math.isqrt(falling)))
+    return chosen
 
 
 def slots_by_name(entries: Sequence[Entry], chosen: dict[int, Slot], directory: Directory) -> dict[int, Slot]:
@@ -119,8 +127,11 @@ def plan(reading: Reading, hosts: Hosts, key: Key, message: bytes) -> Plan | Non
     def cost(pushes: np.ndarray) -> float:
         return math.sqrt(math.fsum(np.square(pushes)) / BINS) * steps_per_spread * heaviest * change_per_step
 
-    signs = np.concatenate([codes.pilot(key, "fingerprint"), codes.encode(key, message), codes.copy_code(key, message)])
-    pushes = signs * np.repeat(_TARGETS, codes.LENGTH) - reading.sums / spread
+    signs = np.concatenate(
+        [codes.pilot(key, "fingerprint"), codes.encode(key, message), *codes.copy_codes(key, [message])]
+    )
+    targets = signs * np.repeat(_TARGETS, codes.LENGTH)
+    pushes = targets * min(max(_FREE_CHANGE / cost(targets), 1), _MOST_BOOST) - reading.sums / spread
     has_message = cost(pushes) <= _MAX_CHANGE
     if not has_message:
         pushes = signs * np.repeat(_LIGHT_PUSH, codes.LENGTH)

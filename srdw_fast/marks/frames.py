@@ -27,7 +27,7 @@ Frames = dict[int, bytes]
 
 
 def plan(entries: Sequence[Entry], hosts: Mapping[int, Layout], key: Key, length: int) -> tuple[Pieces, Frames] | None:
-    """Deals the replicas out to the hosts in their order. Also gives the bits to be displaced; None if one won't fit."""
+    """Deals the replicas out to the hosts in their order. Also gives the bits displaced; None if one won't fit."""
     pieces: Pieces = {}
     displaced, dealt, waiting = {}, 0, list(hosts)
     while waiting and dealt < REPLICAS * length:

@@ -14,12 +14,14 @@ from srdw_fast.marks.patches import Tensors
 from srdw_fast.marks.record import Location
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.formats import Format
-from srdw_fast.ops.hashing import MAX_BLOCK_BYTES, MIN_BLOCK_BYTES
+from srdw_fast.ops.hashing import MAX_BLOCK_BYTES
+
+MIN_BLOCK_BYTES = 2048  # a shorter block of float64 could not hold its tag
 
 
 @dataclass(frozen=True)
 class SealSettings:
-    """How finely tampering is located. `chunks` instead cuts the named tensors into that many blocks of equal size."""
+    """How finely tampering is located. `chunks` instead cuts the named tensors into that many blocks, near equal."""
 
     block_bytes: int = 65536
     chunks: Mapping[str, int] = field(default_factory=dict)
@@ -31,9 +33,15 @@ class SealSettings:
             if not isinstance(count, int) or count < 1:
                 raise InputError(f"tensor {name!r} must have 1 chunk or more, not {count!r}")
 
+    def for_plain_names(self, given: Mapping[str, str]) -> "SealSettings":
+        """`given` has the model's own name for each plain one."""
+        return replace(self, chunks={plain: self.chunks[name] for plain, name in given.items() if name in self.chunks})
+
     def layout(self, entry: Entry, grid: Format | None) -> Layout:
         chunks = next((self.chunks[name] for name in entry.names if name in self.chunks), 0) if self.chunks else 0
         block = max(1, -(-entry.count // chunks)) if chunks else self.block_bytes // entry.itemsize
+        if grid:
+            block += block % 2  # so that each block's even elements, which hold its tag, are the tensor's too
         return Layout(entry.dtype, entry.shape, block, grid.name if grid else None)
 
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,9 @@ from srdw_fast.marks.hosts import MIN_ELEMENTS, Hosts, find_hosts, is_large
 from srdw_fast.marks.patches import Patch, Patches
 from srdw_fast.marks.seal import SealSettings
 from srdw_fast.ops.entry import Entry
+from srdw_fast.ops.transfers import fill
 from srdw_fast.ops.weights import Weights
+from srdw_fast.progress import Step
 from srdw_fast.protection import interrupts
 from srdw_fast.protection.edits import Edit, to_patches
 from srdw_fast.protection.receipt import Receipt, named_bytes
@@ -89,7 +91,10 @@ def study(
 ) -> Original:
     """Reads the unmarked model, and refuses one that cannot or must not be marked."""
     everything, given = names.in_order(source)
-    settings = _with_plain_names(settings or SealSettings(), given)
+    settings = settings or SealSettings()
+    if unknown := settings.chunks.keys() - given.values():
+        raise InputError(f"the seal's settings name {min(unknown)!r}, but the model has no such tensor")
+    settings = settings.for_plain_names(given)
     findings = examine(everything, key)
     if findings.report.owned:
         raise InputError("this model already bears this key's mark: restore it first, or protect the original")
@@ -124,7 +129,7 @@ def mark(
     notes: dict[str, bytes],
     attachments: dict[str, bytes],
     undo: ExitStack,
-    step: Callable[[str], None],
+    step: Step,
 ) -> Receipt:
     """Marks the original's own memory. Closing `undo` takes the marks off again. `step` is called between marks."""
     entries, hosts, tensors = original.entries, original.hosts, dict(enumerate(original.entries))
@@ -185,23 +190,6 @@ def _fill_copies(original: Original) -> None:
             fill(copy, original.entries[number])
 
 
-def fill(target: Entry, source: Entry) -> None:
-    if isinstance(target.memory, np.ndarray):
-        target.memory[...] = source.memory
-        return
-    import torch
-
-    with torch.inference_mode():
-        target.memory.copy_(source.memory)
-
-
 def _without(found: Patches, taken: Patches) -> Patches:
     free = {n: ~np.isin(patch.indices, taken[n].indices if n in taken else ()) for n, patch in found.items()}
     return {n: Patch(patch.indices[free[n]], patch.patterns[free[n]]) for n, patch in found.items() if free[n].any()}
-
-
-def _with_plain_names(settings: SealSettings, given: dict[str, str]) -> SealSettings:
-    plain = {old: new for new, old in given.items()}
-    if unknown := settings.chunks.keys() - plain.keys():
-        raise InputError(f"the seal's settings name {min(unknown)!r}, but the model has no such tensor")
-    return SealSettings(settings.block_bytes, {plain[name]: count for name, count in settings.chunks.items()})

@@ -12,14 +12,14 @@ from functools import cached_property
 from typing import Any
 
 from srdw_fast.errors import InputError
-from srdw_fast.files import PathLike, read_limited, write_new
+from srdw_fast.files import RECEIPT_MAGIC, PathLike, read_limited, write_new
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import packing
 from srdw_fast.marks.directory import Directory
 from srdw_fast.protection.edits import Edit, from_patch
 from srdw_fast.protection.record import Record
 
-MAGIC, VERSION = b"SRDWRCPT", 1
+VERSION = 1
 _HEAD = struct.Struct("<8sB?8s")  # magic, version, whether restoring needs it, key id
 _CHECKSUM = 16
 _MAX_BYTES = packing.MAX_BYTES + (1 << 20)
@@ -72,7 +72,7 @@ class Receipt:
     data: bytes = field(repr=False)
 
     def __post_init__(self) -> None:
-        if not self.data.startswith(MAGIC):
+        if not self.data.startswith(RECEIPT_MAGIC):
             raise InputError("not a receipt")
         body, checksum = self.data[:-_CHECKSUM], self.data[-_CHECKSUM:]
         if len(body) < _HEAD.size or _checksum(body) != checksum:
@@ -96,8 +96,22 @@ class Receipt:
 
     @classmethod
     def seal(cls, key: Key, fields: dict[str, Any], required: bool) -> "Receipt":
-        body = _HEAD.pack(MAGIC, VERSION, required, key.id) + key.encrypt("receipt", packing.pack(fields))
+        body = _HEAD.pack(RECEIPT_MAGIC, VERSION, required, key.id) + key.encrypt("receipt", packing.pack(fields))
         return cls(body + _checksum(body))
+
+    @classmethod
+    def of_parts(cls, key: Key, parts: dict[str, "Receipt"]) -> "Receipt":
+        """One receipt for a checkpoint's several sets of weights. It opens as the first one's."""
+        first, *rest = parts
+        if not rest:
+            return parts[first]
+        fields = parts[first].open(key).fields | {"part": first, "parts": {name: parts[name].data for name in rest}}
+        return cls.seal(key, fields, any(receipt.required for receipt in parts.values()))
+
+    def open_parts(self, key: Key) -> dict[str, Contents]:
+        first = self.open(key)
+        rest = {name: Receipt(data).open(key) for name, data in first.fields.get("parts", {}).items()}
+        return {first.fields.get("part", ""): first, **rest}
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         write_new(path, self.data, overwrite)

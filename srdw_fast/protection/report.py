@@ -28,6 +28,7 @@ class Report:
     message: str | None
     evidence: tuple[Evidence, ...]
     changes: tuple[Change, ...]
+    notes: tuple[str, ...] = ()  # on a checkpoint's files
 
     @property
     def owned(self) -> bool:

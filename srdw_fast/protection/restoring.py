@@ -1,14 +1,15 @@
 """Gives the original back, bit for bit."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from srdw_fast.errors import RestoreError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import Key, checked
-from srdw_fast.marks import names
+from srdw_fast.marks import names, patches, seal
 from srdw_fast.marks import record as hiding
 from srdw_fast.marks.directory import Directory
+from srdw_fast.marks.patches import Patch
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.weights import Weights
 from srdw_fast.protection import interrupts
@@ -70,11 +71,19 @@ class Restoration:
         for layer in self._layers:
             self._undo(layer)
 
-    def apply_and_check(self, step: Callable[[str], None]) -> None:
+    def apply_and_check(self) -> None:
         """For a temporary file, which is its own rehearsal."""
         self.apply()
-        step("check")
         self._check(tensor_digests(self._entries, self._key))
+
+    def edited_values(self) -> dict[str, Patch]:
+        """The values that `protect` was asked to write, by plain name, without what the seal then did to them."""
+        found = {}
+        for number, old in self.record.edits.items():
+            copy = {number: self._entries[number].copy()}
+            seal.undo(copy, self._key, self._directory, self.record.displaced)
+            found[self._entries[number].name] = patches.read(copy, {number: old.indices})[number]
+        return found
 
     def _undo(self, tensors: dict[int, Entry]) -> None:
         self.record.undo(tensors, self._key, self._directory, self._exponents)

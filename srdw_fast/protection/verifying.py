@@ -10,6 +10,7 @@ from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import ENCRYPTION_OVERHEAD, Key, checked
 from srdw_fast.marks import chance, codes, digits, fingerprint, frames, inspection, names
+from srdw_fast.marks.changes import as_given
 from srdw_fast.marks.directory import Directory
 from srdw_fast.marks.hosts import is_large
 from srdw_fast.marks.inspection import Inspection
@@ -56,14 +57,18 @@ def verify(
     matters only without the receipt, when damage has destroyed every replica of the directory.
     """
     directory = None if receipt is None else Receipt.of(receipt).open(key).directory
-    entries, given = names.in_order(Weights.of(model).read())
-    base = None if original is None else names.in_order(Weights.of(original).read())[0]
-    report = examine(entries, checked(key), directory, base, seal).report
-    changes = (
-        change if change.kind == "missing" else replace(change, tensor=given[change.tensor])
-        for change in sorted(report.changes, key=lambda change: (names.natural(change.tensor), change.start))
+    return report_on(
+        Weights.of(model), checked(key), directory, None if original is None else Weights.of(original), seal
     )
-    return replace(report, changes=tuple(changes))
+
+
+def report_on(
+    weights: Weights, key: Key, receipt: Directory | None, original: Weights | None, seal: SealSettings | None = None
+) -> Report:
+    entries, given = names.in_order(weights.read())
+    base = None if original is None else names.in_order(original.read())[0]
+    report = examine(entries, key, receipt, base, seal and seal.for_plain_names(given)).report
+    return replace(report, changes=as_given(report.changes, given))
 
 
 def examine(
@@ -127,8 +132,8 @@ def _read_fingerprint(
 ) -> tuple[fingerprint.Reading, Evidence]:
     """The better of the slots that shapes and order give, and those that the directory's names give."""
     layouts = [fingerprint.slots(entries)]
-    if sealed.directory and any(change.kind != "modified" for change in sealed.inspection.changes):
-        layouts.append(fingerprint.slots_by_name(entries, layouts[0], sealed.directory))
+    if sealed.directory and (named := fingerprint.slots_by_name(entries, layouts[0], sealed.directory)) != layouts[0]:
+        layouts.append(named)
     pilot, scored = codes.pilot(key, "fingerprint"), []
     base = None if original is None else fingerprint.read(original, key, fingerprint.slots(original)).sums
     for slots in layouts:
@@ -150,7 +155,7 @@ def _read_digits(entries: Sequence[Entry], key: Key) -> tuple[Evidence, bytes | 
 
 
 def _comparable(entries: Sequence[Entry]) -> bool:
-    """Whether finding no mark means that there is none: not so for packed weights, an adapter alone, or next to nothing."""
+    """Whether finding no mark means that there is none: not for packed weights, an adapter alone, or a tiny model."""
     readable = [entry for entry in entries if is_large(entry)]
     packed = sum(
         entry.nbytes for entry in entries if not entry.is_float and entry.dtype != "bool" and len(entry.shape) > 1

@@ -1,0 +1,228 @@
+"""A model on disk: a weight file, or a folder with weight files and others."""
+
+import math
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+from srdw_fast.checkpoints import folder, hub, kinds, safetensors_file
+from srdw_fast.errors import InputError
+from srdw_fast.files import PathLike
+from srdw_fast.ops.entry import Entry
+from srdw_fast.ops.transfers import to_tensor
+from srdw_fast.ops.weights import Weights
+
+if TYPE_CHECKING:
+    import torch
+
+    from srdw_fast.checkpoints.torch_file import TorchFile
+
+MAX_PARTS = 256
+_DOUBTFUL_SHARE = 0.1  # of the largest part: even a 4-bit twin of float32 weights is larger
+
+
+def locate(source: PathLike) -> Path:
+    """The path itself, or the folder of a hub id, fetched if need be."""
+    path = Path(source)
+    if path.is_file() or path.is_dir():
+        return path
+    if path.exists():
+        raise InputError(f"{path} is neither a regular file nor a folder")
+    if hub.is_hub_id(str(source)):
+        return hub.fetch(str(source))
+    raise InputError(f"{path} does not exist")
+
+
+def files_of(root: Path) -> list[str]:
+    """Paths relative to `root`; for a single file, just the empty path."""
+    return folder.list_files(root) if root.is_dir() else [""]
+
+
+class Checkpoint:
+    """Each *part* is a set of weights that could be loaded alone, so each gets marks of its own.
+
+    Most checkpoints have one. A second copy of the weights, an EMA, or a pipeline's several networks make more.
+    """
+
+    def __init__(self, root: Path, writable: bool = False) -> None:
+        self.root, self._writable = root, writable
+        self.parts: dict[str, Weights] = {}  # largest first
+        self.weight_files: list[str] = []  # with their indexes
+        self.other_files: list[str] = []
+        self.unshippable: dict[str, str] = {}  # each with the reason
+        self.notes: list[str] = []
+        self.faults: list[str] = []  # they keep a checkpoint from being marked, but not from being examined
+        self._pickles: dict[str, TorchFile] = {}
+        if root.is_dir():
+            self._open_folder()
+        else:
+            self._add("", self._groups(""))
+            self.weight_files.append("")
+        if not self.parts:
+            raise InputError(f"{root} holds no safetensors or PyTorch weights")
+        by_size = sorted(self.parts.items(), key=lambda item: -sum(entry.count for entry in item[1].entries))
+        self.parts = dict(by_size)
+        if len(self.parts) > MAX_PARTS:
+            raise InputError(f"{root} holds {len(self.parts):,} sets of weights; the limit is {MAX_PARTS}")
+
+    @property
+    def has_pickles(self) -> bool:
+        return bool(self._pickles)
+
+    def label(self, part: str, tensor: str) -> str:
+        return tensor if len(self.parts) == 1 else f"{part}:{tensor}"
+
+    def tensors(self, device: str = "cpu") -> dict[str, "torch.Tensor"]:
+        """A copy of the largest part, as a state dict."""
+        return {
+            name: tensor
+            for entry in next(iter(self.parts.values())).read()
+            for tensor in [to_tensor(entry, device)]
+            for name in entry.names
+        }
+
+    def working_copy(self, path: Path) -> "Checkpoint":
+        """A writable copy at `path`, without the files that must not be shipped."""
+        if self.faults:
+            raise InputError(self.faults[0])
+        self._copy_files(path, self.weight_files + self.other_files)
+        return Checkpoint(path, writable=True)
+
+    def refuse_twins(self) -> None:
+        for pickle in self._pickles.values():
+            if twin := pickle.unmarked_twin():
+                raise InputError(
+                    f"{pickle.path} keeps a further copy of its weights in {twin!r}: save it without that entry"
+                )
+
+    def save(self, path: Path) -> None:
+        """Writes the checkpoint as it is now. At its own root, only pickles need that: the rest was edited in place."""
+        if path != self.root:
+            self._copy_files(path, [name for name in self.weight_files + self.other_files if name not in self._pickles])
+        for name, pickle in self._pickles.items():
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            (path / name).unlink(missing_ok=True)  # its tensors may be mapped from the old file
+            pickle.save(path / name)
+
+    def _copy_files(self, path: Path, names: Iterable[str]) -> None:
+        for name in names:
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self.root / name, path / name)
+
+    def _open_folder(self) -> None:
+        names = folder.list_files(self.root)
+        for name in names:
+            if kinds.INDEX.search(name):
+                self._open_shards(name, set(names))
+        unreadable, indexed = {}, set(self.weight_files)
+        for name in (name for name in names if name not in indexed):
+            path = self.root / name
+            if _suffix(name):
+                try:
+                    if self._open_loose(name):
+                        continue
+                except InputError as error:
+                    if _suffix(name) == "safetensors" and kinds.may_hold_weights(path):
+                        raise
+                    unreadable[name] = error
+            self.other_files.append(name)
+        if unreadable and not self.parts:
+            raise max(unreadable.items(), key=lambda item: (self.root / item[0]).stat().st_size)[1]
+        largest = max((sum(entry.nbytes for entry in part.entries) for part in self.parts.values()), default=0)
+        for name in self.other_files:
+            path = self.root / name
+            doubtful = name in unreadable or (path.suffix.lower() in kinds.DOUBTFUL and not _suffix(name))
+            if secret := kinds.secret_in(path):
+                self.unshippable[name] = f"it is {secret}"
+            elif path.suffix.lower() in kinds.FOREIGN or (
+                doubtful and path.stat().st_size >= _DOUBTFUL_SHARE * largest
+            ):
+                self.unshippable[name] = "it may hold the weights, in a form that cannot be marked"
+        self.other_files = [name for name in self.other_files if name not in self.unshippable]
+
+    def _open_loose(self, name: str) -> bool:
+        """Opens a file that no index names, and says whether it holds weights."""
+        kinds.kind_of(self.root / name)
+        if not kinds.may_hold_weights(self.root / name):
+            return False
+        groups = {group: tensors for group, tensors in self._groups(name).items() if _has_weights(tensors)}
+        if not groups:
+            self._pickles.pop(name, None)
+            return False
+        if any(kinds.INDEX.search(other) and _beside(other, name) for other in self.weight_files):
+            self.notes.append(f"no index names {name}: it counts as a set of weights of its own")
+        self._add(name, groups)
+        self.weight_files.append(name)
+        return True
+
+    def _open_shards(self, index: str, present: set[str]) -> None:
+        shards, tensors = folder.read_index(self.root / index), {}
+        self.weight_files.append(index)
+        for shard in sorted(set(shards.values())):
+            name = str(PurePosixPath(index).with_name(shard))
+            if name not in present:
+                self.faults.append(f"{self.root / index} names the shard {shard!r}, which is missing")
+                continue
+            if name in self.weight_files:
+                raise InputError(f"{self.root} has two indexes that name the shard {shard!r}")
+            self.weight_files.append(name)
+            for tensor, value in (item for group in self._groups(name).values() for item in group.items()):
+                if shards.get(tensor) != shard:  # loaders differ on whether they read it, so it is covered too
+                    self.notes.append(f"{name} holds {tensor!r}, which the index does not place there")
+                tensors[tensor if shards.get(tensor) == shard else f"{tensor}@{shard}"] = value
+        if lost := shards.keys() - tensors.keys():
+            self.faults.append(f"{self.root / index} lists the tensor {min(lost)!r}, which is not in its shard")
+        if tensors:
+            self._add(index.removesuffix(".json").replace(".index", ""), {"": tensors})
+
+    def _groups(self, name: str) -> dict[str, dict[str, Any]]:
+        """A file's tensors: entries for safetensors, torch tensors for a pickle."""
+        path = self.root / name
+        if kinds.kind_of(path) == "safetensors":
+            return {"": {entry.name: entry for entry in safetensors_file.map_tensors(path, self._writable)}}
+        from srdw_fast.checkpoints.torch_file import TorchFile
+
+        self._pickles[name] = TorchFile(path)
+        return self._pickles[name].groups
+
+    def _add(self, file: str, groups: Mapping[str, dict[str, Any]]) -> None:
+        for group, tensors in groups.items():
+            name = ":".join(filter(None, (file, group if len(groups) > 1 else "")))
+            while name in self.parts:  # a whole file beside the shards of the same name
+                name += "+"
+            entries = [value for value in tensors.values() if isinstance(value, Entry)]
+            if not entries:
+                self.parts[name] = Weights(tensors)
+                continue
+            if len(entries) < len(tensors):
+                raise InputError(f"{self.root / file} mixes safetensors and PyTorch shards")
+            for tensor, entry in tensors.items():
+                entry.names = [tensor]
+            self.parts[name] = Weights.of_entries(entries, self._writable)
+
+
+def pair_parts(found: Iterable[str], known: Iterable[str]) -> dict[str, str]:
+    """Each found part's known name: its own, or the only other one in its folder, since containers may change."""
+    found, known = list(found), list(known)
+    if len(found) == len(known) == 1:
+        return {found[0]: known[0]}
+    pairs = {name: name for name in found if name in known}
+    new, gone = [name for name in found if name not in pairs], [name for name in known if name not in pairs]
+    for name in new:
+        rivals, options = ([other for other in names if _beside(other, name)] for names in (new, gone))
+        if len(rivals) == len(options) == 1:
+            pairs[name] = options[0]
+    return pairs
+
+
+def _beside(one: str, other: str) -> bool:
+    return PurePosixPath(one).parent == PurePosixPath(other).parent
+
+
+def _suffix(name: str) -> kinds.Kind | None:
+    return kinds.SUFFIXES.get(PurePosixPath(name).suffix.lower())
+
+
+def _has_weights(tensors: dict[str, Any]) -> bool:
+    return any(math.prod(tensor.shape) >= kinds.SMALLEST_WEIGHTS // 2 for tensor in tensors.values())

@@ -1,0 +1,148 @@
+"""Loads PyTorch checkpoints without running them, and finds the weights in their nested entries."""
+
+import argparse
+import re
+import types
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from srdw_fast.checkpoints.kinds import SMALLEST_WEIGHTS
+from srdw_fast.errors import InputError
+
+MAX_DEPTH = 32
+MAX_ITEMS = 2_000_000
+_MAX_EXPANSION = 4  # views may repeat a file's bytes only so often
+_HARMLESS: list[Any] = [argparse.Namespace, types.SimpleNamespace]
+_TWIN_SAMPLE, _TWIN_DISTANCE = 4096, 0.3
+
+Slot = tuple[str, Any, Any]  # a tensor's dotted name, its container and its key there
+
+
+class TorchFile:
+    """`groups` has each set of weights that could be loaded alone, such as `state_dict` and an EMA of it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._items = path, 0
+        self._root = _load(path)
+        if not isinstance(self._root, dict):
+            raise InputError(f"{path} holds a {type(self._root).__name__}, not a dictionary of tensors")
+        self._everything = list(self._walk(self._root, "", 0, weights_only=False))
+        self._check_size()
+        nested = {}
+        if "param_groups" not in self._root and not any(map(_is_weight, self._root.values())):
+            nested = {str(key): list(self._walk(value, "", 1, weights_only=True)) for key, value in self._root.items()}
+            nested = {name: slots for name, slots in nested.items() if any(_is_weight(at[key]) for _, at, key in slots)}
+        nested = nested or {"": list(self._walk(self._root, "", 0, weights_only=True))}
+        taken: set[int] = set()
+        self.groups = {name: self._own_tensors(slots, taken) for name, slots in nested.items()}
+
+    def save(self, path: Path) -> None:
+        with path.open("wb") as file:  # given a name, torch would write that name into the archive
+            try:
+                torch.save(self._root, file)
+            except RuntimeError as error:
+                raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+
+    def unmarked_twin(self) -> str | None:
+        """The name of a tensor outside the groups that is nearly one of their weights, such as a master copy."""
+        weights = [tensor for group in self.groups.values() for tensor in group.values() if _is_weight(tensor)]
+        known, samples = {tensor.data_ptr() for tensor in weights}, dict[int, list[torch.Tensor]]()
+        for tensor in weights:
+            samples.setdefault(tensor.numel(), []).append(_sample(tensor))
+        for name, container, key in self._everything:
+            tensor = container[key]
+            if _is_weight(tensor) and tensor.data_ptr() not in known and tensor.numel() in samples:
+                near = torch.stack(samples[tensor.numel()])
+                if ((near - _sample(tensor)).norm(dim=1) < _TWIN_DISTANCE * near.norm(dim=1)).any():
+                    return name
+        return None
+
+    def _walk(self, value: Any, prefix: str, depth: int, weights_only: bool) -> Iterator[Slot]:
+        if depth > MAX_DEPTH:
+            raise InputError(f"{self.path} nests entries more than {MAX_DEPTH} deep")
+        if isinstance(value, tuple(_HARMLESS)):
+            value = vars(value)
+        if not isinstance(value, dict | list | tuple):
+            return
+        if weights_only and (isinstance(value, tuple) or (isinstance(value, dict) and "param_groups" in value)):
+            return  # an optimiser's state
+        self._items += len(value)
+        if self._items > MAX_ITEMS:
+            raise InputError(f"{self.path} has more than {MAX_ITEMS:,} entries")
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if torch.is_tensor(item):
+                yield f"{prefix}{key}", value, key
+            elif not isinstance(item, int | float | str):
+                yield from self._walk(item, f"{prefix}{key}.", depth + 1, weights_only)
+
+    def _own_tensors(self, slots: list[Slot], taken: set[int]) -> dict[str, torch.Tensor]:
+        """Each group gets marks of its own, so what it shares with an earlier group is cloned. Its ties are kept."""
+        tensors, clones = {}, dict[object, torch.Tensor]()
+        for name, container, key in slots:
+            tensor = container[key]
+            if name in tensors or not name.isprintable():
+                raise InputError(f"{self.path}: the tensor name {name!r} is not printable, or stands twice")
+            if tensor.layout == torch.strided and tensor.numel() and tensor.data_ptr() in taken:
+                if _identity(tensor) not in clones:
+                    clones[_identity(tensor)] = tensor.detach().clone()
+                container[key] = clones[_identity(tensor)]
+            tensors[name] = container[key]
+        taken.update(tensor.data_ptr() for tensor in tensors.values() if tensor.layout == torch.strided)
+        return tensors
+
+    def _check_size(self) -> None:
+        dense = (container[key] for _, container, key in self._everything if container[key].layout == torch.strided)
+        claimed = sum({_identity(tensor): tensor.numel() * tensor.element_size() for tensor in dense}.values())
+        if claimed > _MAX_EXPANSION * self.path.stat().st_size + (1 << 26):
+            raise InputError(f"{self.path} claims {claimed:,} bytes of tensors, far more than the file holds")
+
+
+def _load(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            archived = file.read(2) == b"PK"
+        if archived:
+            _check_archive(path)
+        with torch.serialization.safe_globals(_HARMLESS), warnings.catch_warnings(action="ignore"):
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=archived)
+    except (InputError, MemoryError):
+        raise
+    except zipfile.BadZipFile:
+        raise InputError(f"{path} is cut off or damaged: download or copy it again") from None
+    except Exception as error:  # a damaged pickle can raise anything
+        if found := re.search(r"GLOBAL (\S+)", str(error)):
+            raise InputError(
+                f"{path} needs the Python object {found[1]} to load, which could run code, so it was not loaded: "
+                "if you trust the file, save its state dict alone"
+            ) from None
+        reason = str(error).partition("WeightsUnpickler error:")[2].strip() or str(error) or type(error).__name__
+        raise InputError(
+            f"{path} is not a PyTorch checkpoint that loads safely: {reason.splitlines()[0][:200]}"
+        ) from None
+
+
+def _check_archive(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+    if any(member.filename.endswith("/constants.pkl") for member in members):
+        raise InputError(f"{path} is a TorchScript program: save the model's state dict instead")
+    if any(member.compress_type != zipfile.ZIP_STORED for member in members):
+        raise InputError(f"{path} is a compressed archive, which torch.save never writes: unpack it, or save it again")
+
+
+def _is_weight(value: Any) -> bool:
+    dense = torch.is_tensor(value) and value.layout == torch.strided
+    return dense and value.is_floating_point() and value.numel() >= SMALLEST_WEIGHTS // 2
+
+
+def _identity(tensor: torch.Tensor) -> object:
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def _sample(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().reshape(-1)[:: tensor.numel() // _TWIN_SAMPLE][:_TWIN_SAMPLE].float()

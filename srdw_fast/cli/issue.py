@@ -1,0 +1,41 @@
+"""`srdw-fast issue`."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from srdw_fast.cli.options import PATH, json_option, key_option, receipt_option
+from srdw_fast.cli.output import note_lines, show
+from srdw_fast.keys import Key
+
+
+@click.command()
+@click.argument("model")
+@key_option
+@click.option("--licensees", type=PATH, required=True, help="A text file with one name on each line, or a CSV file.")
+@click.option("--column", help="The CSV column with the names.  [default: licensee, name or customer]")
+@click.option("-o", "--output", type=PATH, required=True, help="The folder for copies/, receipts/ and ledger.csv.")
+@receipt_option
+@click.option("--device", help="Mark on this torch device, such as cuda, instead of in the files.")
+@json_option
+def issue(
+    model: str,
+    key: Key,
+    licensees: Path,
+    column: str | None,
+    output: Path,
+    receipt: Path | None,
+    device: str | None,
+    as_json: bool,
+) -> None:
+    """Write a marked copy of MODEL for each licensee.
+
+    Ship each licensee their own files from OUTPUT/copies; keep the ledger and the receipts. Running it again skips
+    finished copies. To share the work: torchrun --nproc-per-node 8 -m srdw_fast issue ...
+    """
+    from srdw_fast.release import issuing
+
+    done = issuing.issue(model, key, licensees, output, column=column, receipt=receipt, device=device)
+    headline = f"Issued {len(done.written):,} copies; {len(done.skipped):,} were already there. Ledger: {done.ledger}"
+    show(as_json, asdict(done), [headline, *note_lines(done.notes)])

@@ -1,0 +1,30 @@
+"""`srdw-fast keygen`."""
+
+from pathlib import Path
+
+import click
+
+from srdw_fast.cli.options import PATH, json_option
+from srdw_fast.cli.output import show
+from srdw_fast.files import check_new, write_new
+from srdw_fast.keys import Key
+
+
+@click.command()
+@click.option("-o", "--output", type=PATH, required=True, help="Where to write the secret key.")
+@json_option
+def keygen(output: Path, as_json: bool) -> None:
+    """Make a secret key, and OUTPUT.pub for your customers.
+
+    An existing key is never replaced: every model marked with it would be lost to you.
+    """
+    key, public = Key.generate(), Path(f"{output}.pub")
+    check_new(output)
+    check_new(public)
+    key.save(output)
+    write_new(public, key.public_pem())
+    show(
+        as_json,
+        {"key": str(output), "public_key": str(public), "id": key.id.hex()},
+        [f"Wrote {output} (keep it secret, and back it up) and {public} (for customers). Key id: {key.id.hex()}"],
+    )

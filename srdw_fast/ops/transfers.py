@@ -1,0 +1,38 @@
+"""Copies whole tensors between entries, whether torch or a mapped file holds their memory."""
+
+import warnings
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from srdw_fast.ops.entry import Entry
+
+if TYPE_CHECKING:
+    import torch
+
+
+def to_tensor(entry: Entry, device: str) -> "torch.Tensor":
+    """A copy that torch owns."""
+    import torch
+
+    return _bytes(entry).to(device, copy=True).view(getattr(torch, entry.dtype)).view(entry.shape)
+
+
+def fill(target: Entry, source: Entry) -> None:
+    """Both have the same dtype and shape."""
+    if isinstance(target.memory, np.ndarray) and isinstance(source.memory, np.ndarray):
+        target.memory[...] = source.memory
+        return
+    import torch
+
+    with torch.inference_mode():
+        _bytes(target).copy_(_bytes(source))
+
+
+def _bytes(entry: Entry) -> "torch.Tensor":
+    import torch
+
+    if not entry.count:
+        return torch.empty(0, dtype=torch.uint8)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a read-only mapping, which is only read
+        return torch.as_tensor(entry.memory).reshape(-1).view(torch.uint8)

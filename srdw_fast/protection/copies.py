@@ -1,0 +1,92 @@
+"""Many marked copies of one model. What they have in common is worked out once."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from srdw_fast.errors import InputError
+from srdw_fast.keys import Key, checked
+from srdw_fast.marks import names, packing
+from srdw_fast.ops.entry import Entry
+from srdw_fast.ops.transfers import fill, to_tensor
+from srdw_fast.ops.weights import Weights
+from srdw_fast.protection import interrupts
+from srdw_fast.protection.edits import Edit, from_patch
+from srdw_fast.protection.protecting import encoded, mark, read_back, study
+from srdw_fast.protection.receipt import Contents, Receipt
+from srdw_fast.protection.report import convinces
+from srdw_fast.protection.restoring import Restoration
+from srdw_fast.protection.verifying import check_seal
+
+
+def marked_copies(model: Any, key: Key, messages: Iterable[str]) -> Iterator[tuple[str, Receipt]]:
+    """Yields each message with its receipt while the model bears it, exactly as `protect` would have marked it.
+
+    Save or send the model inside the loop, but do not change it. Afterwards it is the original again.
+
+        for name, receipt in sf.marked_copies(model, key, names):
+            upload(name, model.state_dict())
+    """
+    copier = Copier(Weights.of(model), checked(key))
+    for message in messages:
+        with copier.marked(message) as receipt:
+            yield message, receipt
+
+
+class Copier:
+    """Marks weights in place, and takes the marks off again, so memory does not grow with the count."""
+
+    def __init__(
+        self,
+        weights: Weights,
+        key: Key,
+        edits: Sequence[Edit] = (),
+        notes: dict[str, bytes] | None = None,
+        device: str | None = None,
+    ) -> None:
+        """With `device`, the marks are made on a mirror of the weights there, and copied back."""
+        self._weights, self._key, self._notes, self._checked = weights, key, notes or {}, False
+        self._mirror = None if device is None else [_mirrored(entry, device) for entry in weights.read()]
+        self._original = study(self._mirror or weights.read(), key, edits)
+        described = [self._original.digest, [entry.names for entry in self._original.everything]]
+        self.identity = hashlib.sha256(packing.plain([*described, list(self._original.edits.items())])).digest()
+
+    @classmethod
+    def of_scratch(cls, weights: Weights, key: Key, receipt: Contents | None, device: str | None) -> "Copier":
+        """For a temporary copy. If it is marked, it is restored first, and its edits and notes are carried over."""
+        with weights.writing() as source:
+            entries, given = names.in_order(source)
+            if not convinces(check_seal(entries, key, receipt.directory if receipt else None, None).evidence.log10_p):
+                return cls(weights, key, device=device)
+            restoration = Restoration(source, key, receipt)
+            dtypes = {entry.name: entry.dtype for entry in entries}
+            edits = [from_patch(given[name], dtypes[name], new) for name, new in restoration.edited_values().items()]
+            restoration.apply_and_check()
+        return cls(weights, key, edits, restoration.record.notes, device)
+
+    @contextmanager
+    def marked(self, message: str) -> Iterator[Receipt]:
+        text, undo = encoded(message), ExitStack()
+        try:
+            with interrupts.deferred(), self._weights.writing() as entries, ExitStack() as marks:
+                receipt = mark(self._original, self._key, text, self._notes, {}, marks, lambda _: None)
+                for entry, mirror in zip(entries, self._mirror or (), strict=False):
+                    fill(entry, mirror)
+                undo = marks.pop_all()
+            if not self._checked:  # later copies differ only in their codes
+                read_back(self._original, self._key, receipt)
+                self._checked = True
+            yield receipt
+        finally:
+            with interrupts.deferred(), self._weights.writing():
+                undo.close()
+
+
+def _mirrored(entry: Entry, device: str) -> Entry:
+    try:
+        tensor = to_tensor(entry, device)
+    except (RuntimeError, AssertionError) as error:  # torch raises the second where it was built without CUDA
+        raise InputError(f"cannot mark on device {device!r}: {str(error).splitlines()[0]}") from None
+    return replace(Weights({entry.name: tensor}).entries[0], names=entry.names)

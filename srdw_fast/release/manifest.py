@@ -1,0 +1,151 @@
+"""The signed manifest, with which a customer checks a copy. It holds only hashes that they could compute themselves."""
+
+import hashlib
+import struct
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from cryptography.hazmat.primitives.serialization import load_pem_public_key
+
+from srdw_fast.checkpoints import Checkpoint, files_of, locate, pair_parts
+from srdw_fast.errors import InputError
+from srdw_fast.files import PathLike, is_key_file, read_limited
+from srdw_fast.keys import Key
+from srdw_fast.marks import names, packing
+from srdw_fast.marks.changes import Change, as_given
+from srdw_fast.marks.comparison import compare
+from srdw_fast.marks.directory import Layout, Listing
+from srdw_fast.ops.entry import Entry
+from srdw_fast.ops.hashing import hash_tiles
+from srdw_fast.ops.table import Span
+from srdw_fast.ops.weights import Weights
+
+MAGIC, VERSION = b"SRDWSIGN", 1
+BLOCK_BYTES = 65536
+_HEAD = struct.Struct("<8sB32s")  # magic, version, the signer's public key
+_SIGNATURE_BYTES = 64
+_DIGEST = np.dtype("V32")
+
+
+@dataclass(frozen=True)
+class SignatureReport:
+    signed: bool  # by the holder of this public key; if not, nothing was compared
+    changes: tuple[Change, ...]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def intact(self) -> bool:
+        return self.signed and not self.changes
+
+
+def sign(checkpoint: Checkpoint, saved: Path, key: Key, known: dict[str, bytes] | None = None) -> bytes:
+    """The manifest of a checkpoint that has just been saved. `known` keeps other files' digests between calls."""
+    known = {} if known is None else known
+    known.update(_file_digests(saved, [name for name in checkpoint.other_files if name not in known]))
+    fields: dict[str, Any] = {
+        "parts": {name: _describe(part) for name, part in checkpoint.parts.items()},
+        "files": known,
+    }
+    if checkpoint.has_pickles:  # with these, an untouched copy is checked without loading torch
+        fields["containers"] = _file_digests(saved, checkpoint.weight_files)
+    signer = key.signing_key
+    body = _HEAD.pack(MAGIC, VERSION, signer.public_key().public_bytes_raw()) + packing.pack(fields)
+    return body + signer.sign(body)
+
+
+def verify_signature(model: PathLike, public_key: PathLike, signature: PathLike | None = None) -> SignatureReport:
+    """Checks a file or folder against its manifest, by default MODEL.sig, with the owner's public key alone."""
+    public, root = _load_public_key(Path(public_key)), locate(model)
+    path = signature_path(Path(model)) if signature is None else Path(signature)
+    fields = _open(read_limited(path, packing.MAX_BYTES, "a manifest"), path, public)
+    if fields is None:
+        return SignatureReport(signed=False, changes=())
+    inside = path.resolve().parent == root.resolve()
+    present = [name for name in files_of(root) if not (inside and name == path.name)]
+    whole = fields["files"] | fields.get("containers", {})
+    if "containers" in fields and whole.keys() == set(present) and whole == _file_digests(root, present):
+        return SignatureReport(signed=True, changes=())
+
+    checkpoint, changes = Checkpoint(root), []
+    pairs = pair_parts(checkpoint.parts, fields["parts"])
+    for name, part in checkpoint.parts.items():
+        if name in pairs:
+            found = _compare(part, *fields["parts"][pairs[name]])
+            changes += [replace(change, tensor=checkpoint.label(name, change.tensor)) for change in found]
+        else:
+            changes.append(Change(name, "added", 0, 0))
+    changes += [Change(name, "missing", 0, 0) for name in fields["parts"] if name not in pairs.values()]
+    others = set(present) - set(checkpoint.weight_files)
+    digests = _file_digests(root, others & fields["files"].keys())
+    for name in sorted(others | fields["files"].keys()):
+        if name not in digests:
+            changes.append(Change(name, "added" if name in others else "missing", 0, 0))
+        elif digests[name] != fields["files"][name]:
+            changes.append(Change(name, "modified", 0, 0))
+    return SignatureReport(True, tuple(changes), (*checkpoint.faults, *checkpoint.notes))
+
+
+def signature_path(model: Path) -> Path:
+    return Path(f"{model.resolve() if model.name in ('', '..') else model}.sig")
+
+
+def _open(data: bytes, path: Path, public: Ed25519PublicKey) -> Any:
+    """The manifest's fields, or None if another key signed it. Nothing is parsed before the signature is checked."""
+    if not data.startswith(MAGIC) or len(data) < _HEAD.size + _SIGNATURE_BYTES:
+        raise InputError(f"{path} is not a manifest, or is cut off")
+    _, version, signer = _HEAD.unpack_from(data)
+    if signer != public.public_bytes_raw():
+        return None
+    try:
+        public.verify(data[-_SIGNATURE_BYTES:], data[:-_SIGNATURE_BYTES])
+    except InvalidSignature:
+        raise InputError(f"{path} is damaged or forged: its signature is not valid") from None
+    if version != VERSION:
+        raise InputError(f"{path} is a manifest of format version {version}: upgrade srdw_fast to read it")
+    return packing.unpack(data[_HEAD.size : -_SIGNATURE_BYTES])
+
+
+def _load_public_key(path: Path) -> Ed25519PublicKey:
+    try:
+        public = load_pem_public_key(read_limited(path, 4096, "a public key").strip().removeprefix(b"\xef\xbb\xbf"))
+    except InputError:
+        raise
+    except (ValueError, UnsupportedAlgorithm):
+        public = None
+    if not isinstance(public, Ed25519PublicKey):
+        found = "the secret key, which must not be shared" if is_key_file(path) else "not an Ed25519 public key"
+        raise InputError(f"{path} is {found}: give the .pub file that keygen wrote")
+    return public
+
+
+def _describe(part: Weights) -> tuple[list[tuple[Any, ...]], bytes]:
+    tensors = [(e, Layout(e.dtype, e.shape, BLOCK_BYTES // e.itemsize, None)) for e in names.in_order(part.read())[0]]
+    return [Listing(tuple(entry.names), True, layout).to_row() for entry, layout in tensors], _measure(
+        tensors
+    ).tobytes()
+
+
+def _compare(part: Weights, rows: list[list[Any]], digests: bytes) -> tuple[Change, ...]:
+    listings, (entries, given) = [Listing.from_row(row) for row in rows], names.in_order(part.read())
+    stops = np.cumsum([listing.layout.blocks for listing in listings], dtype=np.int64)
+    return as_given(
+        compare(entries, listings, np.split(np.frombuffer(digests, _DIGEST), stops), _measure).changes, given
+    )
+
+
+def _measure(tensors: Sequence[tuple[Entry, Layout]]) -> np.ndarray:
+    spans = [Span(entry, tile_bytes=layout.block * entry.itemsize) for entry, layout in tensors]
+    return hash_tiles(spans, None).reshape(-1).view(_DIGEST)
+
+
+def _file_digests(root: Path, files: Iterable[str]) -> dict[str, bytes]:
+    digests = {}
+    for name in sorted(files):
+        with (root / name).open("rb") as file:
+            digests[name] = hashlib.file_digest(file, "sha256").digest()
+    return digests

@@ -1,0 +1,112 @@
+"""Protects and restores checkpoints. The work is done on a temporary copy, which takes its name last."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from srdw_fast import progress
+from srdw_fast.checkpoints import Checkpoint, locate, pair_parts
+from srdw_fast.errors import SrdwError
+from srdw_fast.files import PathLike, check_new
+from srdw_fast.keys import Key, checked
+from srdw_fast.protection.protecting import encoded, mark, read_back, study
+from srdw_fast.protection.receipt import Contents, Receipt
+from srdw_fast.protection.restoring import Restoration
+from srdw_fast.release import manifest, outputs
+from srdw_fast.staging import publish, staging, sync_all
+
+
+@dataclass(frozen=True)
+class Protected:
+    output: Path
+    receipt: Path  # for the owner
+    signature: Path  # for the customer
+    marks: tuple[str, ...]  # of the first set of weights
+    receipt_required: bool
+    notes: tuple[str, ...]
+
+
+def protect_checkpoint(model: PathLike, key: Key, message: str, output: PathLike, overwrite: bool = False) -> Protected:
+    """Writes a marked copy of a file, a folder or a hub model, and OUTPUT.receipt and OUTPUT.sig beside it."""
+    text, root, output = encoded(message), locate(model), Path(output)
+    outputs.check_output(root, output, overwrite)
+    source = Checkpoint(root)
+    source.refuse_twins()
+    with staging(output.parent) as stage, progress.steps("protect", 2 + 5 * len(source.parts)) as step:
+        step("copy")
+        copy, receipts = source.working_copy(stage / "model"), {}
+        for name, part in copy.parts.items():
+            with naming(copy, name), part.writing() as entries:
+                step("study")
+                original = study(entries, checked(key))
+                receipts[name] = mark(original, key, text, {}, {}, ExitStack(), step)
+                step("read back")
+                read_back(original, key, receipts[name])
+        step("write")
+        copy.save(copy.root)
+        receipt = Receipt.of_parts(key, receipts)
+        receipt_path, signature_path = Path(f"{output}.receipt"), manifest.signature_path(output)
+        beside = {receipt_path: receipt.data, signature_path: manifest.sign(copy, copy.root, key)}
+        for path, data in beside.items():
+            outputs.check_apart(path, [root])
+            # What a killed run left is exactly what this one would write.
+            check_new(
+                path, overwrite or (path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data)
+            )
+            (stage / path.suffix).write_bytes(data)
+        sync_all(stage)
+        outputs.check_output(root, output, overwrite)
+        if not output.is_dir():
+            output.unlink(missing_ok=True)  # an older model must not outlast its receipt
+        for path in beside:
+            publish(stage / path.suffix, path)
+        publish(copy.root, output)
+    return Protected(
+        output, receipt_path, signature_path, tuple(receipt.open(key).marks), receipt.required, notes_on(source)
+    )
+
+
+def restore_checkpoint(
+    model: PathLike, key: Key, output: PathLike, receipt: Receipt | PathLike | None = None, overwrite: bool = False
+) -> tuple[str, ...]:
+    """Writes the original of an intact checkpoint, and returns notes. Safetensors files come back byte for byte."""
+    root, output = locate(model), Path(output)
+    known = {} if receipt is None else Receipt.of(receipt).open_parts(key)
+    inputs = [] if receipt is None or isinstance(receipt, Receipt) else [Path(receipt)]
+    outputs.check_output(root, output, overwrite, inputs)
+    source = Checkpoint(root)
+    with staging(output.parent) as stage, progress.steps("restore", 2 + len(source.parts)) as step:
+        step("copy")
+        copy = source.working_copy(stage / "model")
+        for name, contents in receipts_for(copy, known).items():
+            step("restore")
+            with naming(copy, name), copy.parts[name].writing() as entries:
+                Restoration(entries, checked(key), contents).apply_and_check()
+        step("write")
+        copy.save(copy.root)
+        sync_all(copy.root)
+        outputs.check_output(root, output, overwrite, inputs)
+        publish(copy.root, output)
+    return notes_on(source)
+
+
+def receipts_for(checkpoint: Checkpoint, known: dict[str, Contents]) -> dict[str, Contents | None]:
+    """Each part's own receipt, where there is one. A receipt for a single set of weights goes to the largest part."""
+    pairs = pair_parts(list(checkpoint.parts)[: 1 if len(known) == 1 else None], known)
+    return {name: known[pairs[name]] if name in pairs else None for name in checkpoint.parts}
+
+
+def notes_on(source: Checkpoint) -> tuple[str, ...]:
+    return (*source.notes, *(f"left out {name}: {reason}" for name, reason in source.unshippable.items()))
+
+
+@contextmanager
+def naming(checkpoint: Checkpoint, part: str) -> Iterator[None]:
+    """Says in an error which of several parts it is about."""
+    try:
+        yield
+    except SrdwError as error:
+        if len(checkpoint.parts) == 1:
+            raise
+        raise type(error)(f"{part}: {error}") from None

@@ -1,0 +1,30 @@
+"""Checks on where a command may write."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from srdw_fast.checkpoints import kinds
+from srdw_fast.errors import InputError
+from srdw_fast.files import check_new
+
+
+def check_output(source: Path, output: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
+    """A model's output has the model's form, and takes the place of no input."""
+    check_apart(output, [source, *inputs])
+    if source.is_dir() and output.is_dir() and not output.is_symlink() and not any(output.iterdir()):
+        return
+    check_new(output, overwrite and not source.is_dir())
+    form = "folder" if source.is_dir() else kinds.kind_of(source)
+    if kinds.SUFFIXES.get(output.suffix.lower(), form) != form and not (
+        form == "safetensors" and source.suffix == output.suffix
+    ):
+        what = "a folder" if source.is_dir() else f"a {form} file"
+        raise InputError(f"the output is {what}, like the input, so it cannot be called {output.name}")
+
+
+def check_apart(output: Path, inputs: Iterable[Path]) -> None:
+    place = Path(os.path.realpath(output))
+    for path in inputs:
+        if place.is_relative_to(path.resolve()) or (output.exists() and output.samefile(path)):
+            raise InputError(f"cannot write {output}: it is the input {path}, or lies inside it")

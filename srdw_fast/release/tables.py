@@ -1,0 +1,56 @@
+"""Reads lists and CSV files as people and spreadsheets save them."""
+
+import csv
+import io
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from srdw_fast.errors import InputError
+
+MAX_BYTES = 1 << 28
+_SEPARATORS = ",;\t|"
+_TITLE_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Table:
+    separator: str
+    columns: list[str]  # as `heading` gives them
+    rows: list[tuple[int, list[str]]]  # the line number and cells of each row that is not empty
+
+
+def decoded(data: bytes, path: Path) -> str:
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError(f'{path} is not UTF-8 text: save it as "CSV UTF-8" or as plain UTF-8')
+    return text
+
+
+def heading(cell: str) -> str:
+    return " ".join(cell.replace("_", " ").replace("-", " ").casefold().split())
+
+
+def find_table(text: str, path: Path, wanted: Collection[str]) -> Table | None:
+    """The rows below the first row that has one of the wanted headings, under whichever separator gives one."""
+    lines = io.StringIO(text, newline=None).readlines()
+    for start, line in enumerate(lines[:_TITLE_ROWS]):
+        for separator in sorted(_SEPARATORS, key=lambda separator: -line.count(separator)):
+            columns = [
+                heading(cell)
+                for cell in next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
+            ]
+            if any(column in wanted for column in columns):
+                return Table(separator, columns, split_rows(lines[start + 1 :], separator, path, start + 1))
+    return None
+
+
+def split_rows(lines: list[str], separator: str, path: Path, skipped: int = 0) -> list[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        return [(skipped + reader.line_num, row) for row in reader if any(cell.strip() for cell in row)]
+    except csv.Error as error:
+        raise InputError(f"{path}, line {skipped + reader.line_num}: {error}") from None
