@@ -49,8 +49,9 @@ def _load(model: Path | None, device: str | None) -> "Codec":
 
 
 def _check_output(path: Path, force: bool, *inputs: Path | None) -> None:
-    if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
-        raise InputError(f"{path} is an input, and is never overwritten: choose another output")
+    from srdw_fast.release.outputs import check_apart
+
+    check_apart(path, [other for other in inputs if other])
     check_new(path, force)
 
 
@@ -108,6 +109,8 @@ def embed(
         output = output or Path(f"{image.resolve()}.marked")
         if output.resolve().is_relative_to(image.resolve()):
             raise InputError(f"the output {output} must lie outside {image}, or marked images would be marked again")
+        if output.exists() and not output.is_dir():
+            raise InputError(f"the output for a folder is a folder, but {output} is not a folder")
         targets = {path: output / path.relative_to(image) for path in find_images(image)}
     else:
         output = output or image.with_stem(f"{image.stem}.marked")

@@ -21,6 +21,7 @@ from srdw_fast.hidden.codec import Codec
 from srdw_fast.hidden.payload import VALIDATION_BITS
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import chance
+from srdw_fast.marks.hosts import is_large
 from srdw_fast.protection import Edit, Receipt, Report, SealSettings
 from srdw_fast.protection.protecting import encoded
 from srdw_fast.protection.report import convinces
@@ -110,10 +111,10 @@ def _seal(codec: Codec, marks: MarkSettings) -> SealSettings:
 
 def blocks(codec: Codec, marks: MarkSettings = DEFAULT_MARKS) -> list[Block]:
     """W3's blocks."""
-    chunks, spans = _seal(codec, marks).chunks, []
-    for name, weight in _layers(codec).items():
-        size = math.ceil(weight.numel() / chunks[name])
-        spans += [(name, start, min(start + size, weight.numel())) for start in range(0, weight.numel(), size)]
+    seal, spans = _seal(codec, marks), []
+    for entry in ops.Weights.of(_layers(codec)).read():
+        size = seal.layout(entry, entry.format if is_large(entry) else None).block
+        spans += [(entry.name, start, min(start + size, entry.count)) for start in range(0, entry.count, size)]
     return [Block(number, *span) for number, span in enumerate(spans, 1)]
 
 

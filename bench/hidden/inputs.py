@@ -1,0 +1,26 @@
+"""What the HiDDeN benchmarks share: their photos, their key and their way of printing a table."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+from PIL import Image
+
+import srdw_fast as sf
+from srdw_fast.hidden.images import find_images, load_square
+
+KEY = sf.Key(bytes(range(32)))
+
+photos_argument = click.argument("photos", type=click.Path(exists=True, file_okay=False, path_type=Path))
+figures_option = click.option("--figures", type=click.Path(path_type=Path), default="docs/figures", show_default=True)
+
+
+def load_photos(folder: Path, side: int = 128) -> list[Image.Image]:
+    return [load_square(path, side) for path in find_images(folder)]
+
+
+def print_table(title: str, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    header = list(header)
+    print(f"\n### {title}\n")
+    for row in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row), "|", flush=True)

@@ -1,0 +1,112 @@
+import json
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+import srdw_fast as sf
+from srdw_fast.cli import main
+from srdw_fast.hidden.synthetic import generate_image
+
+BITS = "011010011001011010010110011010"
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("album/trip").mkdir(parents=True)
+    generate_image(10**6).save("photo.jpg")
+    generate_image(10**6 + 1).save("album/a.png")
+    generate_image(10**6 + 2, 160).convert("L").save("album/trip/b.JPG")
+    generate_image(10**6 + 3).convert("RGBA").save("alpha.png")
+    sf.Key(bytes(32)).save("owner.key")
+
+
+def hidden(line, code=0):
+    result = CliRunner().invoke(main, ["hidden", *line.split()])
+    assert result.exit_code == code, result.output
+    return json.loads(result.stdout) if "--json" in line else result.output
+
+
+def files():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "webp", "tiff", "bmp"])
+def test_bits_come_back_from_each_format(suffix):
+    hidden(f"embed photo.jpg --message {BITS} -o out.{suffix}")
+    assert hidden(f"extract out.{suffix} --json")["bits"] == BITS
+    assert hidden(f"extract out.{suffix}") == f"{BITS}\n"
+
+
+def test_embed_needs_only_an_image_and_extract_can_say_no():
+    number = hidden("embed photo.jpg --json")["number"]
+    assert hidden("extract photo.marked.jpg --number") == f"{number}\n"
+    assert hidden("extract photo.jpg --number", 3) == "no watermark\n"
+
+
+def test_a_folder_is_marked_past_a_bad_file():
+    Path("album/broken.png").write_text("not an image")
+    Path("album/notes.txt").write_text("left alone")
+    assert "broken.png is not an image" in hidden("embed album --number 7", 2)
+    found = hidden("extract album.marked --number --json")["images"]
+    assert {entry["path"]: entry["number"] for entry in found} == {
+        "album.marked/a.png": 7,
+        "album.marked/trip/b.JPG": 7,
+    }
+
+
+def test_a_mark_that_does_not_read_back_is_reported():
+    Image.effect_noise((16, 16), 90).save("tiny.png")
+    assert hidden(f"embed tiny.png --message {BITS} --psnr 55 -o out.png --json", 1)["misread"] == ["out.png"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("embed photo.jpg -o alpha.png", "already exists"),
+        ("embed photo.jpg -o photo.jpg --force", "is the input"),
+        ("embed album -o album/out", "must lie outside"),
+        ("embed album -o photo.jpg", "not a folder"),
+        ("embed alpha.png -o out.jpg", "transparency"),
+        ("embed photo.jpg -o out.xyz", "must end in"),
+        ("embed photo.jpg --message 0101", "exactly 30 bits"),
+        ("embed photo.jpg --number 65536", "0 to 65535"),
+        ("embed nothing.jpg", "No such file"),
+        ("extract owner.key", "not an image"),
+        ("extract photo.jpg --model photo.jpg", "cannot read"),
+        ("extract photo.jpg --device tpu", "cpu, cuda"),
+        ("train album -o owner.key --force", "key"),
+        ("train photo.jpg -o model", "not a folder"),
+        ("protect --key owner.key --message A -o owner.key --force", "key"),
+    ],
+)
+def test_bad_input_gives_one_line_and_changes_nothing(line, cause):
+    before = files()
+    output = hidden(line, 2)
+    assert cause in output and output.count("\n") == 1
+    assert files() == before
+
+
+def test_train_writes_a_model_that_the_other_commands_take():
+    assert "step 2" in hidden("train album -o model --steps 2 --batch 8 --bits 12 --float32")
+    assert not Path("model.checkpoint").exists()
+    assert len(hidden("extract photo.jpg --model model --json")["bits"]) == 12
+    assert hidden("evaluate album --json")["accuracy"]["clean"] == 100
+
+
+def test_protect_pair_tamper_and_verify():
+    validation = hidden("protect --key owner.key --message Acme -o model --json")["validation"]
+    hidden(f"embed photo.jpg --model model --number 17 --validation {validation} -o out.jpg")
+    assert "number 17. This image and this model belong together" in hidden(
+        "verify out.jpg --model model --key owner.key"
+    )
+    assert not hidden("verify photo.jpg --model model --key owner.key --json", 3)["belong_together"]
+
+    codec = sf.hidden.load("model")
+    codec.decoder.blocks[1].conv.weight.detach()[0, 0, 0, 0] += 0.01
+    sf.hidden.save(codec, "changed")
+    assert "of the decoder's 42: 6\n" in hidden("verify --model changed --key owner.key", 1)
+    sf.Key.generate().save("other.key")
+    assert "No mark under this key" in hidden("verify --model model --key other.key", 3)
