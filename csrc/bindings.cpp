@@ -153,8 +153,8 @@ PYBIND11_MODULE(_native, module) {
     call(where, ExchangeLowBits{parity, incoming, outgoing, runs});
   });
   module.def("prune", [](const Where& where, double amount, double margin, Address selections, int64_t count, int64_t largest,
-                         Address workspace, Address kept) {
-    call(where, Prune{amount, margin, selections, count, largest, workspace, kept});
+                         bool turned, Address workspace, Address kept) {
+    call(where, Prune{amount, margin, selections, count, largest, turned, workspace, kept});
   });
   module.def("masked_adam", [](const Where& where, const Step& step, const std::vector<int64_t>& gradients, double beta1,
                                double beta2, double eps, double weight_decay) {

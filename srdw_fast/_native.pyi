@@ -26,7 +26,16 @@ def find_faint(where: _Where, found: _Found, /) -> None: ...
 def copy_elements(where: _Where, positions: int, values: int, count: int, write: bool, /) -> None: ...
 def exchange_low_bits(where: _Where, parity: int, incoming: int, outgoing: int, runs: int, /) -> None: ...
 def prune(
-    where: _Where, amount: float, margin: float, selections: int, count: int, largest: int, workspace: int, kept: int, /
+    where: _Where,
+    amount: float,
+    margin: float,
+    selections: int,
+    count: int,
+    largest: int,
+    turned: bool,
+    workspace: int,
+    kept: int,
+    /,
 ) -> None: ...
 def masked_adam(
     where: _Where, step: _Step, gradients: list[int], beta1: float, beta2: float, eps: float, weight_decay: float, /

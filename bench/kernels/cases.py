@@ -1,7 +1,7 @@
 """The sets of tensors that are timed. They have real models' shapes and random values."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 
 import torch
@@ -45,6 +45,12 @@ DEFAULT_CASES = {
     "cpu": ["hidden", "resnet50", "gpt2", "tiny", "large", "resnet50x4"],
     "cuda": ["hidden", "resnet50", "gpt2", "tiny", "billion", "resnet50x64"],
 }
+
+
+def in_pieces(*columns: Iterable[torch.Tensor]) -> Iterator[tuple[torch.Tensor, ...]]:
+    """Matching flat pieces of matching tensors, so that a check's temporaries stay small."""
+    for tensors in zip(*columns, strict=True):
+        yield from zip(*(tensor.view(-1).split(1 << (24 if tensor.is_cuda else 16)) for tensor in tensors), strict=True)
 
 
 class Model:

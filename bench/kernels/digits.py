@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import srdw_fast as sf
-from bench.kernels.cases import Model
+from bench.kernels.cases import Model, in_pieces
 from bench.kernels.timing import OURS, Call, Contender, require
 from srdw_fast.reference.digits import digit_bits, with_digits
 
@@ -56,9 +56,8 @@ def embed_digits(model: Model) -> Iterator[Contender]:
         sf.ops.embed_digits(model.weights, bits, decimal, repeat=True)
 
     ours()
-    for (marked, digits), original in zip(pairs, model.originals, strict=True):
-        for got, own, old in zip(*(whole.split(1 << 18) for whole in (marked, digits, original.view(-1))), strict=True):
-            require(torch.equal(got, with_digits(old, own, decimal)[0]), "embed_digits equals its twin")
+    for marked, digits, original in in_pieces(model.tensors, wanted.split(model.sizes), model.originals):
+        require(torch.equal(marked, with_digits(original, digits, decimal)[0]), "embed_digits equals its twin")
     yield Contender(OURS, lambda: ours)
 
     def each(function: Callable) -> Callable[[], Call]:
@@ -77,9 +76,8 @@ def embed_digits(model: Model) -> Iterator[Contender]:
 
 def extract_digits(model: Model) -> Iterator[Contender]:
     decimal, flat = _DECIMALS[model.dtype], _flat(model.tensors)
-    for bits, tensor in zip(sf.ops.extract_digits(model.weights, None, decimal).split(model.sizes), flat, strict=True):
-        for got, own in zip(bits.split(1 << 18), tensor.split(1 << 18), strict=True):
-            require(torch.equal(got, digit_bits(own, decimal, (2, 7))), "extract_digits equals its twin")
+    for bits, tensor in in_pieces(sf.ops.extract_digits(model.weights, None, decimal).split(model.sizes), flat):
+        require(torch.equal(bits, digit_bits(tensor, decimal, (2, 7))), "extract_digits equals its twin")
     yield Contender(OURS, lambda: lambda: sf.ops.extract_digits(model.weights, None, decimal))
     yield Contender("torch eager", lambda: lambda: torch.cat([_extract(tensor) for tensor in flat]))
     compiled = _compiled(_extract, model.dtype, model.device)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 import srdw_fast as sf
-from bench.kernels.cases import Model
+from bench.kernels.cases import Model, in_pieces
 from bench.kernels.timing import OURS, Call, Contender, require
 
 _KINDS: dict[str, tuple[Any, dict[str, float]]] = {
@@ -39,7 +39,7 @@ def masked_step(kind: str, density: float, model: Model) -> Iterator[Contender]:
         return step
 
     ours()()
-    for param, original, mask in zip(params, model.originals, masks, strict=True):
+    for param, original, mask in in_pieces(params, model.originals, masks):
         gradient = (original + 0.01).float()
         change = gradient / (gradient.abs() + 1e-8) if kind == "Adam" else gradient  # the first step of each
         error = (original.float() - 0.01 * change * mask - param).abs_()

@@ -7,7 +7,7 @@ import torch
 from torch.nn.utils import prune as torch_prune
 
 import srdw_fast as sf
-from bench.kernels.cases import Model
+from bench.kernels.cases import Model, in_pieces
 from bench.kernels.timing import OURS, Contender, require
 
 AMOUNT = 0.5
@@ -19,17 +19,15 @@ _UNSTRUCTURED_LIMIT = {"cpu": 1 << 25, "cuda": 1 << 30}
 def _check(model: Model, scope: str) -> None:
     """Exactly the right count is zero, none of them outranks a kept weight, and the rest is unchanged."""
     masks = sf.ops.prune(model.weights, AMOUNT, scope, return_masks=True) or {}
-    rows = []
-    for tensor, original, kept in zip(model.tensors, model.originals, masks.values(), strict=True):
-        require(torch.equal(tensor, original * kept), "prune zeroes what its masks say")
-        largest_pruned, least_kept = (
-            (original - tensor).abs().max(),
-            (original.abs() / kept).nan_to_num(torch.inf).min(),
-        )
-        rows.append((kept.numel(), kept.numel() - int(kept.count_nonzero()), float(largest_pruned), float(least_kept)))
-    for rivals in [rows] if scope == "global" else [[row] for row in rows]:
-        counts, pruned, largest, least = zip(*rivals, strict=True)
-        require(sum(pruned) == round(AMOUNT * sum(counts)) and max(largest) <= min(least), "prune takes the smallest")
+    own = list(zip(model.tensors, model.originals, masks.values(), strict=True))
+    for rivals in [own] if scope == "global" else [[one] for one in own]:
+        count, pruned, largest_pruned, least_kept = 0, 0, 0.0, float("inf")
+        for tensor, original, kept in in_pieces(*zip(*rivals, strict=True)):
+            require(torch.equal(tensor, original * kept), "prune zeroes what its masks say")
+            count, pruned = count + len(kept), pruned + len(kept) - int(kept.count_nonzero())
+            largest_pruned = max(largest_pruned, float((original - tensor).abs().max()))
+            least_kept = min(least_kept, float((original.abs() / kept).nan_to_num(torch.inf).min()))
+        require(pruned == round(AMOUNT * count) and largest_pruned <= least_kept, "prune takes the smallest weights")
 
 
 def prune(model: Model) -> Iterator[Contender]:

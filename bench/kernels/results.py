@@ -83,7 +83,7 @@ def describe_hardware(device: str) -> str:
 
 
 def describe_commit() -> str:
-    """With "-dirty" if the timed code has changes that are not committed. SRDW_FAST_COMMIT serves outside a checkout."""
+    """With "-dirty" if the timed code has uncommitted changes. SRDW_FAST_COMMIT serves outside a checkout."""
     if not (ROOT / ".git").exists():
         return os.environ.get("SRDW_FAST_COMMIT") or "unknown"
 

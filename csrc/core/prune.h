@@ -47,6 +47,27 @@ SRDW_INLINE typename F::Word least_magnitude(uint64_t key, int64_t type) {
   return least;
 }
 
+// Indices follow logical order. A tensor such as a channels_last one lies in memory as a stack of transposed matrices:
+// Span::setting is then their logical width, or else 0, and Span::seed their logical height.
+struct Order {
+  int64_t first, width, height;
+
+  SRDW_INLINE explicit Order(const Span& span) : first(span.first), width(span.setting), height(int64_t(span.seed)) {}
+
+  // From a place in the tensor's memory to an index among all the tensors, and back.
+  SRDW_INLINE int64_t index(int64_t place) const { return first + (width ? turned(place, height, width) : place); }
+  SRDW_INLINE int64_t place(int64_t index) const { return width ? turned(index - first, width, height) : index - first; }
+
+  // The tile's indices are at least low(tile) and below end(tile).
+  SRDW_INLINE int64_t low(const Tile& tile) const { return tile.first() - (width ? tile.start % (width * height) : 0); }
+  SRDW_INLINE int64_t end(const Tile& tile) const { return tile.first() + tile.count + width * height; }
+
+  static SRDW_INLINE int64_t turned(int64_t at, int64_t columns, int64_t rows) {
+    const int64_t own = at % (columns * rows);
+    return at - own + own % columns * rows + own / columns;
+  }
+};
+
 // Both pairs are inclusive. The indices are narrowed only once low == high.
 struct Range {
   uint64_t low, high;
@@ -210,8 +231,9 @@ struct Prune {
   Selection* selections;
   int64_t selection_count;  // 1, or one for each span
   int64_t largest;          // weights in the largest selection
+  bool turned;              // whether any span's Order is more than a shift
   int64_t* workspace;       // its first word counts the finished selections
-  uint8_t* kept;            // may be null; kept[i] receives whether this launch's element i stays
+  uint8_t* kept;            // may be null; kept[i] receives whether this launch's element i, in memory order, stays
 
   SRDW_INLINE Selection& selection_of(const Tile& tile) const { return selections[selection_count > 1 ? tile.owner : 0]; }
   SRDW_INLINE int64_t* bins(const Selection& selection) const { return workspace + selection.workspace; }
@@ -231,8 +253,9 @@ struct Prune {
 
   SRDW_INLINE void zero(const Table& table, int64_t index) const {
     const Span& span = table.span_at(index);
-    with_format(span.dtype, [&](auto format) { decltype(format)::store(span.data, index - span.first, 0); });
-    if (kept) kept[index - table.spans[0].first] = 0;
+    const int64_t place = Order(span).place(index);
+    with_format(span.dtype, [&](auto format) { decltype(format)::store(span.data, place, 0); });
+    if (kept) kept[span.first + place - table.spans[0].first] = 0;
   }
 };
 

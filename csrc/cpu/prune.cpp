@@ -66,23 +66,25 @@ class Pruner {
     selection_.for_each_sampled(tile, 0, 1, [&](int64_t i) { __builtin_prefetch(tile.data + i * sizeof(typename F::Bits)); });
     selection_.for_each_sampled(tile, 0, 1, [&](int64_t i) {
       const uint64_t key = key_of<F>(F::load(tile.data, i) & F::kMagnitude, selection_.key_type);
-      binning.count(key, tile.first() + i, before, [&](int bin) { ++bins[bin]; });
+      binning.count(key, Order(*tile.span).index(tile.start + i), before, [&](int bin) { ++bins[bin]; });
     });
     return before;
   }
 
   template <class F>
   int64_t count_all(const Tile tile, const Binning binning, uint32_t* bins) const {
-    const int64_t type = selection_.key_type, first = tile.first();
+    const int64_t type = selection_.key_type;
+    const Order order(*tile.span);
     const Band<F> band = band_in<F>(tile, binning.range);
     if (binning.is_direct<F>(type)) {
       return for_each_within<F>(tile.data, tile.count, band.low, band.end, [=](int64_t i) SRDW_LAMBDA {
-        ++bins[binning.bin(F::load(tile.data, i) & F::kMagnitude, first + i)];
+        ++bins[binning.bin(F::load(tile.data, i) & F::kMagnitude, binning.index_bits ? order.index(tile.start + i) : order.first)];
       });
     }
     int64_t before = 0;
     const int64_t below = for_each_within<F>(tile.data, tile.count, band.low, band.end, [&](int64_t i) SRDW_LAMBDA {
-      binning.count(key_of<F>(F::load(tile.data, i) & F::kMagnitude, type), first + i, before, [&](int bin) { ++bins[bin]; });
+      const uint64_t key = key_of<F>(F::load(tile.data, i) & F::kMagnitude, type);
+      binning.count(key, order.index(tile.start + i), before, [&](int bin) { ++bins[bin]; });
     });
     return below + before;
   }
@@ -91,8 +93,8 @@ class Pruner {
   template <class F>
   Band<F> band_in(const Tile& tile, const Range& range) const {
     Band<F> band(range, selection_.key_type);
-    if (tile.first() + tile.count <= range.first) band.low = band.end;
-    if (tile.first() > range.last) band.end = band.low;
+    if (Order(*tile.span).end(tile) <= range.first) band.low = band.end;
+    if (Order(*tile.span).low(tile) > range.last) band.end = band.low;
     return band;
   }
 
@@ -101,7 +103,7 @@ class Pruner {
     using Bits = typename F::Bits;
     const Search& search = selection_.search;
     Band<F> band = band_in<F>(tile, search.range);
-    if (search.settled() && search.range.last >= tile.first() + tile.count) band.low = band.end;
+    if (search.settled() && search.range.last >= Order(*tile.span).end(tile)) band.low = band.end;
     const Bits low = Bits(band.low), width = Bits(band.end - band.low);
     uint8_t* kept = op_.kept ? op_.kept + (tile.first() - launch_.table.spans[0].first) : nullptr;
     const auto in_band = [=](const char* group, uint64_t) SRDW_LAMBDA { return within<F>(group, band.low, band.end); };
@@ -114,7 +116,7 @@ class Pruner {
         for_each_hit<F>(tile.data + begin * sizeof(Bits), end - begin, in_band, [&](int64_t at) {
           const int64_t i = begin + at;
           const uint64_t key = key_of<F>(F::load(tile.data, i) & F::kMagnitude, selection_.key_type);
-          if (Prune::stays(selection_, candidates_, key, tile.first() + i)) return;
+          if (Prune::stays(selection_, candidates_, key, Order(*tile.span).index(tile.start + i))) return;
           F::store(tile.data, i, 0);
           if (kept) kept[i] = 0;
         });

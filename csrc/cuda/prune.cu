@@ -56,13 +56,22 @@ __global__ void __launch_bounds__(kThreads) count_sample(Table table, Prune op) 
     using F = decltype(format);
     selection.for_each_sampled(tile, threadIdx.x % kWarp, kWarp, [&](int64_t i) {
       const uint64_t key = key_of<F>(F::load(tile.data, i) & F::kMagnitude, selection.key_type);
-      binning.count(key, tile.first() + i, before, [&](int bin) { atomic_add(bins + bin, 1); });
+      binning.count(key, Order(*tile.span).index(tile.start + i), before, [&](int bin) { atomic_add(bins + bin, 1); });
     });
   });
   before = fold(before, Sum{});
   if (threadIdx.x % kWarp == 0 && before) atomic_add(&selection.before, before);
 }
 
+// Without kTurned, the divisions are compiled out of the passes over all weights.
+template <bool kTurned>
+__device__ __forceinline__ Order order_of(const Tile& tile) {
+  Order order(*tile.span);
+  if (!kTurned) order.width = 0;
+  return order;
+}
+
+template <bool kTurned>
 __global__ void __launch_bounds__(kThreads) count_all(Table table, Prune op) {
   __shared__ uint32_t bins[1 << kMostBinBits];
   __shared__ uint32_t total_before;
@@ -70,7 +79,8 @@ __global__ void __launch_bounds__(kThreads) count_all(Table table, Prune op) {
   Selection& selection = op.selection_of(tile);
   if (selection.stage != Selection::kSearching) return;
   const Binning binning(selection.search.range, int(selection.bin_bits));
-  const int64_t type = selection.key_type, first = tile.first();
+  const int64_t type = selection.key_type;
+  const Order order = order_of<kTurned>(tile);
   for (int bin = threadIdx.x; bin < binning.size(); bin += kThreads) bins[bin] = 0;
   if (threadIdx.x == 0) total_before = 0;
   __syncthreads();
@@ -83,8 +93,9 @@ __global__ void __launch_bounds__(kThreads) count_all(Table table, Prune op) {
       const typename F::Word magnitude = weight & F::kMagnitude;
       before += magnitude < band.low;
       if (magnitude - band.low >= band.end - band.low) return;
-      if (direct) atomicAdd(bins + binning.bin(magnitude, first + i), 1u);
-      else binning.count(key_of<F>(magnitude, type), first + i, before, [&](int bin) { atomicAdd(bins + bin, 1u); });
+      const int64_t index = order.index(tile.start + i);
+      if (direct) atomicAdd(bins + binning.bin(magnitude, index), 1u);
+      else binning.count(key_of<F>(magnitude, type), index, before, [&](int bin) { atomicAdd(bins + bin, 1u); });
     });
   });
   before = fold(before, Sum{});
@@ -113,13 +124,15 @@ __global__ void __launch_bounds__(kThreads) narrow_ranges(Table, Prune op) {
   for (int bin = threadIdx.x; bin < binning.size(); bin += kThreads) bins[bin] = 0;
 }
 
+template <bool kTurned>
 __global__ void __launch_bounds__(kThreads) write_weights(Table table, Prune op) {
   // Last tile first: the count has just left the end of the model in the L2 cache.
   const Tile tile = table.tile(table.tile_count - 1 - blockIdx.x);
   Selection& selection = op.selection_of(tile);
   if (selection.stage != Selection::kReady) return;
-  const int64_t type = selection.key_type, first = tile.first();
-  uint8_t* kept = op.kept ? op.kept + (first - table.spans[0].first) : nullptr;
+  const int64_t type = selection.key_type;
+  const Order order = order_of<kTurned>(tile);
+  uint8_t* kept = op.kept ? op.kept + (tile.first() - table.spans[0].first) : nullptr;
   with_format(tile.span->dtype, [&](auto format) {
     using F = decltype(format);
     const Band<F> band(selection.search.range, type);
@@ -127,7 +140,7 @@ __global__ void __launch_bounds__(kThreads) write_weights(Table table, Prune op)
       const typename F::Word magnitude = weight & F::kMagnitude;
       bool stays = magnitude >= band.low;
       if (magnitude - band.low < band.end - band.low)
-        stays = Prune::stays(selection, op.candidates(selection), key_of<F>(magnitude, type), first + i);
+        stays = Prune::stays(selection, op.candidates(selection), key_of<F>(magnitude, type), order.index(tile.start + i));
       if (!stays) weight = 0;
       return stays;
     });
@@ -177,9 +190,9 @@ void run(const Launch& launch, const Prune& op) {
     start(narrow_ranges<true>, launch, op.selection_count, op);
   }
   do {
-    start(count_all, launch, tiles, op);
+    start(op.turned ? count_all<true> : count_all<false>, launch, tiles, op);
     start(narrow_ranges<false>, launch, op.selection_count, op);
-    start(write_weights, launch, tiles, op);
+    start(op.turned ? write_weights<true> : write_weights<false>, launch, tiles, op);
     start(settle_candidates, launch, op.selection_count, op);
   } while (wait_for(launch, op.workspace) < op.selection_count);
 }

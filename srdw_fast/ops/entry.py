@@ -28,6 +28,7 @@ class Entry:
     address: int
     memory: Any  # the contiguous tensor or array that lies at the address
     is_buffer: bool = False  # known only for a module's tensors
+    turn: tuple[int, int] = (0, 0)  # if set, the memory is a stack of transposed matrices of this logical shape
 
     @classmethod
     def of_array(cls, name: str, dtype: str, shape: tuple[int, ...], itemsize: int, array: np.ndarray) -> "Entry":

@@ -29,7 +29,7 @@ def prune(
     It covers the floating-point tensors, less a module's buffers. Of equal magnitudes the earlier goes first. NaN ranks
     above infinity, so it goes last. With `return_masks`, returns a boolean tensor by name: True where a weight stays.
     """
-    weights = Weights.of(weights)
+    weights = weights if isinstance(weights, Weights) else Weights(weights, _turned=True)
     check_settings(amount, scope)
     launches = weights.cached(("prune", scope), lambda: _launches([e for e in weights.trainable if e.count], scope))
     with weights.writing():
@@ -63,7 +63,7 @@ class _Launch:
         fields = np.zeros((len(counts), _native.SELECTION_WORDS), np.int64)
         firsts = part.elements.start + np.cumsum(counts) - counts
         fields[:, :6] = np.stack([firsts, counts, key_types, bin_bits, capacities, ends - lengths], axis=1)
-        self._selections = (part.keep(fields), len(counts), int(counts.max()))
+        self._selections = (part.keep(fields), len(counts), int(counts.max()), any(e.turn[0] for e in entries))
         self._workspace_bytes = 8 * int(ends[-1])
 
     def run(self, amount: float, return_masks: bool) -> Any:
@@ -82,7 +82,7 @@ def _launches(entries: Sequence[Entry], scope: str) -> list[_Launch]:
         )
     # Each tile hands in a whole histogram, so large models get large tiles.
     tile_bytes = TILE_BYTES * min(max(sum(entry.nbytes for entry in entries) >> 28, 1), 8)
-    table = Table([Span(entry, tile_bytes=tile_bytes) for entry in entries])
+    table = Table([Span(e, seed=e.turn[0], setting=e.turn[1], tile_bytes=tile_bytes) for e in entries])
     return [_Launch(part, entries[part.spans], scope) for part in table.parts]
 
 
@@ -99,9 +99,11 @@ def _masks(weights: Weights, launches: Sequence[_Launch], kept: Sequence[Any]) -
         flat.update(zip(launch.entries, pieces, strict=True))
     masks = {}
     for entry in weights.trainable:
-        device = "cpu" if entry.device == HOST else entry.device
-        mask = (
-            flat[entry].view(entry.shape) if entry.count else torch.empty(entry.shape, dtype=torch.bool, device=device)
-        )
+        if not entry.count:
+            mask = torch.empty(entry.shape, dtype=torch.bool, device="cpu" if entry.device == HOST else entry.device)
+        elif entry.turn[0]:
+            mask = flat[entry].as_strided(entry.shape, entry.memory.stride())
+        else:
+            mask = flat[entry].view(entry.shape)
         masks.update(dict.fromkeys(entry.names, mask))
     return masks

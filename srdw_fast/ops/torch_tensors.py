@@ -49,9 +49,12 @@ def device_of(name: str, tensor: Any) -> int:
 
 
 class TorchTensors:
-    """A tensor that is not contiguous gets a contiguous stand-in, filled before each call and copied back after."""
+    """A tensor that is not contiguous gets a contiguous stand-in, filled before each call and copied back after.
 
-    def __init__(self, source: Any) -> None:
+    With `turned`, for a kernel that honours `Entry.turn`, transposed and channels_last tensors stay where they are.
+    """
+
+    def __init__(self, source: Any, turned: bool = False) -> None:
         self.entries: list[Entry] = []
         self.views: list[torch.Tensor] = []  # one for each entry; they also keep its memory alive
         self._named = list(named_tensors(source))
@@ -65,11 +68,14 @@ class TorchTensors:
                 known[identity].names.append(name)
                 continue
             memory = view = tensor.detach()
-            if not view.is_contiguous() or view.is_conj() or view.is_neg():
+            turn = _turn(view) if turned and not view.is_contiguous() else None
+            if not (turn or view.is_contiguous()) or view.is_conj() or view.is_neg():
                 memory = torch.empty(view.shape, dtype=view.dtype, device=view.device)
             dtype, shape = str(view.dtype).removeprefix("torch."), tuple(view.shape)
             entry = Entry([name], dtype, shape, view.numel(), view.element_size(), device, memory.data_ptr(), memory)
             entry.is_buffer = is_module and not isinstance(tensor, torch.nn.Parameter)
+            if turn and memory is view:
+                entry.turn = turn
             known[identity] = entry
             self.entries.append(entry)
             self.views.append(view)
@@ -104,6 +110,12 @@ class TorchTensors:
     @cached_property
     def _overlap(self) -> str | None:
         return overlap([entry.name for entry in self.entries], self.views)
+
+
+def _turn(view: torch.Tensor) -> tuple[int, int] | None:
+    """The shape of the matrices, if moving one dimension to the end makes the tensor contiguous."""
+    moved = next((dim for dim in range(view.ndim - 1) if view.movedim(dim, -1).is_contiguous()), None)
+    return None if moved is None else (view.shape[moved], view.shape[moved + 1 :].numel())
 
 
 def overlap(names: Sequence[str], tensors: Sequence[torch.Tensor]) -> str | None:

@@ -28,10 +28,10 @@ class Weights:
     _torch: "TorchTensors | None" = None
     _writable = True
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, *, _turned: bool = False) -> None:
         from srdw_fast.ops.torch_tensors import TorchTensors  # file commands never import torch
 
-        self._torch = TorchTensors(source)
+        self._torch = TorchTensors(source, _turned)
         self.entries = self._torch.entries
         self._cache: dict[Hashable, Any] = {}
 

@@ -56,6 +56,20 @@ def test_any_tensors(device, recipes, amount, scope):
     assert_equals_twin([KINDS[kind](count).to(device, dtype) for count, dtype, kind in recipes], amount, scope)
 
 
+@SCOPES
+@pytest.mark.parametrize("kind", ["normal", "few values", "constant"])
+@pytest.mark.parametrize("amount", [0.1, 0.45, 0.83])
+def test_ties_follow_logical_order_in_any_layout(device, kind, amount, scope):
+    def drawn(*shape):
+        return KINDS[kind](torch.Size(shape).numel()).view(shape).to(device, torch.float64)
+
+    tensors = [drawn(90, 300).t(), drawn(40, 30, 5, 5).to(memory_format=torch.channels_last), drawn(9, 8, 7)[:, ::2]]
+    assert [entry.turn for entry in sf.Weights(tensors, _turned=True).entries] == [(300, 90), (30, 25), (0, 0)]
+    staged = cloned(tensors)
+    masks = sf.ops.prune(sf.Weights(staged), amount, scope, return_masks=True)
+    assert same_bits(masks, assert_equals_twin(tensors, amount, scope)) and same_bits(staged, tensors)
+
+
 @pytest.mark.parametrize("kind", ["normal", "few values"])
 def test_a_bracket_that_misses_costs_no_exactness(device, monkeypatch, kind):
     monkeypatch.setattr(pruning, "MARGIN", 0.0)
