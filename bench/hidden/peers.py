@@ -64,7 +64,9 @@ def rate(work: Callable[[], object], images: int) -> str:
         work()
         times.append((time.process_time() - cpu, time.perf_counter() - wall))
     cpu, wall = min(times)
-    return f"{images / cpu:.3g}" + (f" ({images / wall:.3g} by the clock)" if abs(wall / cpu - 1) > 0.2 else "")
+    return f"{float(f'{images / cpu:.3g}'):g}" + (
+        f" ({images / wall:,.1f} by the clock)" if abs(wall / cpu - 1) > 0.2 else ""
+    )
 
 
 @click.command(help=__doc__)
@@ -78,9 +80,10 @@ def main(photos: Path) -> None:
         "dwtDctSvd": peer("dwtDctSvd", 1024**2),
         "rivaGan": peer("rivaGan", 1024**2),
     }
+    faint = Method(codec.bits, partial(codec.embed_all, psnr=40), extractor(codec))
 
     rows: list[list[object]] = []
-    for name, method in methods.items():
+    for name, method in {"srdw-fast, --psnr 40": faint, **methods}.items():
         readable = {key: each for key, each in DISTORTIONS.items() if key != "crop" or not method.areas.start}
         result = prepare_trial(method.embed, method.bits, covers, readable).score(method.extract)
         rows.append(

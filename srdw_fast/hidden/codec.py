@@ -95,21 +95,32 @@ class Codec(nn.Module):
             require_psnr(psnr)
             if not self.architecture.tiled:
                 raise InputError("the paper's encoder has the strength that it learnt; only a tiled one takes a PSNR")
+        if not images:
+            return []
         pictures = [Picture.of(image) for image in images]
-        marked = {}
         with self._inference():
-            for indices, pixels in self._batches(pictures):
-                rows = torch.tensor([[float(bit) for bit in messages[i]] for i in indices], device=self.device)
-                grey = torch.tensor([pictures[i].grey for i in indices], device=self.device)
+            rows = torch.tensor([[float(bit) for bit in bits] for bits in messages], device=self.device)
+            grey = torch.tensor([picture.grey for picture in pictures], device=self.device)
+            marked = [picture.pixels for picture in pictures]
+            tiles = torch.empty(len(pictures), 3, TILE, TILE, device=self.device)
+            for indices, pixels in self._batches(marked):
                 if isinstance(self.encoder, TileEncoder):
-                    tiles = self.encoder.tiles(rows, grey, psnr or self.default_psnr(*pixels.shape[2:]))
-                    pixels = (
-                        self._add_checked(pixels, tiles, rows, grey) if check else add_tiles_to_pixels(pixels, tiles)
-                    )
+                    strength = psnr or self.default_psnr(*pixels.shape[2:])
+                    tiles[indices] = batch = self.encoder.tiles(rows[indices], grey[indices], strength)
+                    pixels = add_tiles_to_pixels(pixels, batch)
                 else:
-                    pixels = self.encoder.mark(pixels, rows, grey)
-                marked.update({i: pictures[i].with_pixels(planes) for i, planes in zip(indices, pixels, strict=True)})
-        return [marked[i] for i in range(len(images))]
+                    pixels = self.encoder.mark(pixels, rows[indices], grey[indices])
+                for index, planes in zip(indices, pixels, strict=True):
+                    marked[index] = planes
+            if check and isinstance(self.decoder, TileDecoder):
+                for index, margin in enumerate(margins(self._scores(marked), rows).tolist()):
+                    if margin < _DOUBTFUL_MARGIN:
+                        cover, message = pictures[index].pixels[None].to(self.device), rows[index, None]
+                        tile = refine_tile(self.decoder, cover, tiles[index, None], message, pictures[index].grey)
+                        retried = add_tiles_to_pixels(cover, tile)
+                        if margins(self.decoder.read(retried), message) > margin:
+                            marked[index] = retried[0]
+        return [picture.with_pixels(pixels) for picture, pixels in zip(pictures, marked, strict=True)]
 
     def read_all(self, images: Sequence[Image.Image], *, find_scale: bool = True) -> list[Reading]:
         """`read` in batches. With `find_scale`, a tiled model that is unsure also looks for a resized mark."""
@@ -124,43 +135,34 @@ class Codec(nn.Module):
         """A large image repeats the tile more often, so its mark can be fainter: 1 dB for each doubling of the area."""
         return self.architecture.psnr + min(_MAX_EASING, max(0, math.log2(height * width / _FULL_STRENGTH_AREA)))
 
-    def _add_checked(self, pixels: Tensor, tiles: Tensor, messages: Tensor, grey: Tensor) -> Tensor:
-        assert isinstance(self.decoder, TileDecoder)
-        marked = add_tiles_to_pixels(pixels, tiles)
-        for index, margin in enumerate(margins(self.decoder.read(marked), messages).tolist()):
-            if margin < _DOUBTFUL_MARGIN:
-                one = slice(index, index + 1)
-                tile = refine_tile(self.decoder, pixels[one], tiles[one], messages[one], bool(grey[index]))
-                retried = add_tiles_to_pixels(pixels[one], tile)
-                if margins(self.decoder.read(retried), messages[one]) > margin:
-                    marked[one] = retried
-        return marked
-
-    def _batches(self, pictures: Sequence[Picture]) -> Iterator[tuple[list[int], Tensor]]:
+    def _batches(self, images: Sequence[Tensor]) -> Iterator[tuple[list[int], Tensor]]:
         by_size = defaultdict(list)
-        for index, picture in enumerate(pictures):
-            by_size[picture.pixels.shape[1:]].append(index)
+        for index, image in enumerate(images):
+            by_size[image.shape[1:]].append(index)
         for (height, width), indices in by_size.items():
             count = max(1, _BATCH_PIXELS.get(self.device.type, _BATCH_PIXELS["cpu"]) // (height * width))
             for start in range(0, len(indices), count):
-                batch = [pictures[i].pixels for i in indices[start : start + count]]
+                batch = [images[i] for i in indices[start : start + count]]
                 pixels = torch.stack(batch) if len(batch) > 1 else batch[0][None]
                 yield indices[start : start + count], pixels.to(self.device)
+
+    def _scores(self, images: Sequence[Tensor]) -> Tensor:
+        if isinstance(self.decoder, TileDecoder):  # Tiles share a batch whatever the sizes of their images.
+            tiles = torch.empty(len(images), 3, TILE, TILE, device=self.device)
+            for indices, pixels in self._batches(images):
+                tiles[indices] = fold_pixels(pixels)
+            return torch.cat([self.decoder.read_tiles(batch) for batch in tiles.split(_BATCH_TILES)])
+        scores = torch.empty(len(images), self.bits, device=self.device)
+        for indices, pixels in self._batches(images):
+            scores[indices] = self.decoder.read(pixels)
+        return scores
 
     def _read(self, pictures: Sequence[Picture]) -> list[Reading]:
         if not pictures:
             return []
-        if isinstance(self.decoder, TileDecoder):
-            tiles = torch.empty(len(pictures), 3, TILE, TILE, device=self.device)
-            for indices, pixels in self._batches(pictures):
-                tiles[indices] = fold_pixels(pixels)
-            scores = torch.cat([self.decoder.read_tiles(batch) for batch in tiles.split(_BATCH_TILES)])
-            confidences = scores.abs().sigmoid().mean(1)
-        else:
-            scores = torch.empty(len(pictures), self.bits, device=self.device)
-            for indices, pixels in self._batches(pictures):
-                scores[indices] = self.decoder.read(pixels)
-            confidences = scores.abs().add(0.5).clamp(max=1).mean(1)
+        scores = self._scores([picture.pixels for picture in pictures])
+        chances = scores.abs().sigmoid() if self.architecture.tiled else scores.abs().add(0.5).clamp(max=1)
+        confidences = chances.mean(1)
         return [
             Reading("".join("01"[bit] for bit in row), confidence)
             for row, confidence in zip((scores > 0).tolist(), confidences.nan_to_num(0.5).tolist(), strict=True)
