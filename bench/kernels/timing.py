@@ -12,6 +12,7 @@ import torch
 
 OURS = "srdw_fast"
 Call = Callable[[], object]
+_SLOW = 1.5  # seconds; a first call that takes so long is the only one
 _FLUSH_BYTES = {"cpu": 128 << 20, "cuda": 256 << 20}
 
 
@@ -43,7 +44,7 @@ class Timing:
 
 
 class Stopwatch:
-    """Repeats a call for about `seconds`, 3 to 25 times. A call that alone takes longer is timed once."""
+    """After a first call, repeats it for `seconds` and at least three times. Slow calls are timed once."""
 
     def __init__(self, device: str, seconds: float) -> None:
         self._device, self._seconds = device, seconds
@@ -55,9 +56,9 @@ class Stopwatch:
         call = contender.prepare()
         runs = [self._once(call)]
         peak = max(self._peak() - held, 0)
-        if runs[0][0] < max(self._seconds, 0.5):
+        if runs[0][0] < _SLOW:
             runs, deadline = [], time.perf_counter() + self._seconds
-            while len(runs) < 3 or (len(runs) < 25 and time.perf_counter() < deadline):
+            while len(runs) < (3 if not runs or runs[0][0] < _SLOW / 5 else 1) or time.perf_counter() < deadline:
                 contender.before()
                 runs.append(self._once(call))
         wall, cpu = ([1e3 * run[column] for run in runs] for column in range(2))

@@ -30,14 +30,14 @@ struct Digits {
   SRDW_INLINE double scaled(typename F::Word weight) const { return double(F::widen(weight & F::kMagnitude)) * scale; }
 
   template <class F>
-  SRDW_INLINE bool read(typename F::Word weight) const {
-    const double value = scaled<F>(weight);
-    return (value < kLargest) & ((digit(whole_part(value)) - (zero + one) / 2) * (one - zero) > 0);
+  SRDW_INLINE uint32_t read(typename F::Word weight) const {
+    const double value = scaled<F>(weight), side = (digit(whole_part(value)) - (zero + one) / 2) * (zero - one) + 0.25;
+    return uint32_t(reinterpret<uint64_t>(value < kLargest ? side : 0.0) >> 63);  // SSE2 cannot narrow a comparison
   }
 
   // read() in float32, which has twice the lanes. It is exact for magnitudes below quick_limit().
   template <class F>
-  SRDW_INLINE bool read_quickly(typename F::Word weight) const {
+  SRDW_INLINE uint32_t read_quickly(typename F::Word weight) const {
     const float magnitude = float(F::widen(weight & F::kMagnitude)), rounded = floorf(magnitude * float(scale));
     const float whole = rounded - (fmaf(magnitude, float(scale), -rounded) < 0 ? 1.0f : 0.0f);
     const float digit = fmaf(floorf(fmaf(whole, 0.1f, 0.05f)), -10.0f, whole);

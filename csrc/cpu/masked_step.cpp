@@ -10,8 +10,10 @@ void step_consecutive(const MaskedTile<F, Rule> tile, int64_t count) {
   constexpr int kRun = 64, kSize = sizeof(typename F::Bits), kStateSize = sizeof(typename F::Real);
   for (int64_t base = 0; base < count; base += kRun) {
     const int64_t first = tile.start + base, end = smaller(count, base + kRun);
-    fetch_ahead(tile.weights + first * kSize, kRun * kSize), fetch_ahead(tile.gradients + first * kSize, kRun * kSize);
-    for (int state = 0; state < Rule::kStates; ++state) fetch_ahead(tile.states[state] + first, kRun * kStateSize);
+    if (kSize == 2) {  // wider formats are quicker with the hardware's prefetch alone
+      fetch_ahead(tile.weights + first * kSize, kRun * kSize), fetch_ahead(tile.gradients + first * kSize, kRun * kSize);
+      for (int state = 0; state < Rule::kStates; ++state) fetch_ahead(tile.states[state] + first, kRun * kStateSize);
+    }
 #pragma omp simd
     for (int64_t i = base; i < end; ++i) {
       const int64_t at = tile.start + i;

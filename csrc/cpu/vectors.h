@@ -62,6 +62,8 @@ SRDW_INLINE Floats load_floats(const char* data) {
   if constexpr (F::kType == kFloat64)
     return _mm256_set_m128(_mm256_cvtpd_ps(load<__m256d>(data + 32)), _mm256_cvtpd_ps(load<__m256d>(data)));
 #else
+  typedef uint16_t Halves __attribute__((vector_size(2 * kWidth)));
+  if constexpr (F::kType == kBFloat16) return Floats(__builtin_convertvector(load<Halves>(data), Words) << 16);
   float values[kWidth];
 #pragma omp simd
   for (int i = 0; i < kWidth; ++i) values[i] = float(value_of<F>(F::load(data, i)));
@@ -69,7 +71,7 @@ SRDW_INLINE Floats load_floats(const char* data) {
 #endif
 }
 
-// Adds the upper half of the lanes to the lower half, again and again. Join must be commutative.
+// Joins the upper half of the lanes to the lower half, again and again. Join must be commutative.
 template <int kHalf = kWidth / 2, class Vector, class Join, int... i>
 SRDW_INLINE auto fold(Vector lanes, Join join, std::integer_sequence<int, i...> all) {
   lanes = join(lanes, Vector(SRDW_SHUFFLE(Words, Words(lanes), Words(lanes), (i ^ kHalf)...)));
