@@ -30,15 +30,18 @@ if TYPE_CHECKING:
         verify,
     )
     from srdw_fast.protection.copies import marked_copies
+    from srdw_fast.release.claims import Claim, check_commitment, commit, settle
     from srdw_fast.release.examining import verify_checkpoint
     from srdw_fast.release.issuing import issue
     from srdw_fast.release.manifest import verify_signature
     from srdw_fast.release.marking import protect_checkpoint, restore_checkpoint
+    from srdw_fast.release.page import write_report
     from srdw_fast.release.tracing import trace
 
 __all__ = [
     "THRESHOLD",
     "Change",
+    "Claim",
     "Edit",
     "Evidence",
     "InputError",
@@ -52,6 +55,8 @@ __all__ = [
     "SealSettings",
     "SrdwError",
     "Weights",
+    "check_commitment",
+    "commit",
     "hidden",
     "issue",
     "marked_copies",
@@ -61,11 +66,13 @@ __all__ = [
     "reference",
     "restore",
     "restore_checkpoint",
+    "settle",
     "srdw",
     "trace",
     "verify",
     "verify_checkpoint",
     "verify_signature",
+    "write_report",
 ]
 
 # Names load on first use, so that the import is quick and file commands never load torch.
@@ -91,6 +98,11 @@ _HOMES = {
     "verify_signature": "release.manifest",
     "issue": "release.issuing",
     "trace": "release.tracing",
+    "commit": "release.claims",
+    "check_commitment": "release.claims",
+    "settle": "release.claims",
+    "Claim": "release.claims",
+    "write_report": "release.page",
 }
 
 

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from srdw_fast.text import printable
+
 Step = Callable[[str], None]
 
 
@@ -20,7 +22,7 @@ def steps(title: str, total: int, unit: str = "step") -> Iterator[Step]:
 
         def step(label: str) -> None:
             nonlocal begun
-            bar.set_postfix_str("".join(filter(str.isprintable, label[:40])), refresh=False)
+            bar.set_postfix_str(printable(label[:40]), refresh=False)
             bar.update(begun)
             begun = True
 

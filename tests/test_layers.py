@@ -6,10 +6,10 @@ from pathlib import Path
 import srdw_fast as sf
 
 LAYERS = [
-    {"errors", "_native", "progress"},
-    {"files"},
+    {"errors", "_native", "text"},
+    {"files", "progress"},
     {"keys", "staging", "ops"},
-    {"reference", "checkpoints", "marks"},
+    {"reference", "checkpoints", "marks", "matching"},
     {"protection"},
     {"release"},
     {"srdw", "hidden"},

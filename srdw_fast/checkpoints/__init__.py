@@ -1,5 +1,5 @@
 """Files and folders as named tensors, and back. Suspect files are hostile: nothing in them is run or trusted."""
 
-from srdw_fast.checkpoints.checkpoint import Checkpoint, files_of, locate, pair_parts
+from srdw_fast.checkpoints.checkpoint import Checkpoint, files_of, label, locate, pair_parts
 
-__all__ = ["Checkpoint", "files_of", "locate", "pair_parts"]
+__all__ = ["Checkpoint", "files_of", "label", "locate", "pair_parts"]

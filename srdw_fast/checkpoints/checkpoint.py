@@ -2,11 +2,11 @@
 
 import math
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
-from srdw_fast.checkpoints import folder, hub, kinds, safetensors_file
+from srdw_fast.checkpoints import folder, hub, kinds, onnx_file, safetensors_file
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
 from srdw_fast.ops.entry import Entry
@@ -53,6 +53,7 @@ class Checkpoint:
         self.unshippable: dict[str, str] = {}  # each with the reason
         self.notes: list[str] = []
         self.faults: list[str] = []  # they keep a checkpoint from being marked, but not from being examined
+        self.exported = False  # to ONNX, which renames and transposes
         self._pickles: dict[str, TorchFile] = {}
         if root.is_dir():
             self._open_folder()
@@ -69,9 +70,6 @@ class Checkpoint:
     @property
     def has_pickles(self) -> bool:
         return bool(self._pickles)
-
-    def label(self, part: str, tensor: str) -> str:
-        return tensor if len(self.parts) == 1 else f"{part}:{tensor}"
 
     def tensors(self, device: str = "cpu") -> dict[str, "torch.Tensor"]:
         """A copy of the largest part, as a state dict."""
@@ -127,6 +125,11 @@ class Checkpoint:
                         raise
                     unreadable[name] = error
             self.other_files.append(name)
+        if not self.parts:
+            for name in [name for name in self.other_files if name.lower().endswith(".onnx")]:
+                self._add(name, self._groups(name))
+                self.other_files.remove(name)
+                self.weight_files.append(name)
         if unreadable and not self.parts:
             raise max(unreadable.items(), key=lambda item: (self.root / item[0]).stat().st_size)[1]
         largest = max((sum(entry.nbytes for entry in part.entries) for part in self.parts.values()), default=0)
@@ -143,7 +146,8 @@ class Checkpoint:
 
     def _open_loose(self, name: str) -> bool:
         """Opens a file that no index names, and says whether it holds weights."""
-        kinds.kind_of(self.root / name)
+        if kinds.kind_of(self.root / name) == "onnx":  # a .bin file of some other kind
+            raise InputError(f"{self.root / name} is neither safetensors nor a PyTorch checkpoint")
         if not kinds.may_hold_weights(self.root / name):
             return False
         groups = {group: tensors for group, tensors in self._groups(name).items() if _has_weights(tensors)}
@@ -179,7 +183,12 @@ class Checkpoint:
     def _groups(self, name: str) -> dict[str, dict[str, Any]]:
         """A file's tensors: entries for safetensors, torch tensors for a pickle."""
         path = self.root / name
-        if kinds.kind_of(path) == "safetensors":
+        kind = kinds.kind_of(path)
+        if kind == "onnx":
+            self.exported = True
+            self.faults.append(f"{path} is ONNX, which is only read: mark or restore the weights, then export them")
+            return {"": {entry.name: entry for entry in onnx_file.read_tensors(path)}}
+        if kind == "safetensors":
             return {"": {entry.name: entry for entry in safetensors_file.map_tensors(path, self._writable)}}
         from srdw_fast.checkpoints.torch_file import TorchFile
 
@@ -192,7 +201,7 @@ class Checkpoint:
             while name in self.parts:  # a whole file beside the shards of the same name
                 name += "+"
             entries = [value for value in tensors.values() if isinstance(value, Entry)]
-            if not entries:
+            if tensors and not entries:
                 self.parts[name] = Weights(tensors)
                 continue
             if len(entries) < len(tensors):
@@ -200,6 +209,10 @@ class Checkpoint:
             for tensor, entry in tensors.items():
                 entry.names = [tensor]
             self.parts[name] = Weights.of_entries(entries, self._writable)
+
+
+def label(parts: Sized, part: str, tensor: str) -> str:
+    return tensor if len(parts) == 1 else f"{part}:{tensor}"
 
 
 def pair_parts(found: Iterable[str], known: Iterable[str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import Literal
 from srdw_fast.errors import InputError
 from srdw_fast.files import RECEIPT_MAGIC, head, is_key_file
 
-Kind = Literal["safetensors", "torch"]
+Kind = Literal["safetensors", "torch", "onnx"]
 
 SUFFIXES: dict[str, Kind] = {
     ".safetensors": "safetensors",
@@ -46,17 +46,19 @@ DOUBTFUL = {".bin", ".ckpt", ".data", ".gz", ".npy", ".npz", ".pickle", ".pkl", 
 def kind_of(path: Path) -> Kind:
     """Goes by a weight file's first bytes."""
     start = head(path)
-    if start[8:9] == b"{":
+    if start[8:9] == b"{" and path.suffix.lower() != ".onnx":
         return "safetensors"
     if start.startswith((b"PK\x03\x04", b"\x80")):
         return "torch"
     if start.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the weights: fetch them with `git lfs pull`")
+    if path.suffix.lower() == ".onnx" or start[:1] == b"\x08":
+        return "onnx"
     if len(start) < 9:
         raise InputError(f"{path} is {'cut off' if start else 'empty'}: download or copy it again")
     if INDEX.search(path.name):
         raise InputError(f"{path} is the index of a sharded model: give its folder")
-    raise InputError(f"{path} is neither a safetensors file nor a PyTorch checkpoint")
+    raise InputError(f"{path} is neither safetensors, a PyTorch checkpoint nor ONNX")
 
 
 def may_hold_weights(path: Path) -> bool:

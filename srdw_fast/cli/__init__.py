@@ -7,11 +7,26 @@ from typing import Any
 import click
 
 from srdw_fast.errors import SrdwError
+from srdw_fast.text import printable
 
 BAD_INPUT, INTERRUPTED, FAULT = 2, 130, 70
 
 # A command's module loads only when it is run, so that file commands never import torch.
-_COMMANDS = ["keygen", "protect", "verify", "restore", "issue", "trace", "srdw", "hidden", "demo", "doctor"]
+_COMMANDS = [
+    "keygen",
+    "protect",
+    "verify",
+    "restore",
+    "issue",
+    "trace",
+    "report",
+    "commit",
+    "dispute",
+    "srdw",
+    "hidden",
+    "demo",
+    "doctor",
+]
 
 
 class _Commands(click.Group):
@@ -43,8 +58,6 @@ class _Commands(click.Group):
 
 
 def _fail(message: str, code: int) -> None:
-    from srdw_fast.cli.output import printable
-
     click.echo(f"Error: {printable(message)}", err=True)
     sys.exit(code)
 

@@ -9,7 +9,8 @@ import click
 
 import srdw_fast as sf
 from srdw_fast.cli.options import json_option
-from srdw_fast.cli.output import printable, report_lines, show
+from srdw_fast.cli.output import report_lines, show
+from srdw_fast.text import printable
 
 T = TypeVar("T")
 _MESSAGE = "Acme / licensee 17"
@@ -62,8 +63,9 @@ def demo(model: str, as_json: bool) -> None:
     timed(f"Flip the lowest bit of {largest}[{element}]", lambda: sf.verify(suspect, key), report_lines)
 
     matrices = [tensor for tensor in suspect.values() if tensor.is_floating_point() and tensor.dim() > 1]
+    matrices = [matrix.flatten(1) for matrix in matrices if matrix.numel()]
     sf.ops.prune(matrices, 0.6)
-    for rows in (matrix.view(len(matrix), -1) for matrix in matrices):
+    for rows in matrices:
         step = rows.abs().amax(1, keepdim=True).clamp(min=1e-4) / 7
         rows.copy_((rows / step).round() * step)
     timed("Prune 60% and round to 4 bits", lambda: sf.verify(suspect, key), lambda report: report_lines(report)[:3])

@@ -18,3 +18,4 @@ key_option = click.option("--key", type=PATH, required=True, callback=load_key, 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 force_option = click.option("--force", is_flag=True, help="Replace existing outputs (never an input or a key).")
 receipt_option = click.option("--receipt", type=PATH, help="The receipt that was written with the marked model.")
+original_option = click.option("--original", metavar="MODEL", help="The unmarked model: it undoes permuted units.")

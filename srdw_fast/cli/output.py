@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from srdw_fast.text import printable
+
 if TYPE_CHECKING:
     from srdw_fast.marks.changes import Change
     from srdw_fast.protection.report import Report
@@ -20,11 +22,6 @@ HEADLINES = {
     "inconclusive": "Inconclusive: too little of this model could be compared",
 }
 _SHOWN = 20
-
-
-def printable(text: str) -> str:
-    """One line, with control characters escaped: names from a suspect file must not steer the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def show(as_json: bool, fields: dict[str, Any], lines: Iterable[str]) -> None:
@@ -40,12 +37,20 @@ def chance(log10_p: float) -> str:
 
 
 def report_lines(report: "Report") -> list[str]:
-    if not report.owned:
-        return [f"{HEADLINES[report.verdict]} ({chance(report.log10_p)})", *note_lines(report.notes)]
     lines = [f"{HEADLINES[report.verdict]} ({chance(report.log10_p)})"]
+    if not report.owned:
+        return lines + match_lines(report) + note_lines(report.notes)
     lines.append(f"  message: {'(not readable)' if report.message is None else report.message}")
     lines += [f"  {found.mark}: {found.detail} ({chance(found.log10_p)})" for found in report.evidence]
-    return lines + change_lines(report.changes) + note_lines(report.notes)
+    return lines + match_lines(report) + change_lines(report.changes) + note_lines(report.notes)
+
+
+def match_lines(report: "Report") -> list[str]:
+    if report.coverage is None:
+        return []
+    ways = ", ".join(f"{count:,} {how}" for how, count in Counter(match.how for match in report.matches).items())
+    advice = "; if its units were permuted, give --original" if report.verdict == "inconclusive" else ""
+    return [f"  compared: {report.coverage:.0%} of the fingerprint ({ways or 'no matrix was recognised'}){advice}"]
 
 
 def note_lines(notes: Sequence[str]) -> list[str]:

@@ -1,13 +1,12 @@
 """`srdw-fast trace`."""
 
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from srdw_fast.cli.options import PATH, json_option, key_option
-from srdw_fast.cli.output import EXIT_CODES, HEADLINES, chance, show
+from srdw_fast.cli.options import PATH, json_option, key_option, original_option
+from srdw_fast.cli.output import EXIT_CODES, HEADLINES, chance, match_lines, note_lines, show
 from srdw_fast.keys import Key
 
 
@@ -15,8 +14,10 @@ from srdw_fast.keys import Key
 @click.argument("model")
 @key_option
 @click.option("--ledger", type=PATH, required=True, help="The ledger.csv that issue wrote.")
+@click.option("--receipt", type=PATH, help="Any one copy's receipt.  [default: one from beside the ledger]")
+@original_option
 @json_option
-def trace(model: str, key: Key, ledger: Path, as_json: bool) -> None:
+def trace(model: str, key: Key, ledger: Path, receipt: Path | None, original: str | None, as_json: bool) -> None:
     """Name the licensees whose copies went into MODEL.
 
     \b
@@ -29,15 +30,14 @@ def trace(model: str, key: Key, ledger: Path, as_json: bool) -> None:
     """
     from srdw_fast.release import tracing
 
-    found = tracing.trace(model, key, ledger)
+    found = tracing.trace(model, key, ledger, receipt, original)
+    report = found.report
     if found.licensees:
         code, lines = 0, [f"Traced to {suspect.name} ({chance(suspect.log10_p)})" for suspect in found.licensees]
-    elif found.owned:
-        said = "" if found.message is None else f"; its message is {found.message!r}"
+    elif report.owned:
+        said = "" if report.message is None else f"; its message is {report.message!r}"
         code, lines = 1, [f"Owned, but nobody in this ledger can be named{said}"]
     else:
-        verdict = "inconclusive" if found.inconclusive else "unmarked"
-        code, lines = EXIT_CODES[verdict], [HEADLINES[verdict]]
-    licensees = [asdict(suspect) | {"p_value": suspect.p_value} for suspect in found.licensees]
-    show(as_json, asdict(found) | {"licensees": licensees}, lines)
+        code, lines = EXIT_CODES[report.verdict], [HEADLINES[report.verdict]]
+    show(as_json, found.to_dict(), lines + match_lines(report) + note_lines(report.notes))
     sys.exit(code)

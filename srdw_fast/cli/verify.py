@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from srdw_fast.cli.options import PATH, json_option, receipt_option
+from srdw_fast.cli.options import PATH, json_option, original_option, receipt_option
 from srdw_fast.cli.output import EXIT_CODES, change_lines, note_lines, report_lines, show
 from srdw_fast.errors import InputError
 from srdw_fast.keys import Key
@@ -16,7 +16,7 @@ from srdw_fast.keys import Key
 @click.argument("model")
 @click.option("--key", type=PATH, help="The owner's secret key file: read the marks.")
 @receipt_option
-@click.option("--original", metavar="MODEL", help="The unmarked model, to sharpen a faint reading.")
+@original_option
 @click.option("--public-key", type=PATH, help="The owner's public key: check the signed manifest instead.")
 @click.option("--signature", type=PATH, help="The signed manifest.  [default: MODEL.sig]")
 @json_option

@@ -76,7 +76,7 @@ def slots(entries: Sequence[Entry]) -> dict[int, Slot]:
     """The matrices that a reading covers. Shapes alone decide, so no change of values can shift the pattern."""
     shapes = [entry.matrix if is_matrix(entry) else None for entry in entries]
     sizes = sorted((entry.count for entry, shape in zip(entries, shapes, strict=True) if shape), reverse=True) or [1]
-    full = max(sizes[_OUTLIERS : _OUTLIERS + 1] + [min(sizes[0], _LEAST_FULL_SIZE)])
+    full = max([*sizes[_OUTLIERS : _OUTLIERS + 1], min(sizes[0], _LEAST_FULL_SIZE)])
     chosen = {}
     for number, (entry, rank) in enumerate(zip(entries, _ranks(shapes), strict=True)):
         if shapes[number] and entry.count * _SIZE_RANGE >= full:

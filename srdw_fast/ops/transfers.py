@@ -36,3 +36,13 @@ def _bytes(entry: Entry) -> "torch.Tensor":
         return torch.empty(0, dtype=torch.uint8)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a read-only mapping, which is only read
         return torch.as_tensor(entry.memory).reshape(-1).view(torch.uint8)
+
+
+def to_matrix(entry: Entry) -> np.ndarray:
+    """A floating-point tensor's rows and columns as float32 on the host. It may be the tensor's own memory."""
+    if not isinstance(entry.memory, np.ndarray):
+        return entry.memory.float().cpu().numpy().reshape(entry.matrix)
+    if entry.dtype == "bfloat16":
+        return (entry.memory.view(np.uint16).astype(np.uint32) << 16).view(np.float32).reshape(entry.matrix)
+    with np.errstate(over="ignore"):
+        return entry.memory.view(entry.dtype).astype(np.float32, copy=False).reshape(entry.matrix)

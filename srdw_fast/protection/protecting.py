@@ -24,6 +24,7 @@ from srdw_fast.progress import Step
 from srdw_fast.protection import interrupts
 from srdw_fast.protection.edits import Edit, to_patches
 from srdw_fast.protection.receipt import Receipt, named_bytes
+from srdw_fast.protection.recognition import Known, sketched
 from srdw_fast.protection.record import Record, model_digest, tensor_digests
 from srdw_fast.protection.verifying import examine
 
@@ -82,6 +83,7 @@ class Original:
     hosts: Hosts
     digest: bytes
     reading: fingerprint.Reading
+    sketches: list[Known]
     edits: Patches
     settings: SealSettings
 
@@ -117,9 +119,12 @@ def study(
             "unquantised weights"
         )
     numbers = {entry: number for number, entry in enumerate(entries)}
-    reading = findings.reading.renumbered({n: numbers[e] for n, e in enumerate(everything) if e in numbers})
+    reading = findings.recognition.blind.renumbered({n: numbers[e] for n, e in enumerate(everything) if e in numbers})
+    sketches = list(sketched(entries, {n: slot for n, slot in reading.slots.items() if n in hosts}).values())
     new_values = to_patches(edits, entries, given)
-    return Original(everything, entries, dict(copies), hosts, model_digest(kept), reading, new_values, settings)
+    return Original(
+        everything, entries, dict(copies), hosts, model_digest(kept), reading, sketches, new_values, settings
+    )
 
 
 def mark(
@@ -170,7 +175,8 @@ def mark(
     undo.callback(sealing.undo, tensors, key, seal.directory, seal.displaced)
     directory = sealing.write(entries, key, seal, location)
     _fill_copies(original)
-    fields = {"directory": directory.to_bytes(), "record": record, "attachments": attachments}
+    fields: dict[str, Any] = {"directory": directory.to_bytes(), "record": record, "attachments": attachments}
+    fields["sketches"] = [known.to_row() for known in original.sketches] if plan else []
     return Receipt.seal(key, fields, required=location is None)
 
 

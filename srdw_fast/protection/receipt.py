@@ -17,6 +17,7 @@ from srdw_fast.keys import Key, checked
 from srdw_fast.marks import packing
 from srdw_fast.marks.directory import Directory
 from srdw_fast.protection.edits import Edit, from_patch
+from srdw_fast.protection.recognition import Known, Reference
 from srdw_fast.protection.record import Record
 
 VERSION = 1
@@ -39,6 +40,10 @@ class Contents:
     @cached_property
     def record(self) -> Record:
         return Record.from_bytes(self.fields["record"])
+
+    @cached_property
+    def reference(self) -> Reference:
+        return Reference(dict(enumerate(map(Known.from_row, self.fields["sketches"]))))
 
     @property
     def message(self) -> str:
@@ -128,12 +133,6 @@ class Receipt:
         if plain is None:
             raise InputError("the receipt was altered: it fails authentication")
         return Contents(packing.unpack(plain))
-
-    def attach(self, key: Key, name: str, data: bytes) -> "Receipt":
-        """A receipt that also holds this attachment."""
-        contents = self.open(key)
-        contents.attachments.update(named_bytes({name: data}))
-        return Receipt.seal(key, contents.fields, self.required)
 
 
 def named_bytes(items: Any) -> dict[str, bytes]:

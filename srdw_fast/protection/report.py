@@ -22,12 +22,23 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class Match:
+    """A suspect's tensor that holds all or part of one of the original's matrices."""
+
+    tensor: str
+    original: str
+    how: str
+
+
+@dataclass(frozen=True)
 class Report:
     verdict: Verdict
     log10_p: float  # bounds the chance that a model independent of the key shows evidence this strong
     message: str | None
     evidence: tuple[Evidence, ...]
     changes: tuple[Change, ...]
+    matches: tuple[Match, ...] = ()  # found by content, with a receipt or the original
+    coverage: float | None = None  # the share of the fingerprint that lies in those matches
     notes: tuple[str, ...] = ()  # on a checkpoint's files
 
     @property

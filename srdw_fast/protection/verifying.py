@@ -17,11 +17,13 @@ from srdw_fast.marks.inspection import Inspection
 from srdw_fast.marks.seal import SealSettings
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.weights import Weights
-from srdw_fast.protection.receipt import Receipt
-from srdw_fast.protection.report import Evidence, Report, Verdict, convinces
+from srdw_fast.protection.receipt import Contents, Receipt
+from srdw_fast.protection.recognition import Recognition, Reference, recognise
+from srdw_fast.protection.report import Evidence, Report, convinces
 
 _MARKS = 3  # the verdict takes the best of the fingerprint, the digits and the seal
 _ADAPTER_RANK = 256
+MIN_COVERAGE = 0.2  # with less of the fingerprint in view, even a marked model may not reach the threshold
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Sealed:
 class Findings:
     report: Report
     sealed: Sealed
-    reading: fingerprint.Reading
+    recognition: Recognition
     held: bytes | None  # the message's summary, as the fingerprint or the digits gave it
 
 
@@ -52,45 +54,58 @@ def verify(
 ) -> Report:
     """Reads the marks of a module, a mapping of tensors or a `Weights`, on CPU or CUDA. It never changes the model.
 
-    The key alone is enough. `receipt` also locates changes after heavy damage. With `original`, the unmarked model's
-    own readings are subtracted, which sharpens a faint fingerprint. `seal` repeats the settings given to `protect`; it
-    matters only without the receipt, when damage has destroyed every replica of the directory.
+    The key alone is enough for most copies. `receipt` also finds matrices that were transposed, split or fused, and
+    locates changes after heavy damage. `original`, the unmarked model, also undoes permuted and rescaled units, and
+    sharpens a faint reading. `seal` repeats the settings given to `protect`; it matters only without the receipt, when
+    damage has destroyed every replica of the directory.
     """
-    directory = None if receipt is None else Receipt.of(receipt).open(key).directory
-    return report_on(
-        Weights.of(model), checked(key), directory, None if original is None else Weights.of(original), seal
-    )
+    contents = None if receipt is None else Receipt.of(receipt).open(key)
+    reference = reference_for(contents, None if original is None else Weights.of(original))
+    return findings_on(
+        Weights.of(model), checked(key), contents.directory if contents else None, reference, seal
+    ).report
 
 
-def report_on(
-    weights: Weights, key: Key, receipt: Directory | None, original: Weights | None, seal: SealSettings | None = None
-) -> Report:
+def reference_for(receipt: Contents | None, original: Weights | None) -> Reference:
+    if original is not None:
+        return Reference.of_original(names.in_order(original.read())[0])
+    return receipt.reference if receipt else Reference()
+
+
+def findings_on(
+    weights: Weights, key: Key, receipt: Directory | None, reference: Reference, seal: SealSettings | None = None
+) -> Findings:
+    """Like `examine`, for weights in any order. The report has their own names."""
     entries, given = names.in_order(weights.read())
-    base = None if original is None else names.in_order(original.read())[0]
-    report = examine(entries, key, receipt, base, seal and seal.for_plain_names(given)).report
-    return replace(report, changes=as_given(report.changes, given))
+    findings = examine(entries, key, receipt, reference, seal and seal.for_plain_names(given))
+    matches = tuple(replace(match, tensor=given[match.tensor]) for match in findings.report.matches)
+    report = replace(findings.report, changes=as_given(findings.report.changes, given), matches=matches)
+    return replace(findings, report=report)
 
 
 def examine(
     entries: Sequence[Entry],
     key: Key,
     receipt: Directory | None = None,
-    original: Sequence[Entry] | None = None,
+    reference: Reference | None = None,
     settings: SealSettings | None = None,
 ) -> Findings:
     """Verifies tensors that are in natural order."""
     sealed = check_seal(entries, key, receipt, settings)
-    reading, found = _read_fingerprint(entries, key, sealed, original)
-    evidence = [found]
-    held = codes.decode(key, reading.sums[fingerprint.MESSAGE]) if convinces(found.log10_p) else None
+    changes = tuple(sealed.inspection.changes)
+    intact = sealed.directory is not None and not changes
+    seen = recognise(entries, key, sealed.directory, Reference() if intact or not reference else reference)
+    evidence = [seen.evidence]
+    held = codes.decode(key, seen.sums[fingerprint.MESSAGE]) if convinces(seen.evidence.log10_p) else None
     if held is None:
         found, held = _read_digits(entries, key)
         evidence.append(found)
     evidence.append(sealed.evidence)
     log10_p = chance.among(min(found.log10_p for found in evidence), _MARKS)
+    report = Report("unmarked", log10_p, None, tuple(evidence), (), seen.matches, seen.coverage)
     if not convinces(log10_p):
-        verdict: Verdict = "unmarked" if _comparable(entries) else "inconclusive"
-        return Findings(Report(verdict, log10_p, None, tuple(evidence), ()), sealed, reading, None)
+        compared = _comparable(entries) if seen.coverage is None else seen.coverage >= MIN_COVERAGE
+        return Findings(report if compared else replace(report, verdict="inconclusive"), sealed, seen, None)
 
     message = held and codes.short_message(held)
     if directory := sealed.directory:
@@ -99,10 +114,9 @@ def examine(
             message = directory.message
         elif held and not proven:
             raise InputError("the receipt belongs to another model or copy: this one carries a different message")
-    changes = tuple(sealed.inspection.changes)
-    verdict = "intact" if sealed.directory and not changes else "changed"
     text = None if message is None else message.decode()
-    return Findings(Report(verdict, log10_p, text, tuple(evidence), changes), sealed, reading, held)
+    report = replace(report, verdict="intact" if intact else "changed", message=text, changes=changes)
+    return Findings(report, sealed, seen, held)
 
 
 def check_seal(entries: Sequence[Entry], key: Key, receipt: Directory | None, settings: SealSettings | None) -> Sealed:
@@ -125,24 +139,6 @@ def check_seal(entries: Sequence[Entry], key: Key, receipt: Directory | None, se
     valid = result.valid if result.copy_id is not None else 0
     detail = f"{valid:,} of {result.tried:,} block tags are right; directory {'read' if own else 'not found'}"
     return Sealed(result, directory, in_model, Evidence("seal", chance.among(log10_p, 2), detail))
-
-
-def _read_fingerprint(
-    entries: Sequence[Entry], key: Key, sealed: Sealed, original: Sequence[Entry] | None
-) -> tuple[fingerprint.Reading, Evidence]:
-    """The better of the slots that shapes and order give, and those that the directory's names give."""
-    layouts = [fingerprint.slots(entries)]
-    if sealed.directory and (named := fingerprint.slots_by_name(entries, layouts[0], sealed.directory)) != layouts[0]:
-        layouts.append(named)
-    pilot, scored = codes.pilot(key, "fingerprint"), []
-    base = None if original is None else fingerprint.read(original, key, fingerprint.slots(original)).sums
-    for slots in layouts:
-        reading = fingerprint.read(entries, key, slots)
-        for sums in [reading.sums] if base is None else [reading.sums, reading.sums - base]:
-            scored.append((*chance.correlation(sums[fingerprint.PILOT], pilot), reading))
-    score, log10_p, reading = min(scored, key=lambda item: item[1])
-    detail = f"z = {score:.1f} over {len(reading.slots):,} matrices"
-    return reading, Evidence("fingerprint", chance.among(log10_p, len(scored)), detail)
 
 
 def _read_digits(entries: Sequence[Entry], key: Key) -> tuple[Evidence, bytes | None]:

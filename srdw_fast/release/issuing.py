@@ -20,7 +20,7 @@ from srdw_fast.keys import Key, checked
 from srdw_fast.protection.copies import Copier
 from srdw_fast.protection.receipt import Contents, Receipt
 from srdw_fast.release import manifest, outputs
-from srdw_fast.release.ledger import Ledger, Row, key_label
+from srdw_fast.release.ledger import Ledger, Row, key_label, receipt_path
 from srdw_fast.release.licensees import licensees_from
 from srdw_fast.release.marking import naming, notes_on, receipts_for
 from srdw_fast.staging import publish, staging, sync_all
@@ -84,9 +84,9 @@ class _Press:
         self._key, self._stage, self._notes = key, stage, notes_on(source)
         self._suffix = "" if source.root.is_dir() else source.root.suffix
         self._copy, self._copiers, self._digests = source.working_copy(stage / "model"), {}, dict[str, bytes]()
-        receipts = receipts_for(self._copy, known)
+        receipts = receipts_for(self._copy.parts, known)
         for name, part in self._copy.parts.items():
-            with naming(self._copy, name):
+            with naming(self._copy.parts, name):
                 self._copiers[name] = Copier.of_scratch(part, key, receipts[name], _own_device(device))
         self.model = (
             f"model:{hashlib.sha256(b''.join(copier.identity for copier in self._copiers.values())).hexdigest()}"
@@ -99,7 +99,7 @@ class _Press:
                 step(name)
                 copy = ledger.path.parent / "copies" / (file_name(self._key, name) + self._suffix)
                 with ledger.locked():
-                    finished = name in ledger.rows and all(path.exists() for path in _files(copy).values())
+                    finished = name in ledger.rows and all(path.exists() for path in _files(copy, ledger).values())
                 done = not finished and self._write(name, copy, ledger)
                 (written if done else skipped).append(ledger.rows[name])
         return Issued(ledger.path, tuple(written), tuple(skipped), self._notes)
@@ -117,7 +117,10 @@ class _Press:
         sync_all(staged)
         issued = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         digest = f"sha256:{hashlib.sha256(signature).hexdigest()}"
-        row, files = Row(name, f"copies/{copy.name}", self.model, digest, key_label(self._key), issued), _files(copy)
+        row, files = (
+            Row(name, f"copies/{copy.name}", self.model, digest, key_label(self._key), issued),
+            _files(copy, ledger),
+        )
         with ledger.locked():
             earlier = ledger.rows.get(name)
             if earlier and earlier.digest.lower() != digest:
@@ -144,9 +147,8 @@ def file_name(key: Key, licensee: str) -> str:
     return f"{words or 'licensee'}-{key.derive('file name', licensee.encode()).hex()[:16]}"
 
 
-def _files(copy: Path) -> dict[str, Path]:
-    receipt = copy.parent.parent / "receipts" / f"{copy.name}.receipt"
-    return {"receipt": receipt, "signature": manifest.signature_path(copy), "copy": copy}
+def _files(copy: Path, ledger: Ledger) -> dict[str, Path]:
+    return {"receipt": receipt_path(ledger.path, copy.name), "signature": manifest.signature_path(copy), "copy": copy}
 
 
 def _rank() -> tuple[int, int]:

@@ -38,6 +38,10 @@ def key_label(key: Key) -> str:
     return f"key:{key.id.hex()}"
 
 
+def receipt_path(ledger: Path, copy: str) -> Path:
+    return ledger.parent / "receipts" / f"{Path(copy).name}.receipt"
+
+
 def read_ledger(path: Path, key: Key) -> list[Row]:
     """A spreadsheet may have saved the file since: with other separators, headings in capitals, or empty rows."""
     return _parse(_complete(read_limited(path, tables.MAX_BYTES, "a ledger")), path, key)[1]

@@ -12,7 +12,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
-from srdw_fast.checkpoints import Checkpoint, files_of, locate, pair_parts
+from srdw_fast.checkpoints import Checkpoint, files_of, label, locate, pair_parts
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, is_key_file, read_limited
 from srdw_fast.keys import Key
@@ -76,7 +76,7 @@ def verify_signature(model: PathLike, public_key: PathLike, signature: PathLike 
     for name, part in checkpoint.parts.items():
         if name in pairs:
             found = _compare(part, *fields["parts"][pairs[name]])
-            changes += [replace(change, tensor=checkpoint.label(name, change.tensor)) for change in found]
+            changes += [replace(change, tensor=label(checkpoint.parts, name, change.tensor)) for change in found]
         else:
             changes.append(Change(name, "added", 0, 0))
     changes += [Change(name, "missing", 0, 0) for name in fields["parts"] if name not in pairs.values()]

@@ -1,6 +1,6 @@
 """Protects and restores checkpoints. The work is done on a temporary copy, which takes its name last."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +10,9 @@ from srdw_fast.checkpoints import Checkpoint, locate, pair_parts
 from srdw_fast.errors import SrdwError
 from srdw_fast.files import PathLike, check_new
 from srdw_fast.keys import Key, checked
+from srdw_fast.protection.edits import Edit
 from srdw_fast.protection.protecting import encoded, mark, read_back, study
-from srdw_fast.protection.receipt import Contents, Receipt
+from srdw_fast.protection.receipt import Contents, Receipt, named_bytes
 from srdw_fast.protection.restoring import Restoration
 from srdw_fast.release import manifest, outputs
 from srdw_fast.staging import publish, staging, sync_all
@@ -27,24 +28,42 @@ class Protected:
     notes: tuple[str, ...]
 
 
-def protect_checkpoint(model: PathLike, key: Key, message: str, output: PathLike, overwrite: bool = False) -> Protected:
-    """Writes a marked copy of a file, a folder or a hub model, and OUTPUT.receipt and OUTPUT.sig beside it."""
+def protect_checkpoint(
+    model: PathLike,
+    key: Key,
+    message: str,
+    output: PathLike,
+    overwrite: bool = False,
+    *,
+    edits: Sequence[Edit] = (),
+    notes: Mapping[str, bytes] | None = None,
+    attachments: Mapping[str, bytes] | None = None,
+    check: Callable[[Path], None] | None = None,
+) -> Protected:
+    """Writes a marked copy of a file, a folder or a hub model, and OUTPUT.receipt and OUTPUT.sig beside it.
+
+    `edits`, `notes` and `attachments` are as for `protect`, and go to the largest set of weights. `check` is given the
+    finished copy's temporary path; if it raises, nothing is written.
+    """
     text, root, output = encoded(message), locate(model), Path(output)
     outputs.check_output(root, output, overwrite)
     source = Checkpoint(root)
     source.refuse_twins()
     with staging(output.parent) as stage, progress.steps("protect", 2 + 5 * len(source.parts)) as step:
         step("copy")
-        copy, receipts = source.working_copy(stage / "model"), {}
+        copy, receipts = source.working_copy(stage / "model"), dict[str, Receipt]()
         for name, part in copy.parts.items():
-            with naming(copy, name), part.writing() as entries:
+            with naming(copy.parts, name), part.writing() as entries:
                 step("study")
-                original = study(entries, checked(key))
-                receipts[name] = mark(original, key, text, {}, {}, ExitStack(), step)
+                original = study(entries, checked(key), () if receipts else edits)
+                extras = ({}, {}) if receipts else (named_bytes(notes), named_bytes(attachments))
+                receipts[name] = mark(original, key, text, *extras, ExitStack(), step)
                 step("read back")
                 read_back(original, key, receipts[name])
         step("write")
         copy.save(copy.root)
+        if check:
+            check(copy.root)
         receipt = Receipt.of_parts(key, receipts)
         receipt_path, signature_path = Path(f"{output}.receipt"), manifest.signature_path(output)
         beside = {receipt_path: receipt.data, signature_path: manifest.sign(copy, copy.root, key)}
@@ -79,9 +98,9 @@ def restore_checkpoint(
     with staging(output.parent) as stage, progress.steps("restore", 2 + len(source.parts)) as step:
         step("copy")
         copy = source.working_copy(stage / "model")
-        for name, contents in receipts_for(copy, known).items():
+        for name, contents in receipts_for(copy.parts, known).items():
             step("restore")
-            with naming(copy, name), copy.parts[name].writing() as entries:
+            with naming(copy.parts, name), copy.parts[name].writing() as entries:
                 Restoration(entries, checked(key), contents).apply_and_check()
         step("write")
         copy.save(copy.root)
@@ -91,10 +110,10 @@ def restore_checkpoint(
     return notes_on(source)
 
 
-def receipts_for(checkpoint: Checkpoint, known: dict[str, Contents]) -> dict[str, Contents | None]:
+def receipts_for(parts: Collection[str], known: dict[str, Contents]) -> dict[str, Contents | None]:
     """Each part's own receipt, where there is one. A receipt for a single set of weights goes to the largest part."""
-    pairs = pair_parts(list(checkpoint.parts)[: 1 if len(known) == 1 else None], known)
-    return {name: known[pairs[name]] if name in pairs else None for name in checkpoint.parts}
+    pairs = pair_parts(list(parts)[: 1 if len(known) == 1 else None], known)
+    return {name: known[pairs[name]] if name in pairs else None for name in parts}
 
 
 def notes_on(source: Checkpoint) -> tuple[str, ...]:
@@ -102,11 +121,11 @@ def notes_on(source: Checkpoint) -> tuple[str, ...]:
 
 
 @contextmanager
-def naming(checkpoint: Checkpoint, part: str) -> Iterator[None]:
+def naming(parts: Collection[str], part: str) -> Iterator[None]:
     """Says in an error which of several parts it is about."""
     try:
         yield
     except SrdwError as error:
-        if len(checkpoint.parts) == 1:
+        if len(parts) == 1:
             raise
         raise type(error)(f"{part}: {error}") from None

@@ -16,8 +16,10 @@ def check_output(source: Path, output: Path, overwrite: bool, inputs: Iterable[P
         return
     check_new(output, overwrite and not source.is_dir())
     form = "folder" if source.is_dir() else kinds.kind_of(source)
-    if kinds.SUFFIXES.get(output.suffix.lower(), form) != form and not (
-        form == "safetensors" and source.suffix == output.suffix
+    if (
+        form != "onnx"
+        and kinds.SUFFIXES.get(output.suffix.lower(), form) != form
+        and not (form == "safetensors" and source.suffix == output.suffix)
     ):
         what = "a folder" if source.is_dir() else f"a {form} file"
         raise InputError(f"the output is {what}, like the input, so it cannot be called {output.name}")

@@ -3,20 +3,21 @@
 import math
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from srdw_fast.checkpoints import Checkpoint, locate
 from srdw_fast.files import PathLike
 from srdw_fast.keys import Key, checked
-from srdw_fast.marks import chance, codes, fingerprint, names
-from srdw_fast.ops.weights import Weights
-from srdw_fast.protection.report import convinces, p_value
-from srdw_fast.protection.verifying import Findings, examine
-from srdw_fast.release.ledger import read_ledger
+from srdw_fast.marks import chance, codes, fingerprint
+from srdw_fast.protection.protecting import encoded
+from srdw_fast.protection.receipt import Receipt
+from srdw_fast.protection.report import Report, convinces, p_value
+from srdw_fast.protection.verifying import Findings
+from srdw_fast.release.examining import Examination
+from srdw_fast.release.ledger import read_ledger, receipt_path
 
 _TESTS = 3  # the copy code alone; with the message code; the message read
 _BATCH = 4096
@@ -35,30 +36,48 @@ class Suspect:
 @dataclass(frozen=True)
 class Trace:
     licensees: tuple[Suspect, ...]  # strongest first; several if they averaged or mixed their copies
-    owned: bool
-    inconclusive: bool
-    message: str | None
+    report: Report
+
+    def to_dict(self) -> dict[str, Any]:
+        licensees = [asdict(suspect) | {"p_value": suspect.p_value} for suspect in self.licensees]
+        return {"licensees": licensees, **self.report.to_dict()}
 
 
-def trace(model: Any, key: Key, ledger: PathLike | Iterable[str]) -> Trace:
+def trace(
+    model: Any,
+    key: Key,
+    ledger: PathLike | Iterable[str],
+    receipt: Receipt | PathLike | None = None,
+    original: Any = None,
+) -> Trace:
     """Names the licensees whose copies went into a model: a path, a hub id, or anything that `verify` takes.
 
-    `ledger` is the path that `issue` wrote, or the messages themselves.
+    `ledger` is the path that `issue` wrote, or the messages themselves. Any one copy's receipt serves to find disguised
+    matrices; by default it is one from beside the ledger. `original` also undoes permuted units.
     """
+    return trace_examined(*examine_for(model, checked(key), ledger, receipt, original), key)
+
+
+def examine_for(
+    model: Any, key: Key, ledger: PathLike | Iterable[str], receipt: Receipt | PathLike | None, original: Any
+) -> tuple[Examination, list[str]]:
     if isinstance(ledger, str | os.PathLike):
-        ledger = [row.licensee for row in read_ledger(Path(ledger), checked(key))]
-    licensees = list(dict.fromkeys(ledger))
-    on_disk = isinstance(model, str | os.PathLike)
-    parts = list(Checkpoint(locate(model)).parts.values()) if on_disk else [Weights.of(model)]
-    findings = [examine(names.in_order(part.read())[0], checked(key)) for part in parts]
-    bounds = _bounds(findings, key, [name.encode() for name in licensees])
-    bounds += math.log10(max(1, len(licensees)) * _TESTS * len(parts))
+        path = Path(ledger)
+        rows = read_ledger(path, key)
+        receipt = receipt or next(filter(Path.is_file, (receipt_path(path, row.copy) for row in rows)), None)
+        ledger = [row.licensee for row in rows]
+    known = {} if receipt is None else Receipt.of(receipt).open_parts(key)
+    return Examination(model, key, known, original, any_copy=True), list(dict.fromkeys(ledger))
+
+
+def trace_examined(examination: Examination, licensees: list[str], key: Key) -> Trace:
+    findings = list(examination.findings.values())
+    bounds = _bounds(findings, key, [encoded(name) for name in licensees])
+    bounds += math.log10(max(1, len(licensees)) * _TESTS * len(findings))
     named = tuple(
         Suspect(licensees[at], float(bounds[at])) for at in np.argsort(bounds).tolist() if convinces(bounds[at])
     )
-    best = min((found.report for found in findings), key=lambda report: report.log10_p)
-    owned = convinces(chance.among(best.log10_p, len(parts))) or bool(named)
-    return Trace(named, owned, not owned and best.verdict == "inconclusive", best.message)
+    return Trace(named, examination.report)
 
 
 def _bounds(findings: list[Findings], key: Key, messages: list[bytes]) -> np.ndarray:
@@ -69,8 +88,8 @@ def _bounds(findings: list[Findings], key: Key, messages: list[bytes]) -> np.nda
         summaries = [codes.summary(key, message) for message in batch]
         copy_codes, message_codes = codes.copy_codes(key, batch), codes.random_parts(key, summaries)
         for found in findings:
-            copy = found.reading.sums[fingerprint.COPY].astype(np.float32)
-            said = found.reading.sums[fingerprint.MESSAGE][: message_codes.shape[1]].astype(np.float32)
+            copy = found.recognition.sums[fingerprint.COPY].astype(np.float32)
+            said = found.recognition.sums[fingerprint.MESSAGE][: message_codes.shape[1]].astype(np.float32)
             alone, energy = copy_codes @ copy, np.square(copy).sum()
             joint = chance.hoeffding(alone + message_codes @ said, energy + np.square(said).sum())
             # Two messages share their message code if their tags collide.

@@ -53,8 +53,8 @@ def test_smaller_models_and_long_names_are_traced(key, width):
 def test_nobody_is_named_for_the_original_or_for_a_stranger_to_the_ledger(key):
     original, (copy,) = copies(key, ["Not listed"])
     found, unmarked = sf.trace(copy, key, NAMES), sf.trace(original, key, NAMES)
-    assert (found.licensees, found.owned, found.message) == ((), True, "Not listed")
-    assert (unmarked.licensees, unmarked.owned) == ((), False)
+    assert (found.licensees, found.report.owned, found.report.message) == ((), True, "Not listed")
+    assert (unmarked.licensees, unmarked.report.owned) == ((), False)
 
 
 def test_p_values_grow_with_the_ledger(key):

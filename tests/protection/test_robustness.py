@@ -73,7 +73,8 @@ def test_a_receipt_never_lends_its_message_to_another_copy(key):
 def test_subtracting_the_original_sharpens_a_light_fingerprint(key):
     original = network(384)
     sf.protect(model := cloned(original), key, MESSAGE)
-    blind, informed = (sf.verify(model, key, original=base).evidence[0].log10_p for base in (None, original))
+    suspect = JOURNEYS["float16"](model)
+    blind, informed = (sf.verify(suspect, key, original=base).evidence[0].log10_p for base in (None, original))
     assert informed < blind - 20
     assert not sf.verify(original, key, original=original).owned
 

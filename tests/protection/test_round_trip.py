@@ -134,8 +134,8 @@ def test_edits_are_made_exactly_and_undone(key):
     edits = [sf.Edit("body.2.weight", indices, values), sf.Edit("head.bias", [3], values[:1])]
     marked, receipt = round_trip(model, key, edits=edits, notes={"n": b"note"}, attachments={"a": b"1"})
     assert torch.equal(marked["body.2.weight"].view(-1)[indices], values) and marked["head.bias"][3] == 0.5
-    contents = receipt.attach(key, "b", b"2").open(key)
-    assert (contents.notes, contents.attachments) == ({"n": b"note"}, {"a": b"1", "b": b"2"})
+    contents = receipt.open(key)
+    assert (contents.notes, contents.attachments) == ({"n": b"note"}, {"a": b"1"})
     assert all(torch.equal(model[old.tensor].view(-1)[old.indices], old.values) for old in contents.edits)
 
 

@@ -1,0 +1,186 @@
+"""Undoes the permuting and rescaling of hidden units, given the original. It needs no knowledge of the architecture.
+
+If the order of a matrix's columns is known, its rows can be matched by their signs, which no rescaling changes; and the
+other way round. A network's inputs and outputs keep their order, and each order found is tried on every other matrix
+with a side of that length, so the solution spreads from layer to layer.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from srdw_fast import progress
+from srdw_fast.ops.entry import Entry
+from srdw_fast.ops.transfers import to_matrix
+
+MAX_UNITS = 32768  # a longer side is a vocabulary, whose order is fixed
+_MIN_SIDE = 8
+_PROBES, _SIGNS = 32, 1024  # units tried before all are matched; signs compared for each unit
+_MIN_AGREEMENT = 0.25  # by which a probe's best correlation must exceed its second best
+_ROUNDS = 3
+_CHUNK = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    """The original's unit i is the suspect's unit indices[i], times signs[i]."""
+
+    indices: np.ndarray
+    signs: np.ndarray
+
+    @classmethod
+    def kept(cls, length: int) -> "Order":
+        return cls(np.arange(length), np.ones(length, np.float32))
+
+    @property
+    def moved(self) -> bool:
+        return bool((self.indices != np.arange(len(self.indices))).mean() > 0.1)
+
+    def widened(self, width: int) -> "Order":
+        """For a side on which each unit has `width` consecutive places, as a convolution's inputs do."""
+        return Order((self.indices[:, None] * width + np.arange(width)).ravel(), np.repeat(self.signs, width))
+
+
+@dataclass(frozen=True)
+class Alignment:
+    source: Entry
+    transposed: bool
+    rows: Order
+    columns: Order
+
+    def how(self) -> str:
+        ways = {"transposed": self.transposed, "rows permuted": self.rows.moved, "columns permuted": self.columns.moved}
+        return ", ".join(way for way, holds in ways.items() if holds) or "whole"
+
+    def restored(self, original: np.ndarray) -> np.ndarray:
+        """The suspect's matrix in the original's order, with the scale of each row and column fitted and removed."""
+        matrix = _view(self.source, self.transposed)[self.rows.indices].take(self.columns.indices, 1)
+        np.nan_to_num(matrix, copy=False, nan=0, posinf=0, neginf=0)
+        matrix *= self.rows.signs[:, None] * self.columns.signs
+        with np.errstate(all="ignore"):
+            # Magnitudes first: a few large scales would rule a least-squares fit.
+            for measure in (np.abs,) * _ROUNDS + (lambda values: values * original,):
+                for axis in (1, 0):
+                    scale = measure(original).sum(axis, keepdims=True) / measure(matrix).sum(axis, keepdims=True)
+                    matrix *= np.where(np.isfinite(scale), scale, 0)
+        return matrix
+
+
+def align(suspects: Sequence[Entry], originals: Sequence[Entry]) -> dict[int, Alignment]:
+    """For each original matrix that is found, by its place in `originals`, how it lies in the suspect."""
+    views = defaultdict(list)
+    for entry in filter(_has_units, suspects):
+        views[entry.matrix].append((entry, False))
+        views[entry.matrix[::-1]].append((entry, True))
+    waiting = {n: _Search(entry) for n, entry in enumerate(originals) if _has_units(entry) and entry.matrix in views}
+    orders: defaultdict[int, list[Order]] = defaultdict(list)
+    found: dict[int, Alignment] = {}
+    with progress.steps("align", len(waiting), "matrix") as step:
+        # Names usually survive, so namesakes get every chance before strangers are tried.
+        namesakes = True
+        while waiting:
+            before = len(waiting)
+            for number, search in list(waiting.items()):
+                taken = {alignment.source for alignment in found.values()}
+                free = [view for view in views[search.entry.matrix] if view[0] not in taken]
+                if result := search.run([v for v in free if not namesakes or v[0].name == search.entry.name], orders):
+                    found[number], new = result
+                    if new and not any(_alike(new, old) for old in orders[len(new.indices)]):
+                        orders[len(new.indices)].append(new)
+                    del waiting[number]
+                    step(search.entry.name)
+            if len(waiting) == before and not namesakes:
+                break
+            namesakes = namesakes and len(waiting) < before
+    return found
+
+
+class _Search:
+    """Looks for one original matrix, and remembers what it has tried."""
+
+    def __init__(self, entry: Entry) -> None:
+        self.entry, self._tried = entry, set[object]()
+
+    def run(
+        self, views: list[tuple[Entry, bool]], orders: dict[int, list[Order]]
+    ) -> tuple[Alignment, Order | None] | None:
+        """The alignment, and the order of units that it reveals."""
+        untried = [
+            (view, axis, order, width)
+            for axis, order, width in self._known_sides(orders)
+            for view in views
+            if (view, axis, order, width) not in self._tried
+        ]
+        self._tried.update(untried)
+        original = to_matrix(self.entry) if untried else None
+        for (source, transposed), axis, order, width in untried:
+            assert original is not None
+            known = order.widened(width) if order else Order.kept(original.shape[axis])
+            ours, theirs = (m if axis else m.T for m in (original, _view(source, transposed)))
+            unit = 1 if axis else self._width
+            if (units := _match(ours, theirs, known, unit)) is not None:
+                other = units.widened(unit)
+                alignment = Alignment(source, transposed, *((other, known) if axis else (known, other)))
+                return alignment, units if units.moved or (units.signs < 0).mean() > 0.1 else None
+        return None
+
+    @property
+    def _width(self) -> int:
+        """The columns that one input channel of a convolution takes."""
+        return math.prod(self.entry.shape[2:]) if self.entry.shape[0] > 1 else 1
+
+    def _known_sides(self, orders: dict[int, list[Order]]) -> Iterator[tuple[int, Order | None, int]]:
+        """Guesses at the order of the columns (axis 1) or the rows (axis 0), newest first. None is the order kept."""
+        for axis, width in ((1, self._width), (0, 1)):
+            if self.entry.matrix[1 - axis] <= MAX_UNITS * (1 if axis else self._width):
+                yield from ((axis, order, width) for order in reversed(orders[self.entry.matrix[axis] // width]))
+                yield axis, None, 1
+
+
+def _match(ours: np.ndarray, theirs: np.ndarray, known: Order, width: int) -> Order | None:
+    """Matches units of `width` rows each, given the order of the columns; None if probes find no clear partners."""
+    count = len(ours) // width
+    if count < _MIN_SIDE:
+        return None
+    columns = np.linspace(0, ours.shape[1] - 1, min(ours.shape[1], -(-_SIGNS // width))).astype(np.int64)
+    sample = ours.take(columns, 1).reshape(count, -1)
+    own = _unit_signs(sample)
+    other = _unit_signs((theirs.take(known.indices[columns], 1) * known.signs[columns]).reshape(count, -1))
+    strongest = np.argsort(-np.abs(sample).sum(1))[: max(count // 2, _MIN_SIDE)]  # dead units keep no signs
+    probes = np.sort(np.abs(own[strongest[:: -(-len(strongest) // _PROBES)]] @ other.T), axis=1)
+    if np.median(probes[:, -1] - probes[:, -2]) < _MIN_AGREEMENT * (1 - np.median(probes[:, -2])) + 0.05:
+        return None
+    indices, signs = np.empty(count, np.int64), np.ones(count, np.float32)
+    left, free = np.arange(count), np.arange(count)
+    for _ in range(_ROUNDS):  # each partner goes to the unit that fits it best; the others choose again
+        scores = (own[left[at : at + _CHUNK]] @ other[free].T for at in range(0, len(left), _CHUNK))
+        picks = [(choice := np.abs(s).argmax(1), s[np.arange(len(s)), choice]) for s in scores]
+        choice, score = (np.concatenate(parts) for parts in zip(*picks, strict=True))
+        ranked = np.argsort(-np.abs(score), kind="stable")
+        winners = ranked[np.unique(choice[ranked], return_index=True)[1]]
+        indices[left[winners]], signs[left[winners]] = free[choice[winners]], np.where(score[winners] < 0, -1, 1)
+        left, free = np.delete(left, winners), np.delete(free, choice[winners])
+        if not len(left):
+            break
+    indices[left] = free
+    return Order(indices, signs)
+
+
+def _unit_signs(values: np.ndarray) -> np.ndarray:
+    signs = (values > 0).astype(np.float32) - (values < 0)
+    return signs / np.sqrt(np.maximum(np.count_nonzero(signs, axis=1, keepdims=True), 1), dtype=np.float32)
+
+
+def _alike(one: Order, other: Order) -> bool:
+    return bool(((one.indices == other.indices) & (one.signs == other.signs)).mean() > 0.98)
+
+
+def _has_units(entry: Entry) -> bool:
+    return entry.is_float and min(entry.matrix) >= _MIN_SIDE
+
+
+def _view(entry: Entry, transposed: bool) -> np.ndarray:
+    return to_matrix(entry).T if transposed else to_matrix(entry)
