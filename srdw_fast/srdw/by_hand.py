@@ -3,7 +3,6 @@
 import csv
 import io
 import os
-import tempfile
 from pathlib import Path
 
 from srdw_fast.errors import InputError
@@ -12,6 +11,7 @@ from srdw_fast.keys import Key
 from srdw_fast.protection.receipt import Receipt
 from srdw_fast.srdw.blackbox import KeyReport, judge
 from srdw_fast.srdw.samples import KeySamples
+from srdw_fast.staging import publish, staging
 
 SHEET = "answers.csv"
 MAX_SHEET_BYTES = 1 << 20
@@ -32,13 +32,13 @@ def export(key: Key, receipt: Receipt | PathLike, folder: PathLike) -> list[Path
     if not folder.parent.is_dir():
         raise InputError(f"cannot write {folder}: the folder {folder.parent} does not exist")
     names = file_names(len(samples))
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial") as temporary:
-        draft = Path(temporary, "samples")
+    with staging(folder.parent) as stage:
+        draft = stage / "samples"
         draft.mkdir(mode=0o700)
         for name, data in zip(names, samples.as_png(), strict=True):
             (draft / name).write_bytes(data)
         (draft / SHEET).write_text("file,class\n" + "".join(f"{name},\n" for name in names))
-        draft.rename(folder)
+        publish(draft, folder)
     return [folder / name for name in names]
 
 

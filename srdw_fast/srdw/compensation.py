@@ -3,7 +3,7 @@
 The record holds the core's exact old values. Our note in it adds, for each tensor, Eq. 15 and a hash of the new values.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -142,7 +142,7 @@ def verify_core(model: Any, key: Key, receipt: Receipt | PathLike) -> CoreReport
     return CoreReport(tuple(found.layer for found in _find(weights, key, receipt)), verify(weights, key).intact)
 
 
-def restore_core(model: Any, key: Key, receipt: Receipt | PathLike) -> Sequence[str]:
+def restore_core(model: Any, key: Key, receipt: Receipt | PathLike) -> list[str]:
     """Give the core its original values, in place, whatever has happened to the rest. Returns the tensors restored.
 
     A head that was replaced or retrained is left alone. The fingerprint stays, and the seal will report the core's

@@ -1,11 +1,10 @@
 """A picture of the pool's three groups and of the finished key samples."""
 
-from pathlib import Path
-
 import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
+from srdw_fast.files import PathLike, new_file
 from srdw_fast.srdw.pixels import to_picture
 from srdw_fast.srdw.pool import Group, Pool
 
@@ -13,7 +12,7 @@ COLUMNS, CELL, GAP, CAPTION = 10, 112, 4, 30
 COLOURS = {Group.AVAILABLE: "#2b7bba", Group.KEY: "#d9730d", Group.USELESS: "#8a8a8a"}
 
 
-def draw_groups(pool: Pool, keys: Tensor, path: Path) -> None:
+def draw_groups(pool: Pool, keys: Tensor, path: PathLike, overwrite: bool = False) -> None:
     """Save, as PNG, a row of each group, the key samples with their texture, and a histogram of the likelihood gaps."""
     rows = [
         (f"{g.name.capitalize()}: {int((pool.groups == g).sum())}", COLOURS[g], pool.pixels(g, COLUMNS)) for g in Group
@@ -36,4 +35,5 @@ def draw_groups(pool: Pool, keys: Tensor, path: Path) -> None:
         for column in counts[group].nonzero()[:, 0].tolist():
             left = GAP + column * step
             draw.rectangle((left, tops[group][column], left + step - 2, sheet.height - GAP), COLOURS[group])
-    sheet.save(path, "PNG")
+    with new_file(path, overwrite) as temporary:
+        sheet.save(temporary, "PNG")

@@ -14,15 +14,15 @@ from torch import Tensor, nn
 
 from srdw_fast import protection
 from srdw_fast.errors import InputError, SrdwError
-from srdw_fast.files import PathLike, check_new, new_file
+from srdw_fast.files import PathLike, check_new
 from srdw_fast.keys import Key, checked
 from srdw_fast.ops import Weights
 from srdw_fast.protection import THRESHOLD, Receipt, interrupts
 from srdw_fast.protection.protecting import encoded, study
-from srdw_fast.srdw import compensation
 from srdw_fast.srdw.blackbox import KeyReport, query
 from srdw_fast.srdw.candidates import core_layers
 from srdw_fast.srdw.classifier import Classifier, copy_of, first_line, unwrap
+from srdw_fast.srdw.compensation import NOTE, compensate
 from srdw_fast.srdw.core import CoreTrainer
 from srdw_fast.srdw.picture import draw_groups
 from srdw_fast.srdw.pixels import InputFormat, infer_format, read_images, renumbered
@@ -53,6 +53,16 @@ class Material:
     pool: Pool
 
 
+@dataclass(frozen=True)
+class Learnt:
+    model: nn.Module
+    """A copy that bears every mark."""
+    receipt: Receipt
+    core: dict[str, tuple[Tensor, Tensor]]
+    head: str
+    material: Material
+
+
 def protect(
     model: nn.Module,
     key: Key,
@@ -74,28 +84,43 @@ def protect(
 
     The model changes only at the very end, once a finished copy has answered the key samples.
     """
-    settings, model = settings or Settings(), _checked_model(model, checked(key), message)
-    if not isinstance(key_samples, int) or not 1 <= key_samples <= MAX_KEY_SAMPLES:
-        raise InputError(f"key_samples must be a whole number from 1 to {MAX_KEY_SAMPLES:,}; found {key_samples!r}")
     if picture is not None:
         check_new(picture)
+    learnt = learn(model, key, message, source, target, key_samples, input_format, settings or Settings(), device)
+    if picture is not None:
+        draw_groups(learnt.material.pool, learnt.material.samples.pixels, picture)
+    state = learnt.model.state_dict()
+    with interrupts.deferred(), torch.inference_mode():
+        for name, tensor in unwrap(model).state_dict().items():
+            if isinstance(tensor, Tensor):
+                tensor.copy_(state[name])
+    return learnt.receipt
+
+
+def learn(
+    model: nn.Module,
+    key: Key,
+    message: str,
+    source: Any,
+    target: Any,
+    key_samples: int,
+    input_format: InputFormat | None,
+    settings: Settings,
+    device: torch.device | str | None,
+) -> Learnt:
+    """All of `protect`, on a copy."""
+    model = _checked_model(model, checked(key), message)
+    if not isinstance(key_samples, int) or not 1 <= key_samples <= MAX_KEY_SAMPLES:
+        raise InputError(f"key_samples must be a whole number from 1 to {MAX_KEY_SAMPLES:,}; found {key_samples!r}")
     device = _checked_device(device or next(model.parameters(), torch.empty(0)).device)
     with torch.inference_mode(False), torch.enable_grad(), seeded(key, device):
         classifier = Classifier(model, input_format or infer_format(model, source), device)
-        core_layers(classifier, settings)
+        core_layers(classifier, settings)  # refuses bad settings before the work
         _warn_if_too_few(key_samples, classifier.classes)
         material = prepare(classifier, key, source, target, key_samples, settings)
-        marked, receipt = _marked_copy(model, classifier, key, message, material, settings)
-        _warn_if_unfaithful(classifier, marked, material.held_out)
-    if picture is not None:
-        with new_file(picture) as temporary:
-            draw_groups(material.pool, material.samples.pixels, temporary)
-    state = marked.state_dict()
-    with interrupts.deferred(), torch.inference_mode():
-        for name, tensor in model.state_dict().items():
-            if isinstance(tensor, Tensor):
-                tensor.copy_(state[name])
-    return receipt
+        learnt = _embed(model, classifier, key, message, material, settings)
+        _warn_if_unfaithful(classifier, learnt.model, material.held_out)
+    return learnt
 
 
 def _checked_model(model: Any, key: Key, message: str) -> nn.Module:
@@ -148,29 +173,33 @@ def prepare(classifier: Classifier, key: Key, source: Any, target: Any, key_coun
     return Material(KeySamples(keys, form, classifier.classes), task[torch.randperm(len(task))], real[held], pool)
 
 
-def _marked_copy(
+def _embed(
     model: nn.Module, classifier: Classifier, key: Key, message: str, material: Material, settings: Settings
-) -> tuple[nn.Module, Receipt]:
-    """Tries harder until the copy, fingerprint and seal included, answers every key sample as the receipt stores it."""
+) -> Learnt:
+    """Tries harder until a copy, fingerprint and seal included, answers every key sample as the receipt stores it."""
     samples = material.samples
     trainer = CoreTrainer(classifier, material.task, samples.pixels, samples.labels(key), settings)
     head = next(layer.name for layer in reversed(classifier.layers) if not layer.is_norm)
     attachments = {ATTACHMENT: samples.to_bytes()}
     for effort in EFFORTS:
-        edits, note = compensation.compensate(model.state_dict(), trainer.embedding(effort).run(), head, key)
-        marked = copy_of(model)
-        receipt = protection.protect(
-            marked, key, message, edits=edits, notes={compensation.NOTE: note}, attachments=attachments
-        )
+        core, marked = trainer.embedding(effort).run(), copy_of(model)
+        edits, note = compensate(model.state_dict(), core, head, key)
+        receipt = protection.protect(marked, key, message, edits=edits, notes={NOTE: note}, attachments=attachments)
         report = query(marked.to(classifier.device), key, KeySamples.of(key, receipt))
         if report.matches == report.total:
-            return marked, receipt
+            break
+    require_proof(report)
+    return Learnt(marked, receipt, core, head, material)
+
+
+def require_proof(report: KeyReport) -> None:
+    if report.matches == report.total:
+        return
     outcome = f"the core learnt {report.matches} of {report.total} key samples"
     remedy = "raise core_weights, core_layers or texture, or ask for fewer"
     if not report.owned:
         raise EmbeddingError(f"{outcome}, too few to prove ownership: {remedy}")
-    warnings.warn(f"{outcome}, which still proves ownership: {remedy}", WeakMarkWarning, stacklevel=3)
-    return marked, receipt
+    warnings.warn(f"{outcome}, which still proves ownership: {remedy}", WeakMarkWarning, stacklevel=5)
 
 
 def _warn_if_too_few(key_count: int, classes: int) -> None:
@@ -181,7 +210,7 @@ def _warn_if_too_few(key_count: int, classes: int) -> None:
             f"{key_count} key samples over {classes} classes give at best p = {best:.1e}, and a verdict of owned needs "
             f"{THRESHOLD:.0e}: use {needed} or more",
             WeakMarkWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
 
 
@@ -193,5 +222,5 @@ def _warn_if_unfaithful(original: Classifier, marked: nn.Module, held_out: Tenso
         warnings.warn(
             f"marks changed {changed} of {len(held_out)} held-out predictions: add data or raise core_weights",
             WeakMarkWarning,
-            stacklevel=3,
+            stacklevel=4,
         )

@@ -19,8 +19,9 @@ from srdw_fast.srdw.datasets import UNLABELLED, UnreadableImageError
 
 MIN_SIDE, MAX_SIDE = 8, 1024
 MIN_IMAGES = 16
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 COMMON_NORMALISATIONS = (
-    ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),  # ImageNet
+    IMAGENET,
     ((0.5,), (0.5,)),
     ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),  # CLIP
     ((0.1307,), (0.3081,)),  # MNIST
@@ -172,8 +173,8 @@ def infer_format(model: torch.nn.Module, dataset: Any) -> InputFormat:
     pictures = [to_picture(image) if isinstance(image, Tensor) else image for image in images]
     sizes = {picture.size for picture in pictures}
     if len(sizes) > 1:
-        raise InputError("source has images of several sizes: give the model's size and normalisation as input_format")
-    warnings.warn("the model is taken to expect pixels from 0 to 1; if it does not, give input_format", stacklevel=2)
+        raise InputError("source has images of several sizes: give the shape, mean and std of the model's input")
+    warnings.warn("the model is taken to expect pixels from 0 to 1; if not, give its mean and std", stacklevel=2)
     grey = all(Image.getmodebase(picture.mode) == "L" for picture in pictures)
     return InputFormat(1 if grey else 3, *sizes.pop()[::-1])
 

@@ -1,0 +1,112 @@
+"""SRDW on checkpoints. An output has its input's container, tensor names and other files."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from srdw_fast.checkpoints import Checkpoint, locate
+from srdw_fast.errors import InputError
+from srdw_fast.files import PathLike, check_new
+from srdw_fast.keys import Key
+from srdw_fast.ops import Weights
+from srdw_fast.ops.transfers import fill
+from srdw_fast.release import manifest, marking, outputs
+from srdw_fast.srdw.blackbox import query
+from srdw_fast.srdw.compensation import NOTE, compensate, restore_core
+from srdw_fast.srdw.loading import declared_format, load_classifier
+from srdw_fast.srdw.picture import draw_groups
+from srdw_fast.srdw.pipeline import learn, require_proof
+from srdw_fast.srdw.pixels import InputFormat
+from srdw_fast.srdw.samples import ATTACHMENT
+from srdw_fast.srdw.settings import Settings
+from srdw_fast.staging import publish, staging, sync_all
+
+
+def protect_checkpoint(
+    model: PathLike,
+    key: Key,
+    message: str,
+    output: Path,
+    source: Any,
+    target: Any = None,
+    key_samples: int = 40,
+    *,
+    architecture: str | None = None,
+    input_format: InputFormat | None = None,
+    settings: Settings | None = None,
+    device: str | None = None,
+    picture: Path | None = None,
+    overwrite: bool = False,
+) -> marking.Protected:
+    """Writes OUTPUT, OUTPUT.receipt and OUTPUT.sig, once the written weights have answered the key samples."""
+    root = locate(model)
+    outputs.check_output(root, output, overwrite)
+    beside = [Path(f"{output}.receipt"), manifest.signature_path(output)]
+    for path in beside:
+        check_new(path, overwrite)
+    if picture is not None:
+        if picture.suffix.lower() != ".png":
+            raise InputError(f"the picture is a PNG file, so it cannot be called {picture.name}")
+        outputs.check_apart(picture, [root, output])
+        check_new(picture, overwrite)
+    stored, network = _single(root).tensors(), load_classifier(root, architecture)
+    form = input_format or declared_format(root, network)
+    learnt = learn(network, key, message, source, target, key_samples, form, settings or Settings(), device)
+
+    samples, state = learnt.material.samples, network.state_dict()
+    names = {name: _stored_name(name, state[name], stored) for name in learnt.core}
+    core = {names[name]: values for name, values in learnt.core.items()}
+    edits, note = compensate(stored, core, names.get(learnt.head, ""), key)
+    done = marking.protect_checkpoint(
+        root,
+        key,
+        message,
+        output,
+        overwrite,
+        edits=edits,
+        notes={NOTE: note},
+        attachments={ATTACHMENT: samples.to_bytes()},
+        check=lambda staged: require_proof(query(load_classifier(staged, architecture).to(device), key, samples)),
+    )
+    if picture is not None:
+        draw_groups(learnt.material.pool, samples.pixels, picture, overwrite)
+    return done
+
+
+def restore_core_of_checkpoint(
+    model: PathLike, key: Key, receipt: Path, output: Path, overwrite: bool = False
+) -> list[str]:
+    """Writes a copy whose core has its original values, and returns the tensors restored."""
+    root = locate(model)
+    outputs.check_output(root, output, overwrite, [receipt])
+    source = _single(root)
+    tensors = source.tensors()
+    restored = restore_core(tensors, key, receipt)
+    with staging(output.parent) as stage:
+        copy = source.working_copy(stage / "model")
+        with next(iter(copy.parts.values())).writing() as entries:
+            for entry in entries:
+                if not set(entry.names).isdisjoint(restored):
+                    fill(entry, Weights(tensors[entry.name]).read()[0])
+        copy.save(copy.root)
+        sync_all(copy.root)
+        outputs.check_output(root, output, overwrite, [receipt])
+        publish(copy.root, output)
+    return restored
+
+
+def _single(root: Path) -> Checkpoint:
+    checkpoint = Checkpoint(root)
+    if len(checkpoint.parts) > 1:
+        raise InputError(f"{root} holds several sets of weights ({', '.join(checkpoint.parts)}): keep one")
+    return checkpoint
+
+
+def _stored_name(name: str, tensor: Tensor, stored: dict[str, Tensor]) -> str:
+    """Loading adds and drops prefixes, and transformers renames whole layers, so contents decide."""
+    equal = [n for n, other in stored.items() if other.shape == tensor.shape and torch.equal(other.to(tensor), tensor)]
+    if not equal:
+        raise InputError(f"{name!r} is reshaped on loading: save the loaded model, and protect that")
+    return name if name in equal else equal[0]
