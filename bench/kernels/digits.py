@@ -67,7 +67,7 @@ def embed_digits(model: Model) -> Iterator[Contender]:
         compiled(joined := model.joined(), wanted.detach())
         model.assign(joined)
 
-    yield Contender("torch eager", each(_embed))
+    yield Contender("torch eager", each(_embed), warms_up=False)
     compiled = _compiled(_embed, model.dtype, model.device)
     yield Contender("torch.compile", each(compiled))
     yield Contender("cat + torch.compile", lambda: together)
@@ -79,6 +79,6 @@ def extract_digits(model: Model) -> Iterator[Contender]:
     for bits, tensor in in_pieces(sf.ops.extract_digits(model.weights, None, decimal).split(model.sizes), flat):
         require(torch.equal(bits, digit_bits(tensor, decimal, (2, 7))), "extract_digits equals its twin")
     yield Contender(OURS, lambda: lambda: sf.ops.extract_digits(model.weights, None, decimal))
-    yield Contender("torch eager", lambda: lambda: torch.cat([_extract(tensor) for tensor in flat]))
+    yield Contender("torch eager", lambda: lambda: torch.cat([_extract(tensor) for tensor in flat]), warms_up=False)
     compiled = _compiled(_extract, model.dtype, model.device)
     yield Contender("torch.compile", lambda: lambda: torch.cat([compiled(tensor) for tensor in flat]))

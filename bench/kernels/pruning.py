@@ -62,7 +62,7 @@ def prune(model: Model) -> Iterator[Contender]:
     if model.count <= _TOPK_LIMIT[model.device]:
         yield Contender("cat + topk", lambda: topk, model.reset)
     if model.count <= _UNSTRUCTURED_LIMIT[model.device]:
-        yield Contender("global_unstructured", lambda: unstructured, fresh_holders)
+        yield Contender("global_unstructured", lambda: unstructured, fresh_holders, warms_up=False)
 
 
 def prune_per_tensor(model: Model) -> Iterator[Contender]:

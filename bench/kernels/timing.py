@@ -12,7 +12,7 @@ import torch
 
 OURS = "srdw_fast"
 Call = Callable[[], object]
-_SLOW = 1.5  # seconds; a first call that takes so long is the only one
+_SLOW = 1.5  # seconds
 _FLUSH_BYTES = {"cpu": 128 << 20, "cuda": 256 << 20}
 
 
@@ -32,6 +32,7 @@ class Contender:
     name: str
     prepare: Callable[[], Call]
     before: Call = lambda: None
+    warms_up: bool = True  # False if the first call does no more than later ones, so that a slow one need not repeat
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Stopwatch:
         call = contender.prepare()
         runs = [self._once(call)]
         peak = max(self._peak() - held, 0)
-        if runs[0][0] < _SLOW:
+        if contender.warms_up or runs[0][0] < _SLOW:
             runs, deadline = [], time.perf_counter() + self._seconds
             while len(runs) < (3 if not runs or runs[0][0] < _SLOW / 5 else 1) or time.perf_counter() < deadline:
                 contender.before()

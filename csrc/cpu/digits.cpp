@@ -43,7 +43,7 @@ SRDW_INLINE void look_up(const uint16_t* answers, char* data, const uint8_t* bit
 
 template <>
 void run(const Launch& launch, const CheckDigits& op) {
-  for_each_tile(launch, [&](auto format, const Tile tile) {
+  for_each_tile(sized(launch), [&](auto format, const Tile tile) {
     using F = decltype(format);
     const uint8_t* bits = op.bits.of(tile);
     FoundBuffer refused(op.refused);
@@ -59,7 +59,7 @@ void run(const Launch& launch, const EmbedDigits& op) {
   if (*op.refused) return;
   const Answers<BFloat16> for_bfloat16(launch, op.digits);
   const Answers<Float16> for_float16(launch, op.digits);
-  for_each_tile(launch, [&](auto format, const Tile tile) {
+  for_each_tile(sized(launch), [&](auto format, const Tile tile) {
     using F = decltype(format);
     const Digits digits = op.digits;
     const uint8_t* bits = op.bits.of(tile);
@@ -74,7 +74,7 @@ void run(const Launch& launch, const EmbedDigits& op) {
 
 template <>
 void run(const Launch& launch, const ExtractDigits& op) {
-  for_each_tile(launch, [&](auto format, const Tile tile) {
+  for_each_tile(sized(launch), [&](auto format, const Tile tile) {
     using F = decltype(format);
     const Digits digits = op.digits;
     const auto limit = digits.quick_limit<F>();

@@ -6,7 +6,7 @@ namespace srdw::SRDW_BACKEND {
 
 template <>
 void run(const Launch& launch, const FindEdges& op) {
-  for_each_tile(launch, [&](auto format, const Tile tile) {
+  for_each_tile(sized(launch), [&](auto format, const Tile tile) {
     using F = decltype(format);
     const Edges<F> edges(*tile.span);
     const auto test = [&](const char* group, uint64_t) SRDW_LAMBDA {
@@ -19,7 +19,7 @@ void run(const Launch& launch, const FindEdges& op) {
 
 template <>
 void run(const Launch& launch, const FindFaint& op) {
-  for_each_tile(launch, [&](auto format, const Tile tile) {
+  for_each_tile(sized(launch), [&](auto format, const Tile tile) {
     using F = decltype(format);
     const int64_t columns = tile.span->columns;
     FoundBuffer found(op.found);

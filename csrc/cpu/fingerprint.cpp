@@ -130,7 +130,7 @@ void shift_tile(const Tile tile, const int32_t* __restrict steps, bool undo) {
 
 template <>
 void run(const Launch& launch, const ReadFingerprint& op) {
-  in_parallel(launch, launch.table.tile_count, 64, [&](int64_t begin, int64_t end) {
+  in_parallel(sized(launch), launch.table.tile_count, 64, [&](int64_t begin, int64_t end) {
     int64_t totals[kBins + kLanes] = {};
     for (int64_t index = begin; index < end; ++index) {
       const Tile tile = launch.table.tile(index);
@@ -147,7 +147,7 @@ template <>
 void run(const Launch& launch, const ShiftFingerprint& op) {
   int32_t steps[kBins + kLanes];
   for (int bin = 0; bin < kBins + kLanes; ++bin) steps[bin] = op.steps[bin % kBins];
-  for_each_tile(launch, [&](auto format, const Tile tile) { shift_tile<decltype(format)>(tile, steps, op.undo); });
+  for_each_tile(sized(launch), [&](auto format, const Tile tile) { shift_tile<decltype(format)>(tile, steps, op.undo); });
 }
 
 }  // namespace srdw::SRDW_BACKEND

@@ -71,7 +71,7 @@ class Forest {
 template <>
 void run(const Launch& launch, const HashBlocks& op) {
   const int64_t grain = larger<int64_t>(16, 2 * kSubtreeBytes / op.longest);
-  in_parallel(launch, launch.table.tile_count, grain, [&](int64_t begin, int64_t end) {
+  in_parallel(sized(launch), launch.table.tile_count, grain, [&](int64_t begin, int64_t end) {
     Forest forest(op);
     for (int64_t index = begin; index < end; ++index) {
       const Tile tile = launch.table.tile(index);

@@ -6,7 +6,7 @@ namespace srdw::SRDW_BACKEND {
 
 template <>
 void run(const Launch& launch, const ExchangeLowBits& op) {
-  for_each_tile(launch, [&](auto format, const Tile tile) {
+  for_each_tile(sized(launch, launch.table.tile_count * (64 + launch.table.spans[0].setting), 1 << 18), [&](auto format, const Tile tile) {
     using F = decltype(format);
     const Grid<F> grid(tile.span->grid);
     const int64_t start = op.start(tile), wanted = tile.span->setting;

@@ -52,7 +52,7 @@ void step_scattered(const MaskedTile<F, Rule> tile, int64_t count) {
 template <class Rule>
 void masked_step(const Launch& launch, const MaskedStep<Rule>& op) {
   for (int64_t owner = 0; owner < launch.table.span_count; ++owner) op.begin(owner, op.gradients[owner]);
-  for_each_tile(launch, [&](auto format, const Tile tile) {
+  for_each_tile(sized(launch, 1 << 13), [&](auto format, const Tile tile) {
     const Slot& slot = op.settings.slots[tile.owner];
     if (!slot.gradient) return;
     const MaskedTile<decltype(format), Rule> masked(op.rule, slot, tile);

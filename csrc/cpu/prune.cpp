@@ -157,14 +157,14 @@ class Pruner {
 template <>
 void run(const Launch& launch, const Prune& op) {
   const Table& table = launch.table;
-  if (op.selection_count == 1) return Pruner(launch, op, op.selections[0], 0, table.tile_count).run();
+  if (op.selection_count == 1) return Pruner(sized(launch), op, op.selections[0], 0, table.tile_count).run();
   const auto prune_tensor = [&](const Launch& on, int64_t owner) {
     const Span& span = table.spans[owner];
     Pruner(on, op, op.selections[owner], span.first_tile, (span.count + span.tile_size - 1) / span.tile_size).run();
   };
   Launch alone = launch;
   alone.threads = 1;
-  in_parallel(launch, table.span_count, 64, [&](int64_t begin, int64_t end) {
+  in_parallel(sized(launch, 1 << 17), table.span_count, 64, [&](int64_t begin, int64_t end) {
     for (int64_t owner = begin; owner < end; ++owner)
       if (table.spans[owner].count < kShared) prune_tensor(alone, owner);
   });

@@ -7,6 +7,19 @@
 
 namespace srdw::SRDW_BACKEND {
 
+// The launch, on one thread if `work` is under `least`. On a busy machine, waiting for a second thread can cost a whole
+// time slice, so jobs of under about 0.3 ms do without.
+inline Launch sized(Launch launch, int64_t work, int64_t least) {
+  if (work < least) launch.threads = 1;
+  return launch;
+}
+
+// The same for a scan of the whole table.
+inline Launch sized(const Launch& launch, int64_t least = 1 << 20) {
+  const Span &first = launch.table.spans[0], &last = launch.table.spans[launch.table.span_count - 1];
+  return sized(launch, last.first + last.count - first.first + 64 * launch.table.tile_count, least);
+}
+
 // Calls work(begin, end) on ranges of at most `most` items that together cover [0, count), on all threads.
 template <class Work>
 void in_parallel(const Launch& launch, int64_t count, int64_t most, Work work) {
