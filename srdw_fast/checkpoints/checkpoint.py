@@ -71,6 +71,15 @@ class Checkpoint:
     def has_pickles(self) -> bool:
         return bool(self._pickles)
 
+    def rest(self) -> Weights:
+        """The tensors that pickles hold beside the parts. They get no marks, but the manifest covers them."""
+        rest = {
+            f"{file}:{name}".lstrip(":"): t
+            for file, pickle in self._pickles.items()
+            for name, t in pickle.rest().items()
+        }
+        return Weights(rest) if rest else Weights.of_entries([], writable=False)
+
     def tensors(self, device: str = "cpu") -> dict[str, "torch.Tensor"]:
         """A copy of the largest part, as a state dict."""
         return {

@@ -18,6 +18,7 @@ MAX_DEPTH = 32
 MAX_ITEMS = 2_000_000
 _MAX_EXPANSION = 4  # views may repeat a file's bytes only so often
 _HARMLESS: list[Any] = [argparse.Namespace, types.SimpleNamespace]
+_OPTIMISER = {"state", "param_groups"}
 _TWIN_SAMPLE, _TWIN_DISTANCE = 4096, 0.3
 
 Slot = tuple[str, Any, Any]  # a tensor's dotted name, its container and its key there
@@ -34,7 +35,7 @@ class TorchFile:
         self._everything = list(self._walk(self._root, "", 0, weights_only=False))
         self._check_size()
         nested = {}
-        if "param_groups" not in self._root and not any(map(_is_weight, self._root.values())):
+        if not _is_optimiser(self._root) and not any(map(_is_weight, self._root.values())):
             nested = {str(key): list(self._walk(value, "", 1, weights_only=True)) for key, value in self._root.items()}
             nested = {name: slots for name, slots in nested.items() if any(_is_weight(at[key]) for _, at, key in slots)}
         nested = nested or {"": list(self._walk(self._root, "", 0, weights_only=True))}
@@ -48,14 +49,18 @@ class TorchFile:
             except RuntimeError as error:
                 raise error.__context__ if isinstance(error.__context__, OSError) else error from None
 
+    def rest(self) -> dict[str, torch.Tensor]:
+        """The tensors outside the groups, such as an optimiser's state."""
+        grouped = {id(tensor) for group in self.groups.values() for tensor in group.values()}
+        return {name: at[key] for name, at, key in self._everything if id(at[key]) not in grouped}
+
     def unmarked_twin(self) -> str | None:
         """The name of a tensor outside the groups that is nearly one of their weights, such as a master copy."""
         weights = [tensor for group in self.groups.values() for tensor in group.values() if _is_weight(tensor)]
         known, samples = {tensor.data_ptr() for tensor in weights}, dict[int, list[torch.Tensor]]()
         for tensor in weights:
             samples.setdefault(tensor.numel(), []).append(_sample(tensor))
-        for name, container, key in self._everything:
-            tensor = container[key]
+        for name, tensor in self.rest().items():
             if _is_weight(tensor) and tensor.data_ptr() not in known and tensor.numel() in samples:
                 near = torch.stack(samples[tensor.numel()])
                 if ((near - _sample(tensor)).norm(dim=1) < _TWIN_DISTANCE * near.norm(dim=1)).any():
@@ -69,8 +74,8 @@ class TorchFile:
             value = vars(value)
         if not isinstance(value, dict | list | tuple):
             return
-        if weights_only and (isinstance(value, tuple) or (isinstance(value, dict) and "param_groups" in value)):
-            return  # an optimiser's state
+        if weights_only and _is_optimiser(value):
+            return
         self._items += len(value)
         if self._items > MAX_ITEMS:
             raise InputError(f"{self.path} has more than {MAX_ITEMS:,} entries")
@@ -88,6 +93,10 @@ class TorchFile:
             if name in tensors or not name.isprintable():
                 raise InputError(f"{self.path}: the tensor name {name!r} is not printable, or stands twice")
             if tensor.layout == torch.strided and tensor.numel() and tensor.data_ptr() in taken:
+                if isinstance(container, tuple):
+                    raise InputError(
+                        f"{self.path} keeps its weights a second time, in a tuple ({name!r}): drop that entry"
+                    )
                 if _identity(tensor) not in clones:
                     clones[_identity(tensor)] = tensor.detach().clone()
                 container[key] = clones[_identity(tensor)]
@@ -133,6 +142,13 @@ def _check_archive(path: Path) -> None:
         raise InputError(f"{path} is a TorchScript program: save the model's state dict instead")
     if any(member.compress_type != zipfile.ZIP_STORED for member in members):
         raise InputError(f"{path} is a compressed archive, which torch.save never writes: unpack it, or save it again")
+
+
+def _is_optimiser(value: Any) -> bool:
+    """Its other entries, if any, must hold no tensors: or weights could hide from examination behind these two keys."""
+    if not isinstance(value, dict) or not value.keys() >= _OPTIMISER:
+        return False
+    return not any(torch.is_tensor(item) for key, item in value.items() if key not in _OPTIMISER)
 
 
 def _is_weight(value: Any) -> bool:

@@ -39,7 +39,7 @@ _LIGHT_CHANGE, _LEAST_PUSH, _MOST_PUSH = 0.025, 0.55, 2.0
 _CHANGE_PER_BINADE = math.log(
     2
 )  # moving a bit pattern by a share of a binade changes the value by this share, on average
-_MAX_MOVE = 1 << STEP_BITS - 1
+_MAX_STEP = (1 << STEP_BITS - 1) // _FULL_WEIGHT  # half a binade
 
 
 @dataclass(frozen=True)
@@ -139,19 +139,24 @@ def plan(reading: Reading, hosts: Hosts, key: Key, message: bytes) -> Plan | Non
         if strength < _LEAST_PUSH:
             return None
         pushes *= strength
-    limit = _MAX_MOVE // heaviest
-    steps = np.rint(pushes * steps_per_spread).clip(-limit, limit).astype(np.int64)
+    steps = np.rint(pushes * steps_per_spread).clip(-_MAX_STEP, _MAX_STEP).astype(np.int64)
     return Plan(steps, moved, {number: hosts[number].grid.name for number in moved}, {}, has_message, cost(pushes))
 
 
-def sparing_edges(plan: Plan, tensors: Tensors) -> Plan:
-    """The plan, sparing the weights that a step could carry out of the normal range."""
-    longest, reaches = int(np.abs(plan.steps).max()), []
+def sparing_edges(plan: Plan, tensors: Tensors, known: dict[int, Places]) -> Plan:
+    """The plan, sparing the weights that a step could carry out of the normal range.
+
+    Steps are rounded up to a power of two here, so that `known` can keep the answer for the model's other copies.
+    """
+    longest, reaches = min(1 << int(np.abs(plan.steps).max()).bit_length(), _MAX_STEP), []
+    if longest in known:
+        return replace(plan, spared=known[longest])
     for number, slot in plan.slots.items():
         stored, grid = tensors[number].format, FORMATS[plan.grids[number]]
         grid_steps = (longest * slot.weight << grid.mantissa >> STEP_BITS) + 1
         reaches.append(Span(tensors[number], grid, setting=grid_steps << stored.mantissa - grid.mantissa))
-    return replace(plan, spared=patches.split(tensors, plan.slots, find_edges(reaches)))
+    known[longest] = patches.split(tensors, plan.slots, find_edges(reaches))
+    return replace(plan, spared=known[longest])
 
 
 def shift(tensors: Tensors, key: Key, plan: Plan, kept: Places, undo: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""Sketches: the signs of a few small patches of a matrix. No mark changes a sign, and rescaling flips whole rows only."""
+"""The signs of a few small patches of a matrix. No mark changes a sign, and folding a norm flips only whole rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

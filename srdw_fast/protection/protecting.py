@@ -4,7 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from srdw_fast.marks import codes, digits, fingerprint, names, packing, patches
 from srdw_fast.marks import record as hiding
 from srdw_fast.marks import seal as sealing
 from srdw_fast.marks.hosts import MIN_ELEMENTS, Hosts, find_hosts, is_large
-from srdw_fast.marks.patches import Patch, Patches
+from srdw_fast.marks.patches import Patch, Patches, Places
 from srdw_fast.marks.seal import SealSettings
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.transfers import fill
@@ -86,6 +86,7 @@ class Original:
     sketches: list[Known]
     edits: Patches
     settings: SealSettings
+    edges: dict[int, Places] = field(default_factory=dict)
 
 
 def study(
@@ -157,7 +158,7 @@ def mark(
     old_digits = overwrite(new_digits)
     places = patches.union(patches.places_of(old_edits), patches.places_of(old_digits))
     if plan:
-        plan = fingerprint.sparing_edges(plan, tensors)
+        plan = fingerprint.sparing_edges(plan, tensors, original.edges)
         fingerprint.shift(tensors, key, plan, places)
         undo.callback(fingerprint.shift, tensors, key, plan, places, undo=True)
 

@@ -7,6 +7,7 @@ import shutil
 import sys
 import unicodedata
 from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -93,46 +94,57 @@ class _Press:
         )
 
     def run(self, names: list[str], ledger: Ledger) -> Issued:
-        written, skipped = list[Row](), list[Row]()
-        with progress.steps("issue", len(names), "copy") as step:
-            for name in names:
+        """While one copy goes to the disk on a second thread, the next is marked."""
+        with ledger.locked():
+            todo = [name for name in names if not self._finished(name, ledger)]
+        fresh: dict[str, Future[bool]] = {}
+        with progress.steps("issue", len(todo), "copy") as step, ThreadPoolExecutor(1) as publisher:
+            for number, name in enumerate(todo):
                 step(name)
-                copy = ledger.path.parent / "copies" / (file_name(self._key, name) + self._suffix)
-                with ledger.locked():
-                    finished = name in ledger.rows and all(path.exists() for path in _files(copy, ledger).values())
-                done = not finished and self._write(name, copy, ledger)
-                (written if done else skipped).append(ledger.rows[name])
-        return Issued(ledger.path, tuple(written), tuple(skipped), self._notes)
+                staged = self._stage / str(number)
+                digest = self._make(name, staged)
+                if number:
+                    fresh[todo[number - 1]].result()
+                fresh[name] = publisher.submit(self._publish, name, staged, digest, ledger)
+        written = {name: ledger.rows[name] for name, future in fresh.items() if future.result()}
+        skipped = tuple(ledger.rows[name] for name in names if name not in written)
+        return Issued(ledger.path, tuple(written.values()), skipped, self._notes)
 
-    def _write(self, name: str, copy: Path, ledger: Ledger) -> bool:
-        """False if another run finished this copy meanwhile."""
-        staged = self._stage / "next"
+    def _files(self, name: str, ledger: Ledger) -> dict[str, Path]:
+        """In the order in which they are published: a copy never exists without its receipt and signature."""
+        copy = ledger.path.parent / "copies" / (file_name(self._key, name) + self._suffix)
+        return {"receipt": receipt_path(ledger.path, copy.name), "sig": manifest.signature_path(copy), "copy": copy}
+
+    def _finished(self, name: str, ledger: Ledger) -> bool:
+        return name in ledger.rows and all(path.exists() for path in self._files(name, ledger).values())
+
+    def _make(self, name: str, staged: Path) -> str:
+        """Gives the copy's digest."""
         staged.mkdir()
         with ExitStack() as marked:
             receipts = {part: marked.enter_context(copier.marked(name)) for part, copier in self._copiers.items()}
             self._copy.save(staged / "copy")
             signature = manifest.sign(self._copy, staged / "copy", self._key, self._digests)
-        (staged / "signature").write_bytes(signature)
+        (staged / "sig").write_bytes(signature)
         (staged / "receipt").write_bytes(Receipt.of_parts(self._key, receipts).data)
+        return f"sha256:{hashlib.sha256(signature).hexdigest()}"
+
+    def _publish(self, name: str, staged: Path, digest: str, ledger: Ledger) -> bool:
+        """False if another run finished this copy meanwhile."""
         sync_all(staged)
-        issued = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        digest = f"sha256:{hashlib.sha256(signature).hexdigest()}"
-        row, files = (
-            Row(name, f"copies/{copy.name}", self.model, digest, key_label(self._key), issued),
-            _files(copy, ledger),
-        )
+        files = self._files(name, ledger)
         with ledger.locked():
-            earlier = ledger.rows.get(name)
+            earlier, fresh = ledger.rows.get(name), not self._finished(name, ledger)
             if earlier and earlier.digest.lower() != digest:
-                raise InputError(
-                    f"{name!r} was issued a different copy before: the model's other files have changed since"
-                )
-            if not earlier and os.path.lexists(copy):
-                raise InputError(f"{copy} exists, but the ledger has no row for it: move it away")
-            fresh = not (earlier and all(path.exists() for path in files.values()))
-            for kind, path in files.items():  # the copy last: it never exists without its receipt and its row
-                if kind == "signature" and not earlier:
-                    ledger.append(row)
+                raise InputError(f"{name!r} was issued a different copy before: the model's files have changed since")
+            if not earlier and os.path.lexists(files["copy"]):
+                raise InputError(f"{files['copy']} exists, but the ledger has no row for it: move it away")
+            for kind, path in files.items():
+                if kind == "sig" and not earlier:
+                    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+                    ledger.append(
+                        Row(name, f"copies/{files['copy'].name}", self.model, digest, key_label(self._key), now)
+                    )
                 if not earlier or not path.exists():
                     path.parent.mkdir(exist_ok=True)
                     publish(staged / kind, path)
@@ -145,10 +157,6 @@ def file_name(key: Key, licensee: str) -> str:
     letters = unicodedata.normalize("NFKD", licensee).encode("ascii", "ignore").decode().lower()
     words = "-".join(re.findall(r"[a-z0-9]+", letters))[:40].rstrip("-")
     return f"{words or 'licensee'}-{key.derive('file name', licensee.encode()).hex()[:16]}"
-
-
-def _files(copy: Path, ledger: Ledger) -> dict[str, Path]:
-    return {"receipt": receipt_path(ledger.path, copy.name), "signature": manifest.signature_path(copy), "copy": copy}
 
 
 def _rank() -> tuple[int, int]:

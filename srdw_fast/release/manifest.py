@@ -50,6 +50,7 @@ def sign(checkpoint: Checkpoint, saved: Path, key: Key, known: dict[str, bytes] 
     fields: dict[str, Any] = {
         "parts": {name: _describe(part) for name, part in checkpoint.parts.items()},
         "files": known,
+        "rest": _describe(checkpoint.rest()),
     }
     if checkpoint.has_pickles:  # with these, an untouched copy is checked without loading torch
         fields["containers"] = _file_digests(saved, checkpoint.weight_files)
@@ -80,6 +81,7 @@ def verify_signature(model: PathLike, public_key: PathLike, signature: PathLike 
         else:
             changes.append(Change(name, "added", 0, 0))
     changes += [Change(name, "missing", 0, 0) for name in fields["parts"] if name not in pairs.values()]
+    changes += [change for change in _compare(checkpoint.rest(), *fields["rest"]) if change.kind != "missing"]
     others = set(present) - set(checkpoint.weight_files)
     digests = _file_digests(root, others & fields["files"].keys())
     for name in sorted(others | fields["files"].keys()):

@@ -146,6 +146,16 @@ def test_a_training_checkpoint_keeps_its_entries_and_each_set_of_weights_is_mark
     assert same_bits(back["state_dict"], tensors) and same_bits(back["ema"], ema)
 
 
+def test_other_weights_cannot_hide_beside_the_genuine_ones(key):
+    torch.save(network(256), "model.pt")
+    sf.protect_checkpoint("model.pt", key, "Acme", "out")
+    genuine, other = torch.load("out"), network(256)
+    torch.save({"state_dict": other | {"state": {}, "param_groups": []}, "decoy": genuine}, "suspect.pt")
+    assert changes("suspect.pt", key)[0] == [("state_dict", "added")] and changes("suspect.pt", key)[1]
+    torch.save({"head.bias": other["head.bias"], "decoy": genuine}, "suspect.pt")
+    assert changes("suspect.pt", key)[1] == [("head.bias", "added")]
+
+
 def test_a_master_copy_in_the_optimisers_state_is_refused(key):
     tensors = network(256)
     state = {"state": {0: {"master": tensors["body.2.weight"].double()}}, "param_groups": []}
@@ -201,4 +211,8 @@ def test_the_manifest_holds_only_what_a_customer_can_compute(key):
     sf.protect_checkpoint("model", key, "Acme", "out")
     fields, data = packing.unpack(Path("out.sig").read_bytes()[41:-64]), load_file("out")["w"].numpy().tobytes()
     digests = blake3.blake3(data[:65536]).digest() + blake3.blake3(data[65536:]).digest()
-    assert fields == {"parts": {"": [[[["w"], True, "float32", [128, 200], 16384, None, []]], digests]}, "files": {}}
+    assert fields == {
+        "parts": {"": [[[["w"], True, "float32", [128, 200], 16384, None, []]], digests]},
+        "files": {},
+        "rest": [[], b""],
+    }

@@ -1,0 +1,115 @@
+"""The models and images that the measurements use, and what a thief might do to them."""
+
+import json
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+import srdw_fast as sf
+from srdw_fast.checkpoints import Checkpoint, locate
+
+RESNET50, RESNET18 = "timm/resnet50.a1_in1k", "timm/resnet18.a1_in1k"
+MESSAGE = "Acme / licensee 17"
+State = dict[str, torch.Tensor]
+
+
+def key(seed: int = 0) -> sf.Key:
+    return sf.Key(seed.to_bytes(32, "little"))
+
+
+def load(hub_id: str, dtype: torch.dtype | None = None) -> State:
+    tensors = Checkpoint(locate(hub_id)).tensors()
+    return {
+        name: tensor.to(dtype) if dtype and tensor.is_floating_point() else tensor for name, tensor in tensors.items()
+    }
+
+
+def cloned(state: State) -> State:
+    return {name: tensor.clone() for name, tensor in state.items()}
+
+
+def identical(left: Any, right: Any) -> bool:
+    return torch.equal(sf.ops.hash_blocks(left), sf.ops.hash_blocks(right))
+
+
+def with_matrices(state: State, change: Callable[[torch.Tensor], torch.Tensor]) -> State:
+    return {name: change(t) if t.dim() > 1 and t.is_floating_point() else t.clone() for name, t in state.items()}
+
+
+def rounded(state: State, bits: int) -> State:
+    """With a scale for each row."""
+
+    def change(tensor: torch.Tensor) -> torch.Tensor:
+        step = tensor.flatten(1).abs().amax(1, keepdim=True).clamp(min=1e-30) / (2 ** (bits - 1) - 1)
+        return ((tensor.flatten(1) / step).round() * step).view(tensor.shape)
+
+    return with_matrices(state, change)
+
+
+def pruned(state: State, amount: float) -> State:
+    state = cloned(state)
+    sf.ops.prune([tensor for tensor in state.values() if tensor.dim() > 1], amount)
+    return state
+
+
+def classifier(hub_id: str, state: State) -> torch.nn.Module:
+    import timm
+
+    model = timm.create_model(hub_id.removeprefix("timm/"))
+    model.load_state_dict(state)
+    return model.eval().to(memory_format=torch.channels_last)
+
+
+def imagenet(every: int = 1) -> tuple[torch.Tensor, torch.Tensor]:
+    """The validation sample under SRDW_FAST_DATA: 224 x 224 images in a folder for each class."""
+    root = Path(os.environ["SRDW_FAST_DATA"], "imagenet-sample")
+    index, files = json.loads((root / "wnid_to_index.json").read_text()), sorted(root.glob("val/*/*"))[::every]
+    pixels = torch.from_numpy(np.stack([np.asarray(Image.open(file).convert("RGB")) for file in files])) / 255
+    images = (pixels - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor([0.229, 0.224, 0.225])
+    return images.permute(0, 3, 1, 2), torch.tensor([index[file.parent.name] for file in files])
+
+
+def fine_tuned(model: torch.nn.Module, loss: Callable[[int], torch.Tensor], steps: int, rate: float) -> float:
+    """Trains every parameter with AdamW, in place, and gives the matrices' median relative change."""
+    matrices = [parameter for parameter in model.parameters() if parameter.dim() > 1]
+    before, optimiser = (
+        [matrix.detach().clone() for matrix in matrices],
+        torch.optim.AdamW(model.parameters(), rate, fused=True),
+    )
+    for step in range(steps):
+        optimiser.zero_grad()
+        loss(step).backward()
+        optimiser.step()
+    return float(
+        np.median([float((new.detach() - old).norm() / old.norm()) for new, old in zip(matrices, before, strict=True)])
+    )
+
+
+def fine_tuned_on_images(model: torch.nn.Module, steps: int, rate: float) -> float:
+    images, labels = imagenet(4)
+
+    def loss(step: int) -> torch.Tensor:
+        batch = torch.randint(len(images), (8,), generator=torch.Generator().manual_seed(step))
+        with torch.autocast("cpu", torch.bfloat16):
+            return torch.nn.functional.cross_entropy(model(images[batch][..., 48:176, 48:176]).float(), labels[batch])
+
+    return fine_tuned(model.train(), loss, steps, rate)
+
+
+def table(headings: str, rows: Iterable[Iterable[object]]) -> None:
+    """Prints Markdown, a row at a time. Headings are separated by bars."""
+    print(f"\n| {headings} |\n|{' --- |' * (headings.count('|') + 1)}", flush=True)
+    for row in rows:
+        print(
+            f"| {' | '.join(('yes' if cell else 'no') if isinstance(cell, bool) else str(cell) for cell in row)} |",
+            flush=True,
+        )
+
+
+def bound(log10_p: float) -> str:
+    return f"1e{int(log10_p)}" if log10_p <= -2 else f"{10**log10_p:.1g}"
