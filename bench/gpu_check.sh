@@ -38,7 +38,7 @@ logged() {
 logged build env SRDW_FAST_CUDA=ON CUDAARCHS="$architecture" CUDAFLAGS=-lineinfo \
   "$python" -m pip install --no-index --no-build-isolation --no-deps --target "$work" .
 [ ${#failed[@]} -eq 0 ] || exit 1
-cp -r bench docs tests pyproject.toml "$work"
+cp -r bench docs tests README.md pyproject.toml "$work"
 export SRDW_FAST_COMMIT=${SRDW_FAST_COMMIT:-$(git describe --always --dirty 2>/dev/null || true)}
 cd "$work"
 
