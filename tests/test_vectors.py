@@ -9,6 +9,7 @@ import pytest
 import srdw_fast as sf
 from srdw_fast.marks import codes, fingerprint, names
 from srdw_fast.ops.entry import Entry
+from srdw_fast.protection.recognition import compare
 from srdw_fast.release.examining import parts_of
 
 FOLDER = Path(__file__).parent / "vectors" / "1"
@@ -56,6 +57,7 @@ def test_the_weights_of_a_large_models_matrices(key):
 def test_record_and_commitment(tmp_path, key, receipt):
     sf.restore_checkpoint(MODEL, key, tmp_path / "original", receipt)
     assert hashlib.sha256((tmp_path / "original").read_bytes()).hexdigest() == ORIGINAL
+    assert sf.verify_checkpoint(tmp_path / "original", key, RECEIPT).verdict == "unmarked"
     assert sf.check_commitment(COMMITMENT, tmp_path / "original", key, RECEIPT)
 
 
@@ -64,7 +66,7 @@ def test_receipt(key):
     assert (contents.message, contents.notes, contents.attachments) == (MESSAGE, {"n": b"note"}, {"a": b"attachment"})
     assert [(edit.tensor, edit.indices.tolist()) for edit in contents.edits] == [("bias", [2])]
     assert contents.record.fingerprint.slots.keys() == {0, 1}
-    assert contents.reference.coverage_of(parts_of(MODEL)[""].read()) == 1
+    assert compare(parts_of(MODEL)[""].read(), key, contents.reference).coverage == 1
 
 
 def test_manifest_and_ledger(key):

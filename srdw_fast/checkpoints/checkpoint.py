@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from srdw_fast.checkpoints import folder, hub, kinds, onnx_file, safetensors_file
 from srdw_fast.errors import InputError
-from srdw_fast.files import PathLike
+from srdw_fast.files import PUBLIC_KEY, PathLike, owners_file
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.transfers import to_tensor
 from srdw_fast.ops.weights import Weights
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from srdw_fast.checkpoints.torch_file import TorchFile
 
 MAX_PARTS = 256
-_DOUBTFUL_SHARE = 0.1  # of the largest part: even a 4-bit twin of float32 weights is larger
 
 
 def locate(source: PathLike) -> Path:
@@ -50,7 +49,8 @@ class Checkpoint:
         self.parts: dict[str, Weights] = {}  # largest first
         self.weight_files: list[str] = []  # with their indexes
         self.other_files: list[str] = []
-        self.unshippable: dict[str, str] = {}  # each with the reason
+        self.private: dict[str, str] = {}  # the owner's own files, each with what it is
+        self.unread: list[str] = []  # files that may hold weights, but cannot be opened
         self.notes: list[str] = []
         self.faults: list[str] = []  # they keep a checkpoint from being marked, but not from being examined
         self.exported = False  # to ONNX, which renames and transposes
@@ -125,12 +125,12 @@ class Checkpoint:
         unreadable, indexed = {}, set(self.weight_files)
         for name in (name for name in names if name not in indexed):
             path = self.root / name
-            if _suffix(name):
+            if kinds.kind_by_name(name):
                 try:
                     if self._open_loose(name):
                         continue
                 except InputError as error:
-                    if _suffix(name) == "safetensors" and kinds.may_hold_weights(path):
+                    if kinds.kind_by_name(name) == "safetensors" and kinds.may_hold_weights(path):
                         raise
                     unreadable[name] = error
             self.other_files.append(name)
@@ -143,15 +143,12 @@ class Checkpoint:
             raise max(unreadable.items(), key=lambda item: (self.root / item[0]).stat().st_size)[1]
         largest = max((sum(entry.nbytes for entry in part.entries) for part in self.parts.values()), default=0)
         for name in self.other_files:
-            path = self.root / name
-            doubtful = name in unreadable or (path.suffix.lower() in kinds.DOUBTFUL and not _suffix(name))
-            if secret := kinds.secret_in(path):
-                self.unshippable[name] = f"it is {secret}"
-            elif path.suffix.lower() in kinds.FOREIGN or (
-                doubtful and path.stat().st_size >= _DOUBTFUL_SHARE * largest
-            ):
-                self.unshippable[name] = "it may hold the weights, in a form that cannot be marked"
-        self.other_files = [name for name in self.other_files if name not in self.unshippable]
+            if (what := owners_file(self.root / name)) and what != PUBLIC_KEY:
+                self.private[name] = what
+            elif kinds.may_be_twin(self.root / name, largest):
+                self.unread.append(name)
+        left_out = {*self.private, *self.unread}
+        self.other_files = [name for name in self.other_files if name not in left_out]
 
     def _open_loose(self, name: str) -> bool:
         """Opens a file that no index names, and says whether it holds weights."""
@@ -242,9 +239,10 @@ def _beside(one: str, other: str) -> bool:
     return PurePosixPath(one).parent == PurePosixPath(other).parent
 
 
-def _suffix(name: str) -> kinds.Kind | None:
-    return kinds.SUFFIXES.get(PurePosixPath(name).suffix.lower())
-
-
 def _has_weights(tensors: dict[str, Any]) -> bool:
-    return any(math.prod(tensor.shape) >= kinds.SMALLEST_WEIGHTS // 2 for tensor in tensors.values())
+    """Some tensor is large, and is no plain table of integers, such as a vocabulary's."""
+    large = (tensor for tensor in tensors.values() if math.prod(tensor.shape) >= kinds.SMALLEST_WEIGHTS // 2)
+    return any(
+        not str(tensor.dtype).endswith(("int64", "bool")) and ("float" in str(tensor.dtype) or len(tensor.shape) > 1)
+        for tensor in large
+    )

@@ -2,11 +2,11 @@
 
 import re
 import zipfile
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from srdw_fast.errors import InputError
-from srdw_fast.files import RECEIPT_MAGIC, head, is_key_file
+from srdw_fast.files import head
 
 Kind = Literal["safetensors", "torch", "onnx"]
 
@@ -19,6 +19,7 @@ SUFFIXES: dict[str, Kind] = {
 }
 INDEX = re.compile(r"\.(safetensors|bin)\.index(\.\w+)?\.json$")  # the optional word is a variant, such as fp16
 SMALLEST_WEIGHTS = 8192  # bytes in the smallest tensor that can carry a mark
+_TWIN_SHARE = 0.1  # of the weights' size: even a 4-bit twin of float32 weights is larger
 # Weights in formats that cannot be marked.
 FOREIGN = {
     ".engine",
@@ -39,8 +40,24 @@ FOREIGN = {
     ".pte",
     ".tflite",
 }
-# These may be weights, and are taken for weights if they are large enough.
-DOUBTFUL = {".bin", ".ckpt", ".data", ".gz", ".npy", ".npz", ".pickle", ".pkl", ".pt", ".pth", ".tar", ".zip"}
+# Binary files that a model's folder holds for other reasons: tokenizers, pictures, sound and papers.
+_HARMLESS = re.compile(r"\.(model(\.v\d+)?|spm|json|txt|png|jpe?g|gif|webp|mp4|wav|flac|mp3|ogg|pdf)$", re.IGNORECASE)
+
+
+def kind_by_name(name: str) -> Kind | None:
+    return SUFFIXES.get(PurePosixPath(name.lower().removesuffix(".tar")).suffix)
+
+
+def may_be_twin(path: Path, weight_bytes: int) -> bool:
+    """Whether a file that was not opened as weights might hold them all the same."""
+    if path.suffix.lower() in FOREIGN:
+        return True
+    if path.stat().st_size < max(_TWIN_SHARE * weight_bytes, SMALLEST_WEIGHTS):
+        return False
+    start = head(path)
+    if start.startswith(b"PK\x03\x04") or start[4:9] == b"\0\0\0\0{":
+        return True
+    return not _HARMLESS.search(path.name) and any(byte < 9 for byte in start)  # control bytes: it is not text
 
 
 def kind_of(path: Path) -> Kind:
@@ -72,10 +89,3 @@ def may_hold_weights(path: Path) -> bool:
             return any(member.file_size >= SMALLEST_WEIGHTS for member in archive.infolist())
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
         return True
-
-
-def secret_in(path: Path) -> str | None:
-    """Says what the file is, if it is one that only the owner should have."""
-    if head(path).startswith(RECEIPT_MAGIC):
-        return "a receipt"
-    return "a secret key" if is_key_file(path) else None

@@ -1,6 +1,8 @@
 """Loads PyTorch checkpoints without running them, and finds the weights in their nested entries."""
 
 import argparse
+import math
+import pathlib
 import re
 import types
 import warnings
@@ -9,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from srdw_fast.checkpoints.kinds import SMALLEST_WEIGHTS
@@ -38,6 +41,14 @@ class TorchFile:
         if not _is_optimiser(self._root) and not any(map(_is_weight, self._root.values())):
             nested = {str(key): list(self._walk(value, "", 1, weights_only=True)) for key, value in self._root.items()}
             nested = {name: slots for name, slots in nested.items() if any(_is_weight(at[key]) for _, at, key in slots)}
+            if nested:  # a small head beside its backbone, say, is sealed with the first group
+                rest = (
+                    slot
+                    for slot in self._walk(self._root, "/", 0, weights_only=True)
+                    if _is_small_weight(slot[1][slot[2]])
+                )
+                grouped = {id(at[key]) for slots in nested.values() for _, at, key in slots}
+                next(iter(nested.values())).extend(slot for slot in rest if id(slot[1][slot[2]]) not in grouped)
         nested = nested or {"": list(self._walk(self._root, "", 0, weights_only=True))}
         taken: set[int] = set()
         self.groups = {name: self._own_tensors(slots, taken) for name, slots in nested.items()}
@@ -61,7 +72,11 @@ class TorchFile:
         for tensor in weights:
             samples.setdefault(tensor.numel(), []).append(_sample(tensor))
         for name, tensor in self.rest().items():
-            if _is_weight(tensor) and tensor.data_ptr() not in known and tensor.numel() in samples:
+            if not _is_weight(tensor) or tensor.data_ptr() in known:
+                continue
+            if tensor.numel() > max(samples, default=math.inf):  # all the weights, flattened into one buffer
+                return name
+            if tensor.numel() in samples:
                 near = torch.stack(samples[tensor.numel()])
                 if ((near - _sample(tensor)).norm(dim=1) < _TWIN_DISTANCE * near.norm(dim=1)).any():
                     return name
@@ -82,6 +97,10 @@ class TorchFile:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if torch.is_tensor(item):
                 yield f"{prefix}{key}", value, key
+            elif isinstance(item, _NumberType):
+                raise InputError(
+                    f"{self.path} holds a numpy dtype ({prefix}{key}), which is not loaded: save it without"
+                )
             elif not isinstance(item, int | float | str):
                 yield from self._walk(item, f"{prefix}{key}.", depth + 1, weights_only)
 
@@ -111,13 +130,33 @@ class TorchFile:
             raise InputError(f"{self.path} claims {claimed:,} bytes of tensors, far more than the file holds")
 
 
+class _NumberType:
+    """Stands in for numpy's dtype, whose real constructor could make a pickle's bytes into object pointers."""
+
+    def __init__(self, code: object, *_: object) -> None:
+        if not isinstance(code, str) or not re.fullmatch(r"[biuf][1248]", code):
+            raise ValueError("it holds a numpy value that is not a plain number")
+        self.code = code
+
+    def __setstate__(self, _: object) -> None:
+        pass
+
+
+def _number(kind: _NumberType, data: bytes) -> Any:
+    return np.frombuffer(data, f"<{kind.code}", 1)[0]
+
+
+_ALLOWED: list[Any] = [*_HARMLESS, pathlib.PosixPath, (_NumberType, "numpy.dtype")]
+_ALLOWED += [(_number, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
+
+
 def _load(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             archived = file.read(2) == b"PK"
         if archived:
             _check_archive(path)
-        with torch.serialization.safe_globals(_HARMLESS), warnings.catch_warnings(action="ignore"):
+        with torch.serialization.safe_globals(_ALLOWED), warnings.catch_warnings(action="ignore"):
             return torch.load(path, map_location="cpu", weights_only=True, mmap=archived)
     except (InputError, MemoryError):
         raise
@@ -152,8 +191,13 @@ def _is_optimiser(value: Any) -> bool:
 
 
 def _is_weight(value: Any) -> bool:
-    dense = torch.is_tensor(value) and value.layout == torch.strided
-    return dense and value.is_floating_point() and value.numel() >= SMALLEST_WEIGHTS // 2
+    large = _is_small_weight(value) and value.numel() >= SMALLEST_WEIGHTS // 2
+    return large and bool((_sample(value) < 0).any())
+
+
+def _is_small_weight(value: Any) -> bool:
+    dense = torch.is_tensor(value) and value.layout == torch.strided and value.is_cpu
+    return dense and value.is_floating_point() and value.dim() > 0
 
 
 def _identity(tensor: torch.Tensor) -> object:

@@ -38,6 +38,8 @@ def chance(log10_p: float) -> str:
 
 def report_lines(report: "Report") -> list[str]:
     lines = [f"{HEADLINES[report.verdict]} ({chance(report.log10_p)})"]
+    if report.verdict == "unmarked" and report.coverage is None:
+        lines[0] += "; if the model may be disguised, give --receipt"
     if not report.owned:
         return lines + match_lines(report) + note_lines(report.notes)
     lines.append(f"  message: {'(not readable)' if report.message is None else report.message}")
@@ -49,7 +51,7 @@ def match_lines(report: "Report") -> list[str]:
     if report.coverage is None:
         return []
     ways = ", ".join(f"{count:,} {how}" for how, count in Counter(match.how for match in report.matches).items())
-    advice = "; if its units were permuted, give --original" if report.verdict == "inconclusive" else ""
+    advice = "; if its units were permuted or rescaled, give --original" if report.verdict == "inconclusive" else ""
     return [f"  compared: {report.coverage:.0%} of the fingerprint ({ways or 'no matrix was recognised'}){advice}"]
 
 

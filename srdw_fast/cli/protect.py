@@ -31,6 +31,4 @@ def protect(model: str, key: Key, message: str, output: Path, force: bool, as_js
         f"  receipt: {done.receipt} ({need})",
         f"  signature: {done.signature} (ship it)",
     ]
-    if "fingerprint" not in done.marks:
-        lines.append("  the model is too small for a fingerprint: its marks will not survive fine-tuning")
     show(as_json, asdict(done), lines + note_lines(done.notes))

@@ -56,7 +56,7 @@ class Alignment:
         ways = {"transposed": self.transposed, "rows permuted": self.rows.moved, "columns permuted": self.columns.moved}
         return ", ".join(way for way, holds in ways.items() if holds) or "whole"
 
-    def restored(self, original: np.ndarray) -> np.ndarray:
+    def restored(self, original: np.ndarray, fill: bool) -> np.ndarray:
         """The suspect's matrix in the original's order, with the scale of each row and column fitted and removed."""
         matrix = _view(self.source, self.transposed)[self.rows.indices].take(self.columns.indices, 1)
         np.nan_to_num(matrix, copy=False, nan=0, posinf=0, neginf=0)
@@ -64,10 +64,10 @@ class Alignment:
         with np.errstate(all="ignore"):
             rows, columns = _fitted(np.abs(original), np.abs(matrix))
             matrix *= rows[:, None] * columns
-        # A unit that was matched wrongly, or is dead, would only add noise: the original's own takes its place.
+        # A unit that was matched wrongly, or is dead, would only add noise: the original's own takes its place, or 0.
         agreement, energy = matrix * original, np.square(original)
         rows, columns = (~(agreement.sum(axis) > _MIN_AGREEMENT * energy.sum(axis)) for axis in (1, 0))
-        matrix[rows], matrix[:, columns] = original[rows], original[:, columns]
+        matrix[rows], matrix[:, columns] = fill * original[rows], fill * original[:, columns]
         return matrix
 
 

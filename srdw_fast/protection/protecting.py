@@ -178,6 +178,7 @@ def mark(
     _fill_copies(original)
     fields: dict[str, Any] = {"directory": directory.to_bytes(), "record": record, "attachments": attachments}
     fields["sketches"] = [known.to_row() for known in original.sketches] if plan else []
+    fields["unmarked"] = np.packbits(original.reading.sums < 0).tobytes()
     return Receipt.seal(key, fields, required=location is None)
 
 

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from srdw_fast.errors import InputError
 from srdw_fast.files import RECEIPT_MAGIC, PathLike, read_limited, write_new
 from srdw_fast.keys import Key, checked
@@ -43,7 +45,8 @@ class Contents:
 
     @cached_property
     def reference(self) -> Reference:
-        return Reference(dict(enumerate(map(Known.from_row, self.fields["sketches"]))))
+        minus = np.unpackbits(np.frombuffer(self.fields["unmarked"], np.uint8)).astype(np.int64)
+        return Reference(dict(enumerate(map(Known.from_row, self.fields["sketches"]))), 1 - 2 * minus)
 
     @property
     def message(self) -> str:
@@ -119,7 +122,7 @@ class Receipt:
         return {first.fields.get("part", ""): first, **rest}
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
-        write_new(path, self.data, overwrite)
+        write_new(path, self.data, overwrite, is_receipt=True)
 
     @property
     def required(self) -> bool:

@@ -1,7 +1,7 @@
 """Reads the fingerprint in every way that what is known of the marked model allows, and keeps the best reading."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,9 @@ from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.fingerprint import BINS
 from srdw_fast.ops.transfers import to_matrix
 from srdw_fast.protection.report import Evidence, Match
+
+MIN_COVERAGE = 0.2  # with less of the fingerprint in view, even a marked model may not reach the threshold
+_MIN_ECHO, _MIN_RESEMBLANCE = 0.25, 0.7  # cosines between readings; by chance they are about 0.03
 
 
 @dataclass(frozen=True)
@@ -42,23 +45,27 @@ class Known:
 
 @dataclass(frozen=True)
 class Reference:
-    """What a receipt or the original tells of the marked model, apart from the key."""
+    """What a receipt or the original tells of the marked model."""
 
-    matrices: dict[int, Known] = field(default_factory=dict)
+    matrices: dict[int, Known]
+    unmarked: np.ndarray  # the original's own reading, or its signs
     original: Sequence[Entry] | None = None  # in natural order; it numbers the matrices
 
-    @property
-    def whole(self) -> int:
-        return sum(known.share for known in self.matrices.values())
-
-    def coverage_of(self, entries: Sequence[Entry]) -> float:
-        found = sum(share * self.matrices[number].share for number, _, _, share, _ in _located(entries, self))
-        return found / (self.whole or 1)
-
     @classmethod
-    def of_original(cls, entries: Sequence[Entry]) -> "Reference":
-        hosts = find_hosts(entries)
-        return cls(sketched(entries, {n: s for n, s in fingerprint.slots(entries).items() if n in hosts}), entries)
+    def of_original(cls, entries: Sequence[Entry], key: Key) -> "Reference":
+        hosts, slots = find_hosts(entries), fingerprint.slots(entries)
+        matrices = sketched(entries, {number: slot for number, slot in slots.items() if number in hosts})
+        return cls(matrices, fingerprint.read(entries, key, slots).sums, entries)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A reading of the reference's matrices as they lie in the suspect."""
+
+    sums: np.ndarray
+    own: np.ndarray  # of the same parts of the original, if that is at hand
+    matches: tuple[Match, ...]
+    coverage: float
 
 
 @dataclass(frozen=True)
@@ -66,48 +73,74 @@ class Recognition:
     evidence: Evidence
     sums: np.ndarray  # of the best reading
     blind: Reading
-    matches: tuple[Match, ...]
-    coverage: float | None
+    matches: tuple[Match, ...] = ()
+    coverage: float | None = None
+    reads_as_original: bool = False  # so the weights were read as the mark was written, and no mark means none
 
 
 def sketched(entries: Sequence[Entry], slots: Mapping[int, Slot]) -> dict[int, Known]:
     return {number: Known(entries[number].name, slot, Sketch.of(entries[number])) for number, slot in slots.items()}
 
 
-def recognise(entries: Sequence[Entry], key: Key, directory: Directory | None, reference: Reference) -> Recognition:
+def recognise(
+    entries: Sequence[Entry], key: Key, directory: Directory | None, references: Sequence[Reference]
+) -> Recognition:
     blind = fingerprint.read(entries, key, fingerprint.slots(entries))
-    readings = {f"over {len(blind.slots):,} matrices": blind.sums}
+    readings = [(f"over {len(blind.slots):,} matrices", blind.sums)]
     if directory and (named := fingerprint.slots_by_name(entries, blind.slots, directory)) != blind.slots:
-        readings[f"over {len(named):,} matrices, found by name"] = fingerprint.read(entries, key, named).sums
-    matches, coverage = list[Match](), None
-    if reference.matrices:
-        sums, own, shares = np.zeros(BINS, np.int64), np.zeros(BINS, np.int64), {}
-        for number, found, same_part, share, how in _located(entries, reference):
-            known = reference.matrices[number]
-            sums += _read(found, key, known.slot)
-            own += 0 if same_part is None else _read(same_part, key, known.slot)
-            shares[number] = share * known.share
-            matches += [Match(tensor, known.name, way) for tensor, way in how]
-        coverage = sum(shares.values()) / reference.whole
-        detail = f"over {len(shares):,} matrices, found by content"
-        readings[detail] = sums
+        readings.append((f"over {len(named):,} matrices, found by name", fingerprint.read(entries, key, named).sums))
+    compared = [(compare(entries, key, reference), reference) for reference in references if reference.matrices]
+    for found, reference in compared:
+        detail = f"over {len({match.original for match in found.matches}):,} matrices, found by content"
+        readings.append((detail, found.sums))
         if reference.original:
             # A full fingerprint cancels the whole original's reading, and each matrix bears its share of that.
-            whole = fingerprint.read(reference.original, key, fingerprint.slots(reference.original)).sums
-            readings[f"{detail}, less the original's"] = sums - own
-            readings[f"{detail}, against the original"] = sums - own + np.rint(coverage * whole).astype(np.int64)
+            cancelled = np.rint(found.coverage * reference.unmarked).astype(np.int64)
+            readings.append((f"{detail}, less the original's", found.sums - found.own))
+            readings.append((f"{detail}, against the original", found.sums - found.own + cancelled))
     pilot = codes.pilot(key, "fingerprint")
-    scores = {detail: chance.correlation(sums[fingerprint.PILOT], pilot) for detail, sums in readings.items()}
-    best = min(scores, key=lambda detail: scores[detail][1])
-    evidence = Evidence("fingerprint", chance.among(scores[best][1], len(scores)), f"z = {scores[best][0]:.1f} {best}")
-    return Recognition(evidence, readings[best], blind, tuple(matches), coverage)
+    scored = ((*chance.correlation(sums[fingerprint.PILOT], pilot), detail, sums) for detail, sums in readings)
+    score, log10_p, detail, sums = min(scored, key=lambda item: item[1])
+    evidence = Evidence("fingerprint", chance.among(log10_p, len(readings)), f"z = {score:z.1f} {detail}")
+    if not compared:
+        return Recognition(evidence, sums, blind)
+    found, reference = max(compared, key=lambda item: item[0].coverage)
+    alike = found.coverage >= MIN_COVERAGE and _cosine(found.sums, reference.unmarked) >= _MIN_ECHO
+    return Recognition(evidence, sums, blind, found.matches, found.coverage, alike)
+
+
+def compare(entries: Sequence[Entry], key: Key, reference: Reference, trusted: bool = True) -> Comparison:
+    """Unless the original is `trusted`, none of its values stand in for units that do not fit."""
+    sums, own, covered, matches = np.zeros(BINS, np.int64), np.zeros(BINS, np.int64), 0.0, []
+    for number, found, same_part, share, how in _located(entries, reference, trusted):
+        known = reference.matrices[number]
+        sums += _read(found, key, known.slot)
+        own += 0 if same_part is None else _read(same_part, key, known.slot)
+        covered += share * known.share
+        matches += [Match(tensor, known.name, way) for tensor, way in how]
+    return Comparison(sums, own, tuple(matches), covered / (sum(k.share for k in reference.matrices.values()) or 1))
+
+
+def resembles(entries: Sequence[Entry], original: Sequence[Entry]) -> bool:
+    """Whether magnitudes agree too, and not just signs: then a mark in either model is also in the other.
+
+    Readings under a fresh key are a random sample of the magnitudes that no forger can prepare for.
+    """
+    key = Key.generate()
+    found = compare(entries, key, Reference.of_original(original, key), trusted=False)
+    return found.coverage >= MIN_COVERAGE and _cosine(found.sums, found.own) >= _MIN_RESEMBLANCE
+
+
+def _cosine(one: np.ndarray, other: np.ndarray) -> float:
+    one, other = one.astype(np.float64), other.astype(np.float64)
+    return float(one @ other / (np.linalg.norm(one) * np.linalg.norm(other) or 1))
 
 
 _Matrix = Entry | np.ndarray
 
 
 def _located(
-    entries: Sequence[Entry], reference: Reference
+    entries: Sequence[Entry], reference: Reference, trusted: bool
 ) -> Iterator[tuple[int, _Matrix, _Matrix | None, float, list[tuple[str, str]]]]:
     """For each matrix found: its number, its values as the original lay, the same part of the original if that is at
     hand, how much of it was found, and where and how."""
@@ -118,7 +151,7 @@ def _located(
     for number, known in reference.matrices.items():
         shape = known.sketch.shape
         if original and (found := aligned.get(number)):
-            restored = found.restored(to_matrix(original[number]))
+            restored = found.restored(to_matrix(original[number]), trusted)
             yield number, restored, original[number], 1.0, [(found.source.name, found.how())]
         elif pieces := placed.get(number):
             how = [(piece.source.name, piece.how(shape)) for piece in pieces]

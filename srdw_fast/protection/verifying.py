@@ -23,7 +23,6 @@ from srdw_fast.protection.report import Evidence, Report, convinces
 
 _MARKS = 3  # the verdict takes the best of the fingerprint, the digits and the seal
 _ADAPTER_RANK = 256
-MIN_COVERAGE = 0.2  # with less of the fingerprint in view, even a marked model may not reach the threshold
 
 
 @dataclass(frozen=True)
@@ -60,24 +59,27 @@ def verify(
     damage has destroyed every replica of the directory.
     """
     contents = None if receipt is None else Receipt.of(receipt).open(key)
-    reference = reference_for(contents, None if original is None else Weights.of(original))
+    references = references_for(checked(key), contents, None if original is None else Weights.of(original))
     return findings_on(
-        Weights.of(model), checked(key), contents.directory if contents else None, reference, seal
+        Weights.of(model), checked(key), contents.directory if contents else None, references, seal
     ).report
 
 
-def reference_for(receipt: Contents | None, original: Weights | None) -> Reference:
-    if original is not None:
-        return Reference.of_original(names.in_order(original.read())[0])
-    return receipt.reference if receipt else Reference()
+def references_for(key: Key, receipt: Contents | None, original: Weights | None) -> list[Reference]:
+    references = [] if original is None else [Reference.of_original(names.in_order(original.read())[0], key)]
+    return references + ([receipt.reference] if receipt else [])
 
 
 def findings_on(
-    weights: Weights, key: Key, receipt: Directory | None, reference: Reference, seal: SealSettings | None = None
+    weights: Weights,
+    key: Key,
+    receipt: Directory | None,
+    references: Sequence[Reference],
+    seal: SealSettings | None = None,
 ) -> Findings:
     """Like `examine`, for weights in any order. The report has their own names."""
     entries, given = names.in_order(weights.read())
-    findings = examine(entries, key, receipt, reference, seal and seal.for_plain_names(given))
+    findings = examine(entries, key, receipt, references, seal and seal.for_plain_names(given))
     matches = tuple(replace(match, tensor=given[match.tensor]) for match in findings.report.matches)
     report = replace(findings.report, changes=as_given(findings.report.changes, given), matches=matches)
     return replace(findings, report=report)
@@ -87,14 +89,14 @@ def examine(
     entries: Sequence[Entry],
     key: Key,
     receipt: Directory | None = None,
-    reference: Reference | None = None,
+    references: Sequence[Reference] = (),
     settings: SealSettings | None = None,
 ) -> Findings:
     """Verifies tensors that are in natural order."""
     sealed = check_seal(entries, key, receipt, settings)
     changes = tuple(sealed.inspection.changes)
     intact = sealed.directory is not None and not changes
-    seen = recognise(entries, key, sealed.directory, Reference() if intact or not reference else reference)
+    seen = recognise(entries, key, sealed.directory, () if intact else references)
     evidence = [seen.evidence]
     held = codes.decode(key, seen.sums[fingerprint.MESSAGE]) if convinces(seen.evidence.log10_p) else None
     if held is None:
@@ -104,7 +106,7 @@ def examine(
     log10_p = chance.among(min(found.log10_p for found in evidence), _MARKS)
     report = Report("unmarked", log10_p, None, tuple(evidence), (), seen.matches, seen.coverage)
     if not convinces(log10_p):
-        compared = _comparable(entries) if seen.coverage is None else seen.coverage >= MIN_COVERAGE
+        compared = _comparable(entries) if seen.coverage is None else seen.reads_as_original
         return Findings(report if compared else replace(report, verdict="inconclusive"), sealed, seen, None)
 
     message = held and codes.short_message(held)

@@ -11,9 +11,9 @@ from srdw_fast.files import PathLike
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import names, packing
 from srdw_fast.protection.receipt import Receipt
+from srdw_fast.protection.recognition import resembles
 from srdw_fast.protection.record import tensor_digests
 from srdw_fast.protection.report import Report
-from srdw_fast.protection.verifying import MIN_COVERAGE, reference_for
 from srdw_fast.release.examining import parts_of, verify_checkpoint
 
 Party = Literal["first", "second"]
@@ -69,13 +69,14 @@ def settle(suspect: Any, first: Claim, second: Claim) -> Ruling:
     """A thief can add a mark but cannot take the owner's off, so the thief's "original" still bears the owner's mark.
 
     A forged original can fake a mark in any reading that relies on it. So readings with the key alone decide first, and
-    originals are used, to see through permuted or renamed weights, only if those find nothing.
+    originals are used, to see through permuted or renamed weights, only if those find nothing and the originals are so
+    alike that a real mark would show up too.
     """
     if checked(first.key) == checked(second.key):
         raise InputError("both claims have the same key")
     sides = ((first, second), (second, first))
     crossed = [verify_checkpoint(rival.original, claim.key) for claim, rival in sides]
-    if not any(report.owned for report in crossed):
+    if not any(report.owned for report in crossed) and all(_descends(b.original, a.original) for a, b in sides):
         crossed = [verify_checkpoint(rival.original, claim.key, original=claim.original) for claim, rival in sides]
     direct = [verify_checkpoint(suspect, claim.key) for claim, _ in sides]
     for at, (claim, _) in enumerate(sides):
@@ -108,8 +109,7 @@ def _ruling(
 
 
 def _descends(suspect: Any, original: Any) -> bool:
-    entries, reference = (
-        next(iter(parts_of(suspect).values())).read(),
-        reference_for(None, next(iter(parts_of(original).values()))),
+    entries, ancestor = (
+        names.in_order(next(iter(parts_of(model).values())).read())[0] for model in (suspect, original)
     )
-    return reference.coverage_of(entries) >= MIN_COVERAGE
+    return resembles(entries, ancestor)

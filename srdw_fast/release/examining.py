@@ -13,7 +13,7 @@ from srdw_fast.marks.changes import Change
 from srdw_fast.ops.weights import Weights
 from srdw_fast.protection.receipt import Contents, Receipt
 from srdw_fast.protection.report import Report, convinces
-from srdw_fast.protection.verifying import Findings, findings_on, reference_for
+from srdw_fast.protection.verifying import Findings, findings_on, references_for
 from srdw_fast.release.marking import naming, receipts_for
 
 
@@ -48,10 +48,10 @@ class Examination:
             for name, part in self.parts.items():
                 step(name)
                 base = originals.get(paired.get(name, next(iter(originals), "")))
-                reference = reference_for(receipts[name] or next(iter(known.values()), None), base)
+                references = references_for(key, receipts[name] or next(iter(known.values()), None), base)
                 own = self._receipts.get(name)
                 with naming(self.parts, name):
-                    self.findings[name] = findings_on(part, key, own.directory if own else None, reference)
+                    self.findings[name] = findings_on(part, key, own.directory if own else None, references)
 
     @property
     def report(self) -> Report:
@@ -60,6 +60,7 @@ class Examination:
         best = replace(best, log10_p=chance.among(best.log10_p, len(reports)), notes=self._notes())
         if not convinces(best.log10_p):
             unread = any(report.verdict == "inconclusive" for report in reports.values()) or self._blind_to_export()
+            unread = unread or bool(self._checkpoint and self._checkpoint.unread)
             return replace(best, verdict="inconclusive" if unread else "unmarked", message=None, changes=())
         changes = []
         for name, report in reports.items():
@@ -69,6 +70,7 @@ class Examination:
         for name, contents in self._known.items():
             if contents not in self._receipts.values():
                 changes.append(Change(name, "missing", 0, 0))
+        changes += [Change(name, "added", 0, 0) for name in (self._checkpoint.unread if self._checkpoint else ())]
         intact = not changes and all(report.intact for report in reports.values())
         return replace(best, verdict="intact" if intact else "changed", changes=tuple(changes))
 
@@ -80,5 +82,5 @@ class Examination:
             return ("ONNX export transposes matrices: give the receipt or the original to find them",)
         if not self._checkpoint or self._checkpoint.exported:
             return ()
-        unread = (f"{name} was not examined" for name in self._checkpoint.unshippable)
+        unread = (f"{name} may hold weights, and was not examined" for name in self._checkpoint.unread)
         return (*self._checkpoint.faults, *self._checkpoint.notes, *unread)

@@ -82,7 +82,8 @@ class _Press:
     def __init__(
         self, source: Checkpoint, key: Key, known: dict[str, Contents], stage: Path, device: str | None
     ) -> None:
-        self._key, self._stage, self._notes = key, stage, notes_on(source)
+        self._key, self._stage, self._source = key, stage, source
+        self._first: Contents | None = None
         self._suffix = "" if source.root.is_dir() else source.root.suffix
         self._copy, self._copiers, self._digests = source.working_copy(stage / "model"), {}, dict[str, bytes]()
         receipts = receipts_for(self._copy.parts, known)
@@ -108,7 +109,7 @@ class _Press:
                 fresh[name] = publisher.submit(self._publish, name, staged, digest, ledger)
         written = {name: ledger.rows[name] for name, future in fresh.items() if future.result()}
         skipped = tuple(ledger.rows[name] for name in names if name not in written)
-        return Issued(ledger.path, tuple(written.values()), skipped, self._notes)
+        return Issued(ledger.path, tuple(written.values()), skipped, notes_on(self._source, self._first))
 
     def _files(self, name: str, ledger: Ledger) -> dict[str, Path]:
         """In the order in which they are published: a copy never exists without its receipt and signature."""
@@ -126,7 +127,8 @@ class _Press:
             self._copy.save(staged / "copy")
             signature = manifest.sign(self._copy, staged / "copy", self._key, self._digests)
         (staged / "sig").write_bytes(signature)
-        (staged / "receipt").write_bytes(Receipt.of_parts(self._key, receipts).data)
+        (staged / "receipt").write_bytes((receipt := Receipt.of_parts(self._key, receipts)).data)
+        self._first = self._first or receipt.open(self._key)
         return f"sha256:{hashlib.sha256(signature).hexdigest()}"
 
     def _publish(self, name: str, staged: Path, digest: str, ledger: Ledger) -> bool:

@@ -13,18 +13,8 @@ from srdw_fast.release import tables
 
 MAX_LICENSEES = 1_000_000
 # In order of preference.
-_HEADINGS = (
-    "licensee",
-    "licensees",
-    "licensee name",
-    "name",
-    "names",
-    "customer",
-    "customers",
-    "customer name",
-    "company",
-    "client",
-)
+_NOUNS = ("licensee", "name", "customer", "company", "client", "organisation", "organization")
+_HEADINGS = [heading for noun in _NOUNS for heading in (noun, f"{noun}s", f"{noun} name")]
 
 
 def licensees_from(source: PathLike | Iterable[str], column: str | None = None) -> list[str]:
@@ -63,7 +53,12 @@ def _read(path: Path, column: str | None) -> list[tuple[int, str]]:
         named = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
         return named[1:] if named and tables.heading(named[0][1]) in wanted else named
     if table := tables.find_table(text, path, wanted):
-        return _column(table, next(name for name in wanted if name in table.columns), path)
+        if table.crowded:
+            raise InputError(
+                f"{path}, line {table.line}, may be a heading under a title, or a name: remove the title, "
+                "or give a .txt file with one whole name on each line"
+            )
+        return _column(table, next(name for name in wanted if name in table.columns), path, bool(column))
     if column:
         raise InputError(f"{path} has no column {column!r}")
     # Without a heading, only a single column is unambiguous.
@@ -80,15 +75,23 @@ def _read(path: Path, column: str | None) -> list[tuple[int, str]]:
     return [(line, cells[0]) for line, cells in rows]
 
 
-def _column(table: tables.Table, name: str, path: Path) -> list[tuple[int, str]]:
+def _column(table: tables.Table, name: str, path: Path, chosen: bool) -> list[tuple[int, str]]:
     if table.columns.count(name) > 1:
         raise InputError(f"{path} has two columns headed {name!r}")
-    at, names = table.columns.index(name), []
+    at, names, seen = table.columns.index(name), [], dict[str, list[str]]()
+    others = [place for place, heading in enumerate(table.columns) if heading in _HEADINGS]
     for line, cells in table.rows:
         if any(cell.strip() for cell in cells[len(table.columns) :]):
             raise InputError(
                 f"{path}, line {line}, has more cells than headings: quote a name that has {table.separator!r} in it"
             )
         if [tables.heading(cell) for cell in cells] != table.columns:  # the heading again, where files were joined
-            names.append((line, cells[at] if at < len(cells) else ""))
+            cells = [cell.strip() for cell in cells] + [""] * len(table.columns)
+            identity = [cells[place] for place in others]
+            if seen.setdefault(cells[at], identity) != identity and not chosen:
+                raise InputError(
+                    f"{path}, line {line}: different licensees have {cells[at]!r} in the column {name!r}, "
+                    "and would share one copy: name the column to use"
+                )
+            names.append((line, cells[at]))
     return names

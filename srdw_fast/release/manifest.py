@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from srdw_fast.checkpoints import Checkpoint, files_of, label, locate, pair_parts
 from srdw_fast.errors import InputError
-from srdw_fast.files import PathLike, is_key_file, read_limited
+from srdw_fast.files import SECRET_KEY, PathLike, owners_file, read_limited
 from srdw_fast.keys import Key
 from srdw_fast.marks import names, packing
 from srdw_fast.marks.changes import Change, as_given
@@ -120,7 +120,11 @@ def _load_public_key(path: Path) -> Ed25519PublicKey:
     except (ValueError, UnsupportedAlgorithm):
         public = None
     if not isinstance(public, Ed25519PublicKey):
-        found = "the secret key, which must not be shared" if is_key_file(path) else "not an Ed25519 public key"
+        found = (
+            "the secret key, which must not be shared"
+            if owners_file(path) == SECRET_KEY
+            else "not an Ed25519 public key"
+        )
         raise InputError(f"{path} is {found}: give the .pub file that keygen wrote")
     return public
 

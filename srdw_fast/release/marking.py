@@ -70,9 +70,8 @@ def protect_checkpoint(
         for path, data in beside.items():
             outputs.check_apart(path, [root])
             # What a killed run left is exactly what this one would write.
-            check_new(
-                path, overwrite or (path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data)
-            )
+            repeated = path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
+            check_new(path, overwrite or repeated, is_receipt=path == receipt_path)
             (stage / path.suffix).write_bytes(data)
         sync_all(stage)
         outputs.check_output(root, output, overwrite)
@@ -82,7 +81,12 @@ def protect_checkpoint(
             publish(stage / path.suffix, path)
         publish(copy.root, output)
     return Protected(
-        output, receipt_path, signature_path, tuple(receipt.open(key).marks), receipt.required, notes_on(source)
+        output,
+        receipt_path,
+        signature_path,
+        tuple(receipt.open(key).marks),
+        receipt.required,
+        notes_on(source, receipt.open(key)),
     )
 
 
@@ -116,8 +120,12 @@ def receipts_for(parts: Collection[str], known: dict[str, Contents]) -> dict[str
     return {name: known[pairs[name]] if name in pairs else None for name in parts}
 
 
-def notes_on(source: Checkpoint) -> tuple[str, ...]:
-    return (*source.notes, *(f"left out {name}: {reason}" for name, reason in source.unshippable.items()))
+def notes_on(source: Checkpoint, receipt: Contents | None = None) -> tuple[str, ...]:
+    notes = [*source.notes, *(f"left out {name}: it is {what}" for name, what in source.private.items())]
+    notes += [f"left out {name}: it may hold the weights, in a form that cannot be marked" for name in source.unread]
+    if receipt and "fingerprint" not in receipt.marks:
+        notes.append("the model is too small for a fingerprint: its marks will not survive fine-tuning")
+    return tuple(notes)
 
 
 @contextmanager

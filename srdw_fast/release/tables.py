@@ -18,6 +18,8 @@ class Table:
     separator: str
     columns: list[str]  # as `heading` gives them
     rows: list[tuple[int, list[str]]]  # the line number and cells of each row that is not empty
+    line: int  # of the headings
+    crowded: bool  # a lone heading directly under another line might be just one more value
 
 
 def decoded(data: bytes, path: Path) -> str:
@@ -44,7 +46,9 @@ def find_table(text: str, path: Path, wanted: Collection[str]) -> Table | None:
                 for cell in next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
             ]
             if any(column in wanted for column in columns):
-                return Table(separator, columns, split_rows(lines[start + 1 :], separator, path, start + 1))
+                crowded = len(columns) == 1 and start > 0 and bool(lines[start - 1].strip())
+                rows = split_rows(lines[start + 1 :], separator, path, start + 1)
+                return Table(separator, columns, rows, start + 1, crowded)
     return None
 
 

@@ -3,12 +3,14 @@
 import math
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import chance, codes, fingerprint
@@ -64,10 +66,17 @@ def examine_for(
     if isinstance(ledger, str | os.PathLike):
         path = Path(ledger)
         rows = read_ledger(path, key)
-        receipt = receipt or next(filter(Path.is_file, (receipt_path(path, row.copy) for row in rows)), None)
+        receipt = receipt or _any_receipt(receipt_path(path, row.copy) for row in rows)
         ledger = [row.licensee for row in rows]
     known = {} if receipt is None else Receipt.of(receipt).open_parts(key)
     return Examination(model, key, known, original, any_copy=True), list(dict.fromkeys(ledger))
+
+
+def _any_receipt(paths: Iterable[Path]) -> Receipt | None:
+    for path in paths:
+        with suppress(InputError, FileNotFoundError, NotADirectoryError):
+            return Receipt.load(path)
+    return None
 
 
 def trace_examined(examination: Examination, licensees: list[str], key: Key) -> Trace:

@@ -9,6 +9,7 @@ import sys
 import zipfile
 import zlib
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -73,6 +74,8 @@ def test_hostile_files_are_refused_under_a_memory_cap(tmp_path, key):
         ("could run code", pickled({"w": RunsCode(ran)}, _use_new_zipfile_serialization=False)),
         ("could run code", pickle.dumps(RunsCode(ran), 2)),
         ("could run code", pickled(torch.nn.Linear(2, 2))),
+        ("could run code", pickled({"w": np.array([RunsCode(ran)])})),
+        ("not a plain number", pickled({"w": np.dtype(object)})),
         ("nests entries", pickled(cycle)),
         ("entries", pickled({"w": laughs})),
         ("far more than the file holds", pickled({"w": torch.ones(1).expand(1 << 20, 1 << 20)})),

@@ -67,6 +67,18 @@ def test_a_forged_original_does_not_win(key, original):
     assert sf.settle(stolen, sf.Claim(thief, forged), sf.Claim(key, original)).owner == "second"
 
 
+def test_an_original_forged_from_the_signs_alone_does_not_win(key, original):
+    thief = sf.Key(bytes(32))
+    sf.protect(stolen := cloned(original), key, "Acme")
+    shell = with_matrices(stolen, lambda t: t.sign() * torch.randn_like(t).abs() * t.std())
+    pilot, forged = cloned(shell), cloned(shell)
+    sf.protect(pilot, thief, "Mine")
+    for name in ("body.0.weight", "body.2.weight", "body.10.weight"):
+        forged[name] -= 4 * (pilot[name] - shell[name])
+    assert sf.verify(original, thief, original=forged).owned
+    assert sf.settle(stolen, sf.Claim(thief, forged), sf.Claim(key, original)).owner == "second"
+
+
 def test_the_owner_wins_when_the_thief_has_transposed_everything(key, original):
     sf.protect(stolen := cloned(original), key, "Acme")
     stolen, thief = with_matrices(stolen, lambda t: t.flatten(1).t().bfloat16().contiguous()), sf.Key(bytes(32))

@@ -95,7 +95,9 @@ def test_a_model_without_room_says_that_it_needs_its_receipt(command):
         (f"{PROTECT} other", "other.receipt already exists"),
         (f"{PROTECT} model.safetensors --force", "is the input"),
         (f"{PROTECT} link.safetensors --force", "is the input"),
-        (f"{PROTECT} owner.key --force", "keys are never replaced"),
+        (f"{PROTECT} owner.key --force", "a secret key, which is never replaced"),
+        (f"{PROTECT} owner.key.pub --force", "a public key, which is never replaced"),
+        ("report marked.safetensors --key owner.key -o other.receipt --force", "a receipt, which is never replaced"),
         (f"{PROTECT} out.pt", "like the input"),
         (f"{PROTECT} nowhere/out", "does not exist"),
         (

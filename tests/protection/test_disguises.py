@@ -79,6 +79,18 @@ def test_the_original_undoes_permuted_and_rescaled_units(key, rename):
     assert sf.verify(innocent, key, original=original).verdict == "unmarked"
 
 
+def test_a_disguise_that_keeps_the_signs_is_inconclusive_until_the_original_is_given(key):
+    receipt = sf.protect(marked := cloned(original := chain()), key, "Acme")
+    suspect = with_matrices(marked, lambda t: t.flatten(1) * (3 * torch.randn(t[0].numel())).exp())
+    assert sf.verify(suspect, key, receipt).verdict == "inconclusive"
+    assert sf.verify(suspect, key, original=original).message == "Acme"
+
+
+def test_a_wrong_original_does_not_spoil_the_receipt(key):
+    receipt = sf.protect(marked := chain(), key, "Acme")
+    assert sf.verify(DISGUISES["transposed"](marked), key, receipt, chain()).message == "Acme"
+
+
 def test_an_unrelated_model_matches_nothing(key):
     receipt = sf.protect(cloned(original := chain()), key, "Acme")
     for known in ({"receipt": receipt}, {"original": original}):

@@ -1,11 +1,13 @@
 """Checkpoints as they are met in the wild."""
 
 import argparse
+import gzip
 import json
 import shutil
 from pathlib import Path
 
 import blake3
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save, save_file
@@ -90,7 +92,12 @@ def test_a_folder_keeps_its_files_and_ships_no_unmarked_twin_or_secret(key):
     torch.save(tensors, "model/pytorch_model.bin")
     save_file(network(128), "model/vae/model.safetensors")
     torch.save(RuntimeError("any small pickle"), "model/training_args.bin")
-    torch.save({"state": {0: {"exp_avg": torch.randn(99, 99)}}, "param_groups": []}, "model/optimizer.pt")
+    torch.save({"state": {0: {"exp_avg": torch.randn(256, 256)}}, "param_groups": []}, "model/optimizer.pt")
+    torch.save({"ids": torch.arange(5000)}, "model/vocabulary.pt")
+    for name in ("model.safetensors.bak", "weights", "fake.png"):
+        shutil.copy("store/blob", f"model/{name}")
+    Path("model/weights.tgz").write_bytes(gzip.compress(Path("store/blob").read_bytes()))
+    Path("model/sales.csv").write_text('"licensee","copy","model","digest","key","issued","format"\n')
     torch.save(torch.nn.Linear(256, 256), "model/whole_module.pt")
     for name in ("config.json", "tokenizer.model", ".git/HEAD", ".cache/x", "tf_model.h5", "onnx/model.onnx"):
         Path("model", name).write_text(name)
@@ -98,11 +105,11 @@ def test_a_folder_keeps_its_files_and_ships_no_unmarked_twin_or_secret(key):
     before = files("model")
 
     done = sf.protect_checkpoint("model", key, "Acme", "out")
-    kept = {"config.json", "tokenizer.model", "training_args.bin", "optimizer.pt"}
+    kept = {"config.json", "tokenizer.model", "training_args.bin", "vocabulary.pt"}
     weights = {"model.safetensors", "pytorch_model.bin", "vae/model.safetensors"}
     assert files("model") == before and files("out").keys() == kept | weights
     assert all(files("out")[name] == before[name] for name in kept) and not Path("out/model.safetensors").is_symlink()
-    assert len(done.notes) == 4 and changes("out", key) == [[], []]
+    assert sum(note.startswith("left out") for note in done.notes) == 10 and changes("out", key) == [[], []]
     assert all(sf.verify_checkpoint(f"out/{name}", key).intact for name in weights)
     sf.restore_checkpoint("out", key, "back", done.receipt)
     assert same_bits(torch.load("back/pytorch_model.bin"), tensors)
@@ -130,14 +137,20 @@ def test_a_training_checkpoint_keeps_its_entries_and_each_set_of_weights_is_mark
     tensors["lm_head"] = tensors["body.2.weight"]
     ema = dict(tensors) if shared else {name: tensor * 0.99 for name, tensor in tensors.items()}
     moments = {"state": {0: {"exp_avg": torch.randn(256, 256)}}, "param_groups": [{"lr": 0.1, "betas": (0.9, 0.99)}]}
-    rest = {"epoch": 3, "version": "2.4", "hyper_parameters": argparse.Namespace(lr=0.1), "loss": torch.tensor(0.5)}
+    rest = {
+        "best": np.float64(0.9),
+        "root": Path("data"),
+        "epoch": 3,
+        "version": "2.4",
+        "hyper_parameters": argparse.Namespace(lr=0.1),
+        "loss": torch.tensor(0.5),
+    }
     torch.save({"state_dict": tensors, "ema": ema, "optimizer_states": [moments], **rest}, "last.ckpt")
     sf.protect_checkpoint("last.ckpt", key, "Acme", "out.ckpt")
     assert changes("out.ckpt", key, "out.ckpt.sig") == [[], []]
     sf.restore_checkpoint("out.ckpt", key, "back.ckpt", "out.ckpt.receipt")
 
-    with torch.serialization.safe_globals([argparse.Namespace]):
-        out, back = torch.load("out.ckpt"), torch.load("back.ckpt")
+    out, back = (torch.load(name, weights_only=False) for name in ("out.ckpt", "back.ckpt"))
     assert {name: out[name] for name in rest} == rest
     assert torch.equal(out["optimizer_states"][0]["state"][0]["exp_avg"], moments["state"][0]["exp_avg"])
     assert sf.verify(out["state_dict"], key).intact and sf.verify(out["ema"], key).intact
@@ -153,12 +166,35 @@ def test_other_weights_cannot_hide_beside_the_genuine_ones(key):
     torch.save({"state_dict": other | {"state": {}, "param_groups": []}, "decoy": genuine}, "suspect.pt")
     assert changes("suspect.pt", key)[0] == [("state_dict", "added")] and changes("suspect.pt", key)[1]
     torch.save({"head.bias": other["head.bias"], "decoy": genuine}, "suspect.pt")
-    assert changes("suspect.pt", key)[1] == [("head.bias", "added")]
+    assert changes("suspect.pt", key) == [[("/head.bias", "added")]] * 2
 
 
-def test_a_master_copy_in_the_optimisers_state_is_refused(key):
+def test_a_small_head_beside_the_backbone_is_sealed_too(key):
+    checkpoint = {"backbone": network(256), "classifier": {"weight": torch.randn(2, 256)}, "w": {"w": torch.ones(5000)}}
+    torch.save(checkpoint, "model.pth.tar")
+    sf.protect_checkpoint("model.pth.tar", key, "Acme", "out")
+    marked = torch.load("out")
+    assert changes("out", key) == [[], []]
+    torch.save(marked | {"classifier": {"weight": -marked["classifier"]["weight"]}}, "suspect")
+    assert changes("suspect", key) == [[("/classifier.weight", "modified")]] * 2
+    torch.save(marked | {"classifier": {}}, "suspect")
+    assert changes("suspect", key) == [[("/classifier.weight", "missing")]] * 2
+
+
+@pytest.mark.parametrize("name", ["model.gguf", "model.weights", "model.ckpt"])
+def test_weights_that_could_not_be_read_make_a_verdict_inconclusive(key, name):
+    Path("suspect").mkdir()
+    save_file(network(128), "suspect/decoy.safetensors")
+    torch.save(torch.nn.Linear(256, 256), f"suspect/{name}")
+    report = sf.verify_checkpoint("suspect", key)
+    assert report.verdict == "inconclusive" and name in report.notes[0]
+
+
+@pytest.mark.parametrize("flat", [False, True])
+def test_a_master_copy_in_the_optimisers_state_is_refused(key, flat):
     tensors = network(256)
-    state = {"state": {0: {"master": tensors["body.2.weight"].double()}}, "param_groups": []}
+    master = torch.cat([tensor.flatten() for tensor in tensors.values()]) if flat else tensors["body.2.weight"].double()
+    state = {"state": {0: {"master": master}}, "param_groups": []}
     torch.save({"model": tensors, "optimizer": state}, "model.pt")
     with pytest.raises(sf.InputError, match=r"optimizer\.state\.0\.master"):
         sf.protect_checkpoint("model.pt", key, "Acme", "out.pt")

@@ -34,6 +34,7 @@ HOSTILE = [
     [
         ("list.txt", "Acme, Inc.\nMüller & Söhne\n007"),
         ("list", "\ufeffLicensee\r\n Acme, Inc. \r\n\r\nMu\u0308ller & Söhne\r\n007\r\n007\r\n"),
+        ("list.csv", 'Customers in 2027\n\nCompany Name\n"Acme, Inc."\nMüller & Söhne\n007\n'),
         ("list.txt", "Acme, Inc.\rMüller & Söhne\r007\r"),
         ("list.csv", '"Acme, Inc."\nMüller & Söhne\n007\n'),
         ("list.CSV", 'id, NAME ,email\n1, "Acme, Inc.",a@x\n,,\n2,Müller & Söhne,\n3,007\n'),
@@ -63,6 +64,8 @@ def test_lists_as_people_save_them(tmp_path, name, text):
         ("name\nMüller\n".encode("cp1252"), "not UTF-8"),
         ("name\nAcme\n".encode("utf-16"), "not UTF-8"),
         (b"name\n" + b"x" * 2000, "limit"),
+        (b"Acme\nGlobex\nClient\nInitech\n", "line 3, may be a heading"),
+        (b"Name,Company\nJo Smith,Acme\nJo Smith,Globex\n", "line 3: different licensees"),
         (b"\n\n", "0 licensees"),
     ],
 )
