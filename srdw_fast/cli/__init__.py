@@ -51,7 +51,8 @@ class _Commands(click.Group):
         except MemoryError:
             _fail("out of memory", BAD_INPUT)
         except OSError as error:
-            _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), BAD_INPUT)
+            path = error.filename2 or error.filename
+            _fail(f"{path}: {error.strerror}" if path else error.strerror or str(error), BAD_INPUT)
         except Exception:
             sys.excepthook(*sys.exc_info())
             sys.exit(FAULT)

@@ -35,7 +35,8 @@ def _bytes(entry: Entry) -> "torch.Tensor":
     if not entry.count:
         return torch.empty(0, dtype=torch.uint8)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a read-only mapping, which is only read
-        return torch.as_tensor(entry.memory).reshape(-1).view(torch.uint8)
+        tensor = torch.from_numpy(entry.memory) if isinstance(entry.memory, np.ndarray) else entry.memory
+    return tensor.reshape(-1).view(torch.uint8)
 
 
 def to_matrix(entry: Entry) -> np.ndarray:
