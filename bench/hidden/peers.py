@@ -3,7 +3,8 @@
     pip install invisible-watermark onnxruntime
     taskset -c 0 python -m bench.hidden.peers PHOTOS
 
-Speeds are from PIL image to PIL image or bits, in images per second of processor time, which other load hardly affects.
+It takes every third photo. Speeds are from PIL image to PIL image or bits,
+in images per second of processor time, which other load hardly affects.
 """
 
 import time
@@ -72,7 +73,7 @@ def rate(work: Callable[[], object], images: int) -> str:
 @click.command(help=__doc__)
 @photos_argument
 def main(photos: Path) -> None:
-    codec, covers = sf.hidden.load(), load_photos(photos, PEER_SIDE)
+    codec, covers = sf.hidden.load(), load_photos(photos, PEER_SIDE)[::3]
     methods = {
         "srdw-fast": Method(codec.bits, codec.embed_all, extractor(codec)),
         "srdw-fast, no read-back": Method(codec.bits, partial(codec.embed_all, check=False), extractor(codec)),

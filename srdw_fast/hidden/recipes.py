@@ -78,7 +78,7 @@ _BLUR = Blur((1.6, 2.4), reach=(1.8, 3.5))
 
 FAST = Recipe(
     Architecture(),
-    steps=4000,
+    steps=2500,
     batch=24,
     patch=96,
     noise=(

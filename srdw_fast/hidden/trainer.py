@@ -19,6 +19,7 @@ Regulariser = Callable[[Codec], Tensor]
 """A further term for the loss, such as Uchida's."""
 
 _WARM_UP_STEPS = 20
+_NORM_BATCHES = 24
 
 
 def _rows(kernel: Tensor) -> Tensor:
@@ -88,12 +89,7 @@ class Trainer:
         recipe, codec = self.recipe, self.codec
         self._seed()
         self._schedule()
-        cover, messages, grey = self._batch()
-        if isinstance(codec.encoder, TileEncoder):
-            marked = codec.encoder(cover, messages, grey, recipe.architecture.psnr)
-        else:
-            marked = codec.encoder(cover, messages, grey)
-
+        cover, messages, marked = self._marked_batch()
         message_loss = losses.message_loss if recipe.message_loss == "squared" else losses.message_cross_entropy
         loss = misread = message_loss(self._distort_and_decode(marked, cover), messages)
         if recipe.image_weight:
@@ -115,6 +111,19 @@ class Trainer:
         self.steps_done += 1
         return misread.detach()
 
+    @torch.no_grad()
+    def refresh_norms(self) -> None:
+        """Measure the batch norms' statistics anew. Running means lag behind weights that move fast."""
+        norms = {module: module.momentum for module in self.codec.modules() if isinstance(module, nn.BatchNorm2d)}
+        for norm in norms:
+            norm.reset_running_stats()
+            norm.momentum = None
+        for _batch in range(_NORM_BATCHES):
+            cover, _, marked = self._marked_batch()
+            self._distort_and_decode(marked, cover)
+        for norm, momentum in norms.items():
+            norm.momentum = momentum
+
     def _seed(self) -> None:
         rank = dist.get_rank() if dist.is_initialized() else 0
         seed = int(np.random.SeedSequence([self.recipe.seed, self.steps_done, rank]).generate_state(1)[0])
@@ -130,7 +139,8 @@ class Trainer:
         for group, rate in self.groups:
             group["lr"] = rate * factor
 
-    def _batch(self) -> tuple[Tensor, Tensor, Tensor]:
+    def _marked_batch(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Covers, their messages and the marked images."""
         recipe, device = self.recipe, self.codec.device
         top, left = _draw(IMAGE_SIDE - recipe.patch + 1), _draw(IMAGE_SIDE - recipe.patch + 1)
         patches = self.images[:, :, top : top + recipe.patch, left : left + recipe.patch]
@@ -139,7 +149,9 @@ class Trainer:
         grey = grey_draw < recipe.grey_share
         cover = torch.where(grey[:, None, None, None], quantise(luma(cover)), cover)
         density = torch.where(lopsided_draw < recipe.lopsided_share, density, 0.5)
-        return cover, (torch.rand(recipe.batch, self.codec.bits, device=device) < density[:, None]).float(), grey
+        messages = (torch.rand(recipe.batch, self.codec.bits, device=device) < density[:, None]).float()
+        strength = [recipe.architecture.psnr] if recipe.architecture.tiled else []
+        return cover, messages, self.codec.encoder(cover, messages, grey, *strength)
 
     def _distort_and_decode(self, marked: Tensor, cover: Tensor) -> Tensor:
         groups, decoder = self.recipe.noise, self.codec.decoder

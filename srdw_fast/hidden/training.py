@@ -138,6 +138,7 @@ def train(
                 loss = float(total) / count
                 if not math.isfinite(loss):
                     raise SrdwError(f"training diverged before step {trainer.steps_done}; lower the learning rate")
+                trainer.refresh_norms()
                 if not first:
                     continue
                 if checkpoint is not None:
