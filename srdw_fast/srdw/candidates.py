@@ -36,7 +36,7 @@ def default_size(classifier: Classifier, key_count: int) -> int:
     total = sum(parameter.numel() for parameter in classifier.parameters())
     if total // 2000 >= 125 * max(40, key_count):
         return total // 2000
-    return max(250 * max(40, key_count), min(total // 200, 20_000))
+    return max(250 * max(40, key_count), min(total // 50, 20_000))
 
 
 @dataclass(frozen=True)

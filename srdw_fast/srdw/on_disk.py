@@ -43,9 +43,8 @@ def protect_checkpoint(
     """Writes OUTPUT, OUTPUT.receipt and OUTPUT.sig, once the written weights have answered the key samples."""
     root = locate(model)
     outputs.check_output(root, output, overwrite)
-    beside = [Path(f"{output}.receipt"), manifest.signature_path(output)]
-    for path in beside:
-        check_new(path, overwrite)
+    check_new(f"{output}.receipt", overwrite, is_receipt=True)
+    check_new(manifest.signature_path(output), overwrite)
     if picture is not None:
         if picture.suffix.lower() != ".png":
             raise InputError(f"the picture is a PNG file, so it cannot be called {picture.name}")

@@ -67,7 +67,7 @@ def generate_pool(
 
 
 def add_texture(pixels: Tensor, amplitude: float, secret: np.random.Generator) -> Tensor:
-    """Give each image its own faint random tile, `amplitude` levels RMS.
+    """Give each image its own random tile, `amplitude` levels RMS.
 
     A VAE's outputs are smooth, and a classifier's deep features hardly tell one smooth image from another.
     """

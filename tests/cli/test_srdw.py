@@ -188,3 +188,10 @@ def test_bad_input_exits_2_and_writes_nothing(owner, tmp_path, monkeypatch, extr
 def test_verify_needs_one_suspect_that_can_be_run(owner):
     assert "either MODEL or --answers" in run("srdw", "verify", *owner.secrets).stderr
     assert "does not say which network" in run("srdw", "verify", owner.marked, *owner.secrets).stderr
+
+
+def test_force_replaces_an_earlier_output_and_its_receipt(owner, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(owner.home, tmp_path / "home"))
+    options = [*owner.options, *owner.architecture, "--shape", "3x16x16", "-o", "marked.safetensors", "--force"]
+    assert run("srdw", "protect", "model.safetensors", *options).exit_code == 0
+    assert sf.srdw.KeySamples.of(sf.Key.load("key"), "marked.safetensors.receipt").format.mean == (0.0,)
