@@ -1,5 +1,6 @@
 """Issuing, whole commands and a very large model: `python -m bench.protection.scale --help`."""
 
+import compileall
 import filecmp
 import json
 import os
@@ -81,6 +82,7 @@ def to_disk(count: int, batch: int = 50) -> Rows:
 
 
 def commands(model_signing: str | None) -> Rows:
+    compileall.compile_dir(Path(sf.__file__).parent, quiet=1)  # as pip does, for the peer too
     shutil.copytree(locate(RESNET50), "resnet")
     run(f"srdw-fast protect resnet --key owner.key --message {MESSAGE[:4]} -o marked")
     lines = {

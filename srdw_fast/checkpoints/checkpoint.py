@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, Sized
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from srdw_fast.files import PUBLIC_KEY, PathLike, owners_file
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.transfers import to_tensor
 from srdw_fast.ops.weights import Weights
+from srdw_fast.staging import copy_to_disk
 
 if TYPE_CHECKING:
     import torch
@@ -93,7 +94,7 @@ class Checkpoint:
         """A writable copy at `path`, without the files that must not be shipped."""
         if self.faults:
             raise InputError(self.faults[0])
-        self._copy_files(path, self.weight_files + self.other_files)
+        self._copy_files(path, self.weight_files + self.other_files, shutil.copyfile)
         return Checkpoint(path, writable=True)
 
     def refuse_twins(self) -> None:
@@ -106,16 +107,17 @@ class Checkpoint:
     def save(self, path: Path) -> None:
         """Writes the checkpoint as it is now. At its own root, only pickles need that: the rest was edited in place."""
         if path != self.root:
-            self._copy_files(path, [name for name in self.weight_files + self.other_files if name not in self._pickles])
+            names = [name for name in self.weight_files + self.other_files if name not in self._pickles]
+            self._copy_files(path, names, copy_to_disk)
         for name, pickle in self._pickles.items():
             (path / name).parent.mkdir(parents=True, exist_ok=True)
             (path / name).unlink(missing_ok=True)  # its tensors may be mapped from the old file
             pickle.save(path / name)
 
-    def _copy_files(self, path: Path, names: Iterable[str]) -> None:
+    def _copy_files(self, path: Path, names: Iterable[str], copy: Callable[[Path, Path], object]) -> None:
         for name in names:
             (path / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(self.root / name, path / name)
+            copy(self.root / name, path / name)
 
     def _open_folder(self) -> None:
         names = folder.list_files(self.root)

@@ -59,7 +59,7 @@ def compare(
     values = measure([(entries[index], listings[number].layout) for number, index in matches])
     wanted = np.concatenate([values[:0], *(expected[number] for number, _ in matches)])
     wrong, firsts = values != wanted, np.cumsum([0, *(len(expected[number]) for number, _ in matches)])
-    for match in np.unique(np.searchsorted(firsts, np.flatnonzero(wrong), "right") - 1).tolist():
+    for match in dict.fromkeys((np.searchsorted(firsts, np.flatnonzero(wrong), "right") - 1).tolist()):
         number, entry = matches[match][0], entries[matches[match][1]]
         name = next((name for name in entry.names if numbers.get(name) == number), entry.name)
         own = wrong[firsts[match] : firsts[match + 1]]

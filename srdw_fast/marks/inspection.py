@@ -36,7 +36,7 @@ def by_directory(entries: Sequence[Entry], key: Key, directory: Directory) -> In
 
     result = compare(entries, directory.listings, _expected(key, directory), measure)
     # A block that stands in the suspect twice is one coincidence, not two.
-    valid, tried = len(np.unique(result.wanted[own & ~result.wrong])), int(own.sum())
+    valid, tried = len(set(result.wanted[own & ~result.wrong].tolist())), int(own.sum())
     log10_p = chance.among(chance.coincidences(valid, tried, tags.BITS), result.pairings)
     return Inspection(result.changes, result.matches, valid, tried, log10_p, directory.copy_id)
 

@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from srdw_fast import progress
@@ -124,8 +125,12 @@ class _Press:
         staged.mkdir()
         with ExitStack() as marked:
             receipts = {part: marked.enter_context(copier.marked(name)) for part, copier in self._copiers.items()}
-            self._copy.save(staged / "copy")
-            signature = manifest.sign(self._copy, staged / "copy", self._key, self._digests)
+            with ThreadPoolExecutor(1) as writer:  # hashing goes on while the disk works
+                saving = writer.submit(self._copy.save, staged / "copy")
+                signature = manifest.sign(
+                    self._copy, self._key, partial(_saved, saving, staged / "copy"), self._digests
+                )
+            saving.result()
         (staged / "sig").write_bytes(signature)
         (staged / "receipt").write_bytes((receipt := Receipt.of_parts(self._key, receipts)).data)
         self._first = self._first or receipt.open(self._key)
@@ -159,6 +164,11 @@ def file_name(key: Key, licensee: str) -> str:
     letters = unicodedata.normalize("NFKD", licensee).encode("ascii", "ignore").decode().lower()
     words = "-".join(re.findall(r"[a-z0-9]+", letters))[:40].rstrip("-")
     return f"{words or 'licensee'}-{key.derive('file name', licensee.encode()).hex()[:16]}"
+
+
+def _saved(saving: Future[None], path: Path) -> Path:
+    saving.result()
+    return path
 
 
 def _rank() -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -43,17 +43,17 @@ class SignatureReport:
         return self.signed and not self.changes
 
 
-def sign(checkpoint: Checkpoint, saved: Path, key: Key, known: dict[str, bytes] | None = None) -> bytes:
-    """The manifest of a checkpoint that has just been saved. `known` keeps other files' digests between calls."""
+def sign(checkpoint: Checkpoint, key: Key, saved: Callable[[], Path], known: dict[str, bytes] | None = None) -> bytes:
+    """`saved` waits for the checkpoint to be written, and says where. `known` keeps other files' digests."""
     known = {} if known is None else known
-    known.update(_file_digests(saved, [name for name in checkpoint.other_files if name not in known]))
+    known.update(_file_digests(checkpoint.root, [name for name in checkpoint.other_files if name not in known]))
     fields: dict[str, Any] = {
         "parts": {name: _describe(part) for name, part in checkpoint.parts.items()},
         "files": known,
         "rest": _describe(checkpoint.rest()),
     }
     if checkpoint.has_pickles:  # with these, an untouched copy is checked without loading torch
-        fields["containers"] = _file_digests(saved, checkpoint.weight_files)
+        fields["containers"] = _file_digests(saved(), checkpoint.weight_files)
     signer = key.signing_key
     body = _HEAD.pack(MAGIC, VERSION, signer.public_key().public_bytes_raw()) + packing.pack(fields)
     return body + signer.sign(body)

@@ -66,7 +66,7 @@ def protect_checkpoint(
             check(copy.root)
         receipt = Receipt.of_parts(key, receipts)
         receipt_path, signature_path = Path(f"{output}.receipt"), manifest.signature_path(output)
-        beside = {receipt_path: receipt.data, signature_path: manifest.sign(copy, copy.root, key)}
+        beside = {receipt_path: receipt.data, signature_path: manifest.sign(copy, key, lambda: copy.root)}
         for path, data in beside.items():
             outputs.check_apart(path, [root])
             # What a killed run left is exactly what this one would write.
