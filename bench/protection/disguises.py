@@ -89,7 +89,7 @@ def exported(make: Callable[[Path], nn.Module], example: torch.Tensor, int8: boo
 def shuffled_resnet(folder: Path, _: Path) -> nn.Module:
     model = shuffles.shuffled_resnet(resnet(folder)).to(memory_format=torch.channels_last)
     print(
-        f"<!-- fine-tuning moved the matrices by {subjects.fine_tuned_on_images(model, 40, 1e-3):.0%} -->",
+        f"<!-- fine-tuning moved the matrices by {subjects.fine_tuned_on_images(model, 40, 5e-3):.0%} -->",
         file=sys.stderr,
     )
     return model
@@ -106,7 +106,7 @@ def shuffled_gpt2(folder: Path, _: Path) -> nn.Module:
             return model(batch, labels=batch).loss
 
     print(
-        f"<!-- fine-tuning moved the matrices by {subjects.fine_tuned(model, loss, 30, 5e-4):.0%} -->", file=sys.stderr
+        f"<!-- fine-tuning moved the matrices by {subjects.fine_tuned(model, loss, 30, 2e-3):.0%} -->", file=sys.stderr
     )
     return model
 

@@ -1,5 +1,6 @@
 """The `srdw-fast` command. Each subcommand parses, calls the library and prints."""
 
+import os
 import sys
 from importlib import import_module
 from typing import Any
@@ -40,6 +41,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         """Python and click exit with 1 on a crash or an interrupt, which would read as the verdict "changed"."""
+        # When numpy loads, its BLAS threads otherwise spin on the cores that the kernels are about to need.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
         try:
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
