@@ -27,6 +27,7 @@ from srdw_fast.hidden.tiles import TILE, TileDecoder, TileEncoder, add_tiles_to_
 _BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**21}
 _BATCH_TILES = 32
 _SURE = 0.98
+_CREDIBLE = 0.9  # At a wrong scale the decoder sees noise, and is seldom this confident about it.
 _DOUBTFUL_MARGIN = 1.0
 _FULL_STRENGTH_AREA = 256 * 256
 _MAX_EASING = 5.0
@@ -174,7 +175,8 @@ class Codec(nn.Module):
         scales = likely_scales(picture.pixels)
         others = self._read([Picture.of(undo_scale(picture.pixels, scale)) for scale in scales])
         resized = [Reading(other.bits, other.confidence, scale) for other, scale in zip(others, scales, strict=True)]
-        return max([plain, *resized], key=lambda reading: reading.confidence)
+        credible = (reading for reading in resized if reading.confidence >= _CREDIBLE)
+        return max([plain, *credible], key=lambda reading: reading.confidence)
 
     @contextmanager
     def _inference(self) -> Iterator[None]:

@@ -65,7 +65,7 @@ def test_a_stall_and_a_divergence_are_reported(images):
 def test_uchidas_mark_is_learnt_in_a_copy(images, codec, key):
     bits = "0110" * 32
     mark = sf.hidden.UchidaMark(key, bits)
-    recipe = replace(CLEAN, steps=60, batch=2, learning_rate=1e-3, kernel_rate=None, decay_share=0)
+    recipe = replace(CLEAN, steps=150, batch=2, learning_rate=1e-3, kernel_rate=None, decay_share=0)
     tuned = train(images, recipe, start=codec, regulariser=mark)
     assert mark.extract(tuned) == bits != mark.extract(codec)
     assert sf.hidden.UchidaMark(sf.Key(bytes([1] * 32)), bits).extract(tuned) != bits
