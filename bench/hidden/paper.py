@@ -193,7 +193,7 @@ class Experiments:
 @click.command(help=__doc__)
 @photos_argument
 @figures_option
-@click.option("--uchida-steps", default=150, show_default=True)
+@click.option("--uchida-steps", default=500, show_default=True)
 @click.option("--trials", default=25, show_default=True, help="Tampered models for each kind of change and chunking.")
 def main(photos: Path, figures: Path, uchida_steps: int, trials: int) -> None:
     experiments = Experiments(sf.hidden.load(), photos)
