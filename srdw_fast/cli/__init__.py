@@ -10,7 +10,7 @@ import click
 from srdw_fast.errors import SrdwError
 from srdw_fast.text import printable
 
-BAD_INPUT, INTERRUPTED, FAULT = 2, 130, 70
+BAD_INPUT, FAULT, INTERRUPTED, CLOSED_PIPE = 2, 70, 130, 141
 
 # A command's module loads only when it is run, so that file commands never import torch.
 _COMMANDS = [
@@ -53,6 +53,8 @@ class _Commands(click.Group):
             _fail(str(error), BAD_INPUT)
         except MemoryError:
             _fail("out of memory", BAD_INPUT)
+        except BrokenPipeError:
+            os._exit(CLOSED_PIPE)  # quietly, and without flushing into the closed pipe again
         except OSError as error:
             path = error.filename2 or error.filename
             _fail(f"{path}: {error.strerror}" if path else error.strerror or str(error), BAD_INPUT)
