@@ -1,3 +1,4 @@
+import base64
 import html.parser
 import json
 import shutil
@@ -12,6 +13,8 @@ from safetensors.torch import load_file, save_file
 from samples import cloned, flip, network, with_matrices
 
 import srdw_fast as sf
+from srdw_fast.srdw import InputFormat
+from srdw_fast.srdw.samples import ATTACHMENT, KeySamples
 
 SCRIPT = '<script>document.title="ran"</script><img src=x onerror="document.title=\'ran\'">'
 
@@ -124,6 +127,15 @@ def test_the_page_keeps_names_as_text_and_holds_no_secret(command, page):
     assert "is the input" in command("report <b>leak --key owner.key -o <b>leak --force", code=2).err
     command("report model.safetensors --key owner.key -o page.html --force")
     assert "was not found" in page.read_text()
+
+
+def test_key_samples_appear_only_if_asked(command, key):
+    samples = KeySamples(torch.randint(256, (3, 1, 8, 8), dtype=torch.uint8), InputFormat(1, 8, 8, (0.0,), (1.0,)), 10)
+    sf.protect_checkpoint("model.safetensors", key, "Acme", "marked", attachments={ATTACHMENT: samples.to_bytes()})
+    for option, expected in (("--receipt", []), ("--key-samples", samples.as_png())):
+        command(f"report marked --key owner.key {option} marked.receipt -o page.html --force")
+        sources = [attributes["src"] for tag, attributes in Page(Path("page.html").read_text()).tags if tag == "img"]
+        assert [base64.b64decode(source.partition(",")[2]) for source in sources] == expected
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
