@@ -84,6 +84,24 @@ def test_protect_then_verify_and_restore(owner, tmp_path):
     assert (tmp_path / "back.safetensors").read_bytes() == (owner.home / "model.safetensors").read_bytes()
 
 
+def test_issued_copies_answer_the_key_samples_and_restore_to_the_original(owner, tmp_path):
+    (tmp_path / "list.txt").write_text("Globex")
+    assert (
+        run(
+            "issue", owner.marked, *owner.secrets, "--licensees", tmp_path / "list.txt", "-o", tmp_path / "out"
+        ).exit_code
+        == 0
+    )
+    (copy,), (receipt,) = (tmp_path / "out").glob("copies/*.safetensors"), (tmp_path / "out").glob("receipts/*")
+    assert (
+        json.loads(run("srdw", "verify", copy, *owner.secrets, *owner.architecture, "--json").stdout)["matches"] == 12
+    )
+    own = ["--key", owner.home / "key", "--receipt", receipt]
+    assert run("srdw", "verify-core", copy, *own).exit_code == 0
+    assert run("restore", copy, *own, "-o", tmp_path / "back").exit_code == 0
+    assert (tmp_path / "back").read_bytes() == (owner.home / "model.safetensors").read_bytes()
+
+
 def test_a_service_queried_by_hand(owner, tmp_path):
     assert run("srdw", "export", *owner.secrets, "-o", tmp_path / "ask").exit_code == 0
     service, rows = load_classifier(owner.marked, owner.architecture[1]), ["file,class"]
