@@ -118,7 +118,7 @@ def embed(
         _check_output(output, force, image, model)
         targets = {image: output}
 
-    outcomes = list(sf.hidden.embed_files(codec, targets, message, psnr=psnr, overwrite=force))
+    outcomes = sf.hidden.embed_files(codec, targets, message, psnr=psnr, overwrite=force)
     written = dict(_usable(outcomes))
     misread = [str(path) for path, reading in written.items() if reading.bits != message]
     if written:
@@ -149,7 +149,7 @@ def extract(image: Path, checked: bool, validation: int, model: Path | None, dev
     codec, folder = _load(model, device), image.is_dir()
     if checked := checked or validation != 0:
         sf.hidden.pack(0, codec.bits, validation)  # Refuses a model or a value that cannot be checked.
-    outcomes = list(sf.hidden.read_files(codec, find_images(image) if folder else [image]))
+    outcomes = sf.hidden.read_files(codec, find_images(image) if folder else [image])
     results, lines = [], []
     for path, reading in _usable(outcomes):
         number = reading.number(validation) if codec.bits > VALIDATION_BITS else None

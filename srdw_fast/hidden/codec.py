@@ -31,6 +31,7 @@ _CREDIBLE = 0.9  # At a wrong scale the decoder sees noise, and is seldom this c
 _DOUBTFUL_MARGIN = 1.0
 _FULL_STRENGTH_AREA = 256 * 256
 _MAX_EASING = 5.0
+_STRONGER = (3, 6, 9, 12)  # dB
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,20 @@ class Codec(nn.Module):
         return self.decoder.linear.weight.device
 
     def embed(self, image: Image.Image, bits: str, *, psnr: float | None = None) -> Image.Image:
-        """A marked, upright copy in mode L, LA, RGB or RGBA. A higher `psnr` is fainter and frailer."""
-        return self.embed_all([image], [bits], psnr=psnr)[0]
+        """A marked, upright copy in mode L, LA, RGB or RGBA. A higher `psnr` is fainter and frailer.
+
+        A tiled model reads the copy back. If it misreads and no `psnr` was given, the mark is made stronger; an image
+        that still misreads is refused.
+        """
+        marked = self.embed_all([image], [bits], psnr=psnr)[0]
+        stronger = [] if psnr else [self.default_psnr(image.height, image.width) - by for by in _STRONGER]
+        while self.architecture.tiled and self.read(marked, find_scale=False).bits != bits:
+            if not stronger:
+                raise InputError(
+                    f"this {image.width} x {image.height} image is too small or too noisy to hold the mark"
+                )
+            marked = self.embed_all([image], [bits], psnr=stronger.pop(0))[0]
+        return marked
 
     def embed_number(self, image: Image.Image, number: int, *, psnr: float | None = None) -> Image.Image:
         """Embed a number with a check, so that `read(image).number()` can tell that an image has none."""

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from PIL import Image
 from tqdm import tqdm
 
 from srdw_fast.errors import InputError
-from srdw_fast.files import check_new
+from srdw_fast.files import PathLike, check_new
 from srdw_fast.hidden.codec import Codec, Reading
 from srdw_fast.hidden.images import open_image, output_format, require_markable, save_image
 
@@ -55,19 +56,21 @@ def _batches(paths: Sequence[Path]) -> Iterator[tuple[dict[Path, Image.Image], l
             images, failures, pixels = {}, [], 0
 
 
-def read_files(codec: Codec, paths: Sequence[Path]) -> Iterator[Outcome]:
-    for images, failures in _batches(paths):
-        yield from failures
-        yield from map(Outcome, images, codec.read_all(list(images.values())))
+def read_files(codec: Codec, paths: Sequence[PathLike]) -> list[Outcome]:
+    outcomes = []
+    for images, failures in _batches([Path(path) for path in paths]):
+        outcomes += [*failures, *map(Outcome, images, codec.read_all(list(images.values())))]
+    return outcomes
 
 
 def embed_files(
-    codec: Codec, targets: Mapping[Path, Path], bits: str, *, psnr: float | None = None, overwrite: bool = False
-) -> Iterator[Outcome]:
+    codec: Codec, files: Mapping[Any, PathLike], bits: str, *, psnr: float | None = None, overwrite: bool = False
+) -> list[Outcome]:
     """Mark each source file into its target, making folders as needed, and read the written file back.
 
     A target that is in the way, or that is one of the sources, is refused before anything is written.
     """
+    targets, outcomes = {Path(source): Path(target) for source, target in files.items()}, []
     sources = {(status.st_dev, status.st_ino) for status in map(Path.stat, targets)}
     for target in targets.values():
         output_format(target)
@@ -86,9 +89,10 @@ def embed_files(
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         for images, failures in _batches(list(targets)):
-            yield from failures
+            outcomes += failures
             marked = codec.embed_all(list(images.values()), [bits] * len(images), psnr=psnr)
             results = dict(zip(images, pool.map(write, images, marked), strict=True))
-            yield from (result for result in results.values() if isinstance(result, Outcome))
+            outcomes += [result for result in results.values() if isinstance(result, Outcome)]
             written = {targets[path]: result for path, result in results.items() if not isinstance(result, Outcome)}
-            yield from map(Outcome, written, codec.read_all(list(written.values()), find_scale=False))
+            outcomes += map(Outcome, written, codec.read_all(list(written.values()), find_scale=False))
+    return outcomes

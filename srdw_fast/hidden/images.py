@@ -1,5 +1,6 @@
 """Image files and PIL images, to and from 8-bit tensors."""
 
+import struct
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,6 +29,9 @@ _FORMATS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 _READABLE = sorted({name for name, _ in _FORMATS.values()} | {"GIF", "PPM"})
 _KEPT = ("dpi", "exif", "icc_profile")
+_DESCRIPTIVE = {
+    ExifTags.Base[name] for name in ("Artist", "Copyright", "DateTime", "ImageDescription", "Make", "Model")
+}
 
 
 def find_images(folder: PathLike) -> list[Path]:
@@ -80,6 +84,8 @@ def save_image(image: Image.Image, path: PathLike, *, overwrite: bool = False) -
     if image.has_transparency_data and name in ("BMP", "JPEG"):
         raise InputError(f"cannot write {path}: {name} would lose the transparency; use .png")
     metadata = {key: image.info[key] for key in _KEPT if image.info.get(key)}
+    if name == "TIFF" and "exif" in metadata:
+        options = {}  # Pillow's compressing writer cannot store a camera's tags
     with new_file(Path(path), overwrite=overwrite) as temporary:
         try:
             image.save(temporary, name, **options, **metadata)
@@ -109,9 +115,7 @@ class Picture:
     @classmethod
     def of(cls, image: Image.Image) -> "Picture":
         require_markable(image)
-        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-            image = ImageOps.exif_transpose(image)
-        metadata = {key: image.info[key] for key in _KEPT if key in image.info}
+        image, metadata = _upright(image)
         if image.mode == "CMYK":
             metadata.pop("icc_profile", None)
         grey = image.mode in ("1", "L", "LA", "La")
@@ -128,6 +132,24 @@ class Picture:
             image.putalpha(self.alpha)
         image.info.update(self.metadata)
         return image
+
+
+def _upright(image: Image.Image) -> tuple[Image.Image, dict[str, Any]]:
+    """Also gives the metadata to keep. EXIF data that cannot be read is dropped."""
+    metadata = {key: image.info[key] for key in _KEPT if key in image.info and key != "exif"}
+    try:
+        exif = Image.Exif()
+        if image.format == "TIFF":  # its tags mostly describe the file's own layout
+            exif.update({tag: value for tag, value in image.getexif().items() if tag in _DESCRIPTIVE})
+        elif "exif" in image.info:
+            exif.load(image.info["exif"])
+        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+            image = ImageOps.exif_transpose(image)
+    except (SyntaxError, ValueError, struct.error):
+        return image, metadata
+    if exif:
+        metadata["exif"] = image.info.get("exif") or exif.tobytes()
+    return image, metadata
 
 
 def to_image(pixels: Tensor, *, grey: bool = False) -> Image.Image:

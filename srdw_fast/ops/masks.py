@@ -45,7 +45,10 @@ def checked_masks(params: list[Any], masks: Any, first: int) -> list[torch.Tenso
         raise InputError(f"there are {len(masks) - len(named)} more masks than parameters")
     for (name, param), mask in zip(named, masks + [None] * (len(named) - len(masks)), strict=True):
         if mask is None:
-            raise InputError(f"tensor {name!r} has no mask: give one for each parameter, by order, name or tensor")
+            raise InputError(
+                f"tensor {name!r} has no mask: give one for each parameter, by order, tensor or name "
+                "(names need the module or its named_parameters())"
+            )
         device_of(f"mask of {name}", mask)
         if (mask.dtype, mask.shape, mask.device) != (torch.bool, param.shape, param.device):
             raise InputError(

@@ -139,3 +139,25 @@ def test_a_damaged_image_file_opens_or_is_refused(picture, tmp_path, kind, posit
 def test_a_gpu_and_a_cpu_read_each_others_marks(codec, picture):
     gpu = sf.hidden.load().to("cuda")
     assert codec.extract(gpu.embed(picture, BITS)) == gpu.extract(codec.embed(picture, BITS)) == BITS
+
+
+@pytest.mark.parametrize("side", [16, 20, 24])
+def test_a_tiny_image_reads_back_or_is_refused(codec, side):
+    noise = Image.fromarray(np.random.default_rng(0).integers(96, 160, (side, side, 3), np.uint8))
+    assert codec.extract(codec.embed(noise, BITS)) == BITS
+    with pytest.raises(sf.InputError, match="too small or too noisy"):
+        codec.embed(noise, BITS, psnr=55)
+
+
+def test_files_with_camera_tiff_or_broken_exif(codec, tmp_path):
+    image, exif = Image.new("RGB", (96, 96), "grey"), Image.Exif()
+    exif[ExifTags.Base.Copyright] = "(c) Me"
+    image.save(tmp_path / "scan.tif", exif=exif)
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = "2020:01:02 03:04:05"
+    image.save(tmp_path / "camera.jpg", exif=exif)
+    for suffix in ("png", "jpg", "webp"):
+        image.save(tmp_path / f"broken.{suffix}", exif=b"Exif\0\0garbagegarbage")
+    files = {str(path): f"{path}.tif" for path in sorted(tmp_path.iterdir())}
+    assert [outcome.reading.bits for outcome in sf.hidden.embed_files(codec, files, BITS)] == [BITS] * 5
+    for name in ("scan.tif.tif", "camera.jpg.tif"):
+        assert open_image(tmp_path / name).getexif()[ExifTags.Base.Copyright] == "(c) Me"
