@@ -43,7 +43,7 @@ def protect(
 ) -> Receipt:
     """Marks a module, a mapping of tensors or a `Weights` in place, on CPU or CUDA, and reads the marks back.
 
-    The first 24 bytes' worth of message survive changes to the model; a longer one is then recognised by its receipt.
+    A message of up to 24 bytes survives changes to the model; a longer one is then recognised by its receipt.
     If anything fails or is interrupted, the model is left as it was. Pipelines pass `edits` to be made first, small
     `notes` to be kept in the record, and `attachments` for the receipt alone.
     """

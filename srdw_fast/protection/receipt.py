@@ -138,6 +138,11 @@ class Receipt:
         return Contents(packing.unpack(plain))
 
 
+def parts_in(receipt: Receipt | PathLike | None, key: Key) -> dict[str, Contents]:
+    """What an optional receipt, or its path, holds for each part of a checkpoint."""
+    return {} if receipt is None else Receipt.of(receipt).open_parts(key)
+
+
 def named_bytes(items: Any) -> dict[str, bytes]:
     for name, data in (items := dict(items or {})).items():
         if not isinstance(name, str) or not isinstance(data, bytes):

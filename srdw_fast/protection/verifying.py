@@ -38,7 +38,6 @@ class Sealed:
 @dataclass(frozen=True)
 class Findings:
     report: Report
-    sealed: Sealed
     recognition: Recognition
     held: bytes | None  # the message's summary, as the fingerprint or the digits gave it
 
@@ -107,7 +106,7 @@ def examine(
     report = Report("unmarked", log10_p, None, tuple(evidence), (), seen.matches, seen.coverage)
     if not convinces(log10_p):
         compared = _comparable(entries) if seen.coverage is None else seen.reads_as_original
-        return Findings(report if compared else replace(report, verdict="inconclusive"), sealed, seen, None)
+        return Findings(report if compared else replace(report, verdict="inconclusive"), seen, None)
 
     message = held and codes.short_message(held)
     if directory := sealed.directory:
@@ -118,7 +117,7 @@ def examine(
             raise InputError("the receipt belongs to another model or copy: this one carries a different message")
     text = None if message is None else message.decode()
     report = replace(report, verdict="intact" if intact else "changed", message=text, changes=changes)
-    return Findings(report, sealed, seen, held)
+    return Findings(report, seen, held)
 
 
 def check_seal(entries: Sequence[Entry], key: Key, receipt: Directory | None, settings: SealSettings | None) -> Sealed:

@@ -11,7 +11,7 @@ from srdw_fast.keys import Key, checked
 from srdw_fast.marks import chance
 from srdw_fast.marks.changes import Change
 from srdw_fast.ops.weights import Weights
-from srdw_fast.protection.receipt import Contents, Receipt
+from srdw_fast.protection.receipt import Contents, Receipt, parts_in
 from srdw_fast.protection.report import Report, convinces
 from srdw_fast.protection.verifying import Findings, findings_on, references_for
 from srdw_fast.release.marking import naming, receipts_for
@@ -19,7 +19,7 @@ from srdw_fast.release.marking import naming, receipts_for
 
 def verify_checkpoint(model: Any, key: Key, receipt: Receipt | PathLike | None = None, original: Any = None) -> Report:
     """`verify` for a file, a folder or a hub model. It covers the weights; the manifest also covers other files."""
-    known = {} if receipt is None else Receipt.of(receipt).open_parts(key)
+    known = parts_in(receipt, key)
     return Examination(model, checked(key), known, original).report
 
 

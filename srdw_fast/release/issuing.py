@@ -20,7 +20,7 @@ from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import Key, checked
 from srdw_fast.protection.copies import Copier
-from srdw_fast.protection.receipt import Contents, Receipt
+from srdw_fast.protection.receipt import Contents, Receipt, parts_in
 from srdw_fast.release import manifest, outputs
 from srdw_fast.release.ledger import Ledger, Row, key_label, receipt_path
 from srdw_fast.release.licensees import licensees_from
@@ -55,7 +55,7 @@ def issue(
     Under torchrun, the ranks share the list, each on its own GPU.
     """
     names, root, output = licensees_from(licensees, column), locate(model), Path(output)
-    known = {} if receipt is None else Receipt.of(receipt).open_parts(key)
+    known = parts_in(receipt, key)
     rank, ranks = _rank()
     outputs.check_apart(output, [root])
     source, ledger = Checkpoint(root), Ledger(output / "ledger.csv", checked(key))

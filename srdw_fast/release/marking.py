@@ -12,7 +12,7 @@ from srdw_fast.files import PathLike, check_new
 from srdw_fast.keys import Key, checked
 from srdw_fast.protection.edits import Edit
 from srdw_fast.protection.protecting import encoded, mark, read_back, study
-from srdw_fast.protection.receipt import Contents, Receipt, named_bytes
+from srdw_fast.protection.receipt import Contents, Receipt, named_bytes, parts_in
 from srdw_fast.protection.restoring import Restoration
 from srdw_fast.release import manifest, outputs
 from srdw_fast.staging import publish, staging, sync_all
@@ -80,13 +80,14 @@ def protect_checkpoint(
         for path in beside:
             publish(stage / path.suffix, path)
         publish(copy.root, output)
+    contents = receipt.open(key)
     return Protected(
         output,
         receipt_path,
         signature_path,
-        tuple(receipt.open(key).marks),
+        tuple(contents.marks),
         receipt.required,
-        notes_on(source, receipt.open(key)),
+        notes_on(source, contents),
     )
 
 
@@ -95,7 +96,7 @@ def restore_checkpoint(
 ) -> tuple[str, ...]:
     """Writes the original of an intact checkpoint, and returns notes. Safetensors files come back byte for byte."""
     root, output = locate(model), Path(output)
-    known = {} if receipt is None else Receipt.of(receipt).open_parts(key)
+    known = parts_in(receipt, key)
     inputs = [] if receipt is None or isinstance(receipt, Receipt) else [Path(receipt)]
     outputs.check_output(root, output, overwrite, inputs)
     source = Checkpoint(root)

@@ -17,7 +17,7 @@ from srdw_fast.files import PathLike, check_new, write_new
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks.changes import Change
 from srdw_fast.marks.names import natural
-from srdw_fast.protection.receipt import Receipt
+from srdw_fast.protection.receipt import Receipt, parts_in
 from srdw_fast.protection.report import THRESHOLD, Report, convinces
 from srdw_fast.release import outputs
 from srdw_fast.release.examining import Examination
@@ -56,7 +56,7 @@ def write_report(
     inputs = [Path(path) for path in (model, receipt, original, ledger) if isinstance(path, str | Path)]
     outputs.check_apart(Path(output), [path for path in inputs if path.exists()])
     if ledger is None:
-        known = {} if receipt is None else Receipt.of(receipt).open_parts(checked(key))
+        known = parts_in(receipt, key)
         examination, licensees = Examination(model, checked(key), known, original), list[str]()
     else:
         examination, licensees = examine_for(model, checked(key), ledger, receipt, original)

@@ -15,7 +15,7 @@ from srdw_fast.files import PathLike
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import chance, codes, fingerprint
 from srdw_fast.protection.protecting import encoded
-from srdw_fast.protection.receipt import Receipt
+from srdw_fast.protection.receipt import Receipt, parts_in
 from srdw_fast.protection.report import Report, convinces, p_value
 from srdw_fast.protection.verifying import Findings
 from srdw_fast.release.examining import Examination
@@ -68,7 +68,7 @@ def examine_for(
         rows = read_ledger(path, key)
         receipt = receipt or _any_receipt(receipt_path(path, row.copy) for row in rows)
         ledger = [row.licensee for row in rows]
-    known = {} if receipt is None else Receipt.of(receipt).open_parts(key)
+    known = parts_in(receipt, key)
     return Examination(model, key, known, original, any_copy=True), list(dict.fromkeys(ledger))
 
 
