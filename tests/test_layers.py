@@ -7,12 +7,15 @@ import srdw_fast as sf
 
 LAYERS = [
     {"errors", "_native", "text"},
-    {"files", "progress"},
+    {"extras", "files", "progress"},
     {"keys", "staging", "ops"},
     {"reference", "checkpoints", "marks", "matching"},
     {"protection"},
     {"release"},
     {"srdw", "hidden"},
+    {"transfer"},
+    {"attacks"},
+    {"reproduction"},
     {"cli"},
     {"__init__", "__main__"},
 ]

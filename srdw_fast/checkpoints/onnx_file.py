@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from srdw_fast.errors import InputError
+from srdw_fast.extras import require
 from srdw_fast.files import read_limited
 from srdw_fast.ops.entry import Entry
 
@@ -17,10 +18,7 @@ _QUANTISED_INPUTS = {"DequantizeLinear": (0,), "QLinearConv": (3,), "QLinearMatM
 
 
 def read_tensors(path: Path) -> list[Entry]:
-    try:
-        import onnx
-    except ImportError:
-        raise InputError(f"reading {path} needs the onnx package: install srdw_fast with its `onnx` extra") from None
+    onnx = require("onnx", f"reading {path}")
     data = read_limited(path, MAX_BYTES, "an ONNX model")
     try:
         graphs = list(_graphs(onnx.load_model_from_string(data).graph))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from srdw_fast.checkpoints import Checkpoint
 from srdw_fast.errors import InputError, SrdwError
+from srdw_fast.extras import require
 from srdw_fast.files import read_limited
 from srdw_fast.marks.names import plain_names
 from srdw_fast.srdw.classifier import first_line
@@ -27,8 +28,7 @@ def load_classifier(root: Path, architecture: str | None = None) -> nn.Module:
             return _filled(_builder(architecture), root)
         config = _read_json(root / "config.json")
         if "architecture" in config:
-            import timm
-
+            timm = require("timm", f"building {root}")
             return _filled(lambda **options: timm.create_model(f"local-dir:{root}", **options), root)
         if "model_type" in config:
             return _from_transformers(root)
@@ -75,12 +75,10 @@ def _builder(architecture: str) -> Callable[..., nn.Module]:
     if not home or not name:
         raise InputError(f"the architecture must be {ARCHITECTURES}; found {architecture!r}")
     if home == "timm":
-        import timm
-
+        timm = require("timm", f"building {architecture}")
         return lambda **options: timm.create_model(name, **options)
     if home == "torchvision":
-        import torchvision
-
+        torchvision = require("torchvision", f"building {architecture}")
         return lambda **options: torchvision.models.get_model(name, **options)
     function = runpy.run_path(home).get(name) if home.endswith(".py") else pkgutil.resolve_name(architecture)
     if not callable(function):
@@ -108,9 +106,7 @@ def _misfits(model: nn.Module, state: Mapping[str, Tensor]) -> list[str]:
 
 
 def _from_transformers(root: Path) -> nn.Module:
-    from transformers import AutoModelForImageClassification
-
-    model, info = AutoModelForImageClassification.from_pretrained(
+    model, info = require("transformers", f"building {root}").AutoModelForImageClassification.from_pretrained(
         root, dtype="auto", trust_remote_code=False, local_files_only=True, output_loading_info=True
     )
     if missing := info["missing_keys"]:
