@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from srdw_fast.errors import InputError, ReceiptRequiredWarning, RestoreError, SrdwError
 
 if TYPE_CHECKING:
-    from srdw_fast import hidden, ops, reference, srdw
+    from srdw_fast import attacks, hidden, ops, reference, srdw, transfer
     from srdw_fast.keys import Key
     from srdw_fast.ops import MaskedAdam, MaskedSGD, Weights
     from srdw_fast.protection import (
@@ -55,6 +55,7 @@ __all__ = [
     "SealSettings",
     "SrdwError",
     "Weights",
+    "attacks",
     "check_commitment",
     "commit",
     "hidden",
@@ -69,6 +70,7 @@ __all__ = [
     "settle",
     "srdw",
     "trace",
+    "transfer",
     "verify",
     "verify_checkpoint",
     "verify_signature",

@@ -17,7 +17,8 @@ from srdw_fast.srdw import Settings
 from srdw_fast.srdw.classifier import Classifier
 from srdw_fast.srdw.core import CoreTrainer
 from srdw_fast.srdw.objective import drift, lead
-from srdw_fast.srdw.pipeline import prepare, seeded
+from srdw_fast.srdw.pipeline import prepare
+from srdw_fast.srdw.seeding import seeded
 from srdw_fast.srdw.pixels import infer_format
 
 
@@ -56,7 +57,7 @@ def main() -> None:
     print(f"{torch.get_num_threads()} thread(s); wall / CPU")
     for seed in arguments.seeds:
         key = key_for(seed)
-        with seeded(key, device):
+        with seeded(key.seed("srdw training"), device):
             classifier = Classifier(model, infer_format(model, source), device)
             with stopwatch(device) as generating:
                 material = prepare(classifier, key, source, None, 40, settings)

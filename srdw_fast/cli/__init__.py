@@ -24,6 +24,7 @@ _COMMANDS = [
     "commit",
     "dispute",
     "srdw",
+    "attack",
     "hidden",
     "demo",
     "doctor",

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from srdw_fast.errors import InputError
 from srdw_fast.srdw.pixels import InputFormat
+from srdw_fast.srdw.precision import autocast
 
 aten = torch.ops.aten
 LINEAR = (nn.functional.linear, aten.linear.default)
@@ -115,8 +117,13 @@ class Classifier(nn.Module):
         return self.model.get_parameter(name).detach()
 
     @torch.no_grad()
+    def logits(self, pixels: Tensor, fast: bool = False) -> Tensor:
+        """In float32 throughout, unless `fast`."""
+        with autocast(self.device) if fast else nullcontext():
+            return torch.cat([self(self.inputs(batch)).float() for batch in pixels.split(self.batch_size)])
+
     def predict(self, pixels: Tensor) -> Tensor:
-        return torch.cat([self(self.inputs(batch)).argmax(1) for batch in pixels.split(self.batch_size)]).cpu()
+        return self.logits(pixels).argmax(1).cpu()
 
     @property
     def batch_size(self) -> int:

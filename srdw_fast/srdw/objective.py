@@ -14,10 +14,10 @@ def lead(logits: Tensor, labels: Tensor) -> Tensor:
     return logits.gather(1, labels)[:, 0] - logits.scatter(1, labels, -torch.inf).logsumexp(1)
 
 
-def drift(logits: Tensor, original: Tensor) -> Tensor:
+def drift(logits: Tensor, original: Tensor, temperature: float = TEMPERATURE) -> Tensor:
     """The mean KL divergence from the original's softened outputs. It needs no true labels."""
-    ours, theirs = ((z / TEMPERATURE).log_softmax(1) for z in (logits, original))
-    return F.kl_div(ours, theirs, log_target=True, reduction="batchmean") * TEMPERATURE**2
+    ours, theirs = ((z / temperature).log_softmax(1) for z in (logits, original))
+    return F.kl_div(ours, theirs, log_target=True, reduction="batchmean") * temperature**2
 
 
 def drift_probe(logits: Tensor) -> Tensor:

@@ -2,8 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -28,6 +26,7 @@ from srdw_fast.srdw.picture import draw_groups
 from srdw_fast.srdw.pixels import InputFormat, infer_format, read_images, renumbered
 from srdw_fast.srdw.pool import Group, Pool, add_texture, generate_pool
 from srdw_fast.srdw.samples import ATTACHMENT, MAX_KEY_SAMPLES, KeySamples
+from srdw_fast.srdw.seeding import seeded
 from srdw_fast.srdw.settings import Settings
 
 POOL_SIZE = 512
@@ -113,7 +112,7 @@ def learn(
     if not isinstance(key_samples, int) or not 1 <= key_samples <= MAX_KEY_SAMPLES:
         raise InputError(f"key_samples must be a whole number from 1 to {MAX_KEY_SAMPLES:,}; found {key_samples!r}")
     device = _checked_device(device or next(model.parameters(), torch.empty(0)).device)
-    with torch.inference_mode(False), torch.enable_grad(), seeded(key, device):
+    with torch.inference_mode(False), torch.enable_grad(), seeded(key.seed("srdw training"), device):
         classifier = Classifier(model, input_format or infer_format(model, source), device)
         core_layers(classifier, settings)  # refuses bad settings before the work
         _warn_if_too_few(key_samples, classifier.classes)
@@ -140,20 +139,6 @@ def _checked_device(device: torch.device | str) -> torch.device:
     if found.type not in ("cpu", "cuda"):
         raise InputError(f"device must be the CPU or a CUDA GPU; found {found}")
     return found
-
-
-@contextmanager
-def seeded(key: Key, device: torch.device) -> Iterator[None]:
-    """Draw everything from the key, and leave the caller's random state as it was."""
-    seed = key.seed("srdw training")
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            with torch.cuda.device(device):
-                torch.cuda.manual_seed(seed)
-                yield
-        else:
-            yield
 
 
 def prepare(classifier: Classifier, key: Key, source: Any, target: Any, key_count: int, settings: Settings) -> Material:

@@ -62,12 +62,31 @@ class InputFormat:
         return (inputs * torch.tensor(self.std).view(-1, 1, 1) + torch.tensor(self.mean).view(-1, 1, 1)) * 255
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Images:
+    """A dataset in memory."""
+
     pixels: Tensor
     """uint8, [count, channels, height, width]."""
     labels: Tensor
     format: InputFormat
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        """As a dataset, it yields the model's inputs."""
+        return self.format.to_input(self.pixels[index]), int(self.labels[index])
+
+    def subset(self, chosen: Tensor | slice) -> "Images":
+        return Images(self.pixels[chosen], self.labels[chosen], self.format)
+
+    def unlabelled(self) -> "Images":
+        return replace(self, labels=torch.full_like(self.labels, UNLABELLED))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Images"]) -> "Images":
+        return cls(torch.cat([p.pixels for p in parts]), torch.cat([p.labels for p in parts]), parts[0].format)
 
 
 def to_picture(pixels: Tensor) -> Image.Image:
@@ -133,6 +152,8 @@ def _channels_first(image: Tensor, name: str) -> Tensor:
 
 def read_images(dataset: Any, input_format: InputFormat, limit: int, name: str) -> Images:
     """Up to `limit` images as pixels. Floating-point tensors are taken to be model inputs, normalised already."""
+    if isinstance(dataset, Images) and dataset.format == input_format and len(dataset) >= MIN_IMAGES:
+        return dataset if len(dataset) <= limit else dataset.subset(torch.randperm(len(dataset))[:limit])
     pixels, labels = [], []
     total = min(limit, len(dataset)) if isinstance(dataset, Sized) else None
     for image, label in tqdm(draw(dataset, limit, name), f"reading {name}", total, leave=False, disable=None):
@@ -160,6 +181,8 @@ def renumbered(images: Images, theirs: Any, ours: Any) -> Images:
 
 def infer_format(model: torch.nn.Module, dataset: Any) -> InputFormat:
     """Read the format from the dataset's tensors or, where it yields 8-bit images, from the model's own settings."""
+    if isinstance(dataset, Images):
+        return dataset.format
     images = [image for image, _ in draw(dataset, 256, "source")]
     if not images:
         raise InputError(f"source has no readable images; at least {MIN_IMAGES} are needed")

@@ -1,0 +1,13 @@
+"""Transfer learning, as in the SRDW paper's section 5.1, and carrying a mark through it (its Eqs. 2-4).
+
+adapted = sf.transfer.dann(model, source, target)
+
+Each method returns a new model in evaluation mode, and leaves the one that it was given alone.
+"""
+
+from srdw_fast.transfer.adversarial import dann, rfa
+from srdw_fast.transfer.distillation import skd
+from srdw_fast.transfer.multi_source import Ensemble, mdda
+from srdw_fast.transfer.training import Schedule, accuracy, train
+
+__all__ = ["Ensemble", "Schedule", "accuracy", "dann", "mdda", "rfa", "skd", "train"]

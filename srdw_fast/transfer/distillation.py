@@ -1,0 +1,46 @@
+"""SKD: standard knowledge distillation (Hinton, Vinyals and Dean)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from srdw_fast.errors import InputError
+from srdw_fast.srdw.classifier import Classifier, unwrap
+from srdw_fast.srdw.datasets import UNLABELLED
+from srdw_fast.srdw.objective import drift
+from srdw_fast.srdw.pixels import InputFormat
+from srdw_fast.transfer.training import Learner, Schedule, device_of, images_of, optimise, training
+
+TEMPERATURE, SOFT_SHARE = 4.0, 0.9
+
+
+def skd(
+    student: nn.Module,
+    teacher: nn.Module,
+    data: Any,
+    schedule: Schedule | None = None,
+    *,
+    input_format: InputFormat | None = None,
+) -> nn.Module:
+    """A copy of `student` that has learnt the teacher's softened outputs on `data`, and any labels that it has."""
+    schedule, images = schedule or Schedule(rate=1e-3), images_of(teacher, data, input_format)
+    with training(student, schedule):
+        learner, master = Learner(student, images), Classifier(unwrap(teacher), images.format, device_of(teacher))
+        if learner.classes != master.classes:
+            raise InputError(f"the student has {learner.classes} classes, and the teacher {master.classes}")
+        learner.checked(images, "data", labelled=False)
+        # The teacher sees each image that the schedule will draw once, and no other.
+        used, draws = torch.randint(len(images), (schedule.steps, schedule.batch)).unique(return_inverse=True)
+        images, batches = images.subset(used), iter(draws)
+        soft, labels = master.logits(images.pixels, fast=True).to(learner.device), images.labels.to(learner.device)
+
+        def loss(_: float) -> Tensor:
+            chosen = next(batches)
+            logits = learner(images.pixels[chosen])
+            hard = F.cross_entropy(logits, labels[chosen], ignore_index=UNLABELLED, reduction="sum") / len(chosen)
+            return SOFT_SHARE * drift(logits, soft[chosen], TEMPERATURE) + (1 - SOFT_SHARE) * hard
+
+        optimise(learner.parameters(), loss, schedule, "distilling")
+        return learner.finished()
