@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from torch.utils.data import TensorDataset
 
 import srdw_fast as sf
-from srdw_fast.srdw.datasets import ImageTree
-from srdw_fast.srdw.pixels import InputFormat, from_picture
+from srdw_fast.vision.datasets import ImageTree
+from srdw_fast.vision.pixels import InputFormat, from_picture
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

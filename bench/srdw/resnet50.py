@@ -15,7 +15,7 @@ from torch import nn
 
 import srdw_fast as sf
 from bench.srdw.harness import key_for, parser, predictions, resnet50, stopwatch
-from srdw_fast.srdw.pixels import from_picture
+from srdw_fast.vision.pixels import from_picture
 
 
 def as_jpeg(image: Image.Image) -> Image.Image:

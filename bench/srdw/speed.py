@@ -14,12 +14,12 @@ from torch import Tensor, nn
 
 from bench.srdw.harness import key_for, parser, resnet50, stopwatch
 from srdw_fast.srdw import Settings
-from srdw_fast.srdw.classifier import Classifier
 from srdw_fast.srdw.core import CoreTrainer
 from srdw_fast.srdw.objective import drift, lead
 from srdw_fast.srdw.pipeline import prepare
-from srdw_fast.srdw.seeding import seeded
-from srdw_fast.srdw.pixels import infer_format
+from srdw_fast.vision.classifier import Classifier
+from srdw_fast.vision.pixels import infer_format
+from srdw_fast.vision.seeding import seeded
 
 
 def plain_step(

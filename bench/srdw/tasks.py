@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 from tqdm import tqdm
 
-from srdw_fast.srdw.datasets import IdxImages, ImageTree
+from srdw_fast.vision.datasets import IdxImages, ImageTree
 
 SHARED_CLASSES = ["airplane", "bird", "car", "cat", "deer", "dog", "horse", "ship", "truck"]
 

@@ -7,11 +7,11 @@ report = sf.srdw.verify(predict, key, receipt)
 from srdw_fast.srdw.blackbox import KeyReport, verify
 from srdw_fast.srdw.by_hand import export, verify_answers
 from srdw_fast.srdw.compensation import CoreLayer, CoreReport, restore_core, verify_core
-from srdw_fast.srdw.datasets import open_dataset
 from srdw_fast.srdw.pipeline import EmbeddingError, WeakMarkWarning, protect
-from srdw_fast.srdw.pixels import InputFormat
 from srdw_fast.srdw.samples import KeySamples
 from srdw_fast.srdw.settings import Settings
+from srdw_fast.vision.datasets import open_dataset
+from srdw_fast.vision.pixels import InputFormat
 
 __all__ = [
     "CoreLayer",

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from srdw_fast.errors import InputError
 from srdw_fast.srdw.cache import Cache
-from srdw_fast.srdw.classifier import Classifier, Layer
 from srdw_fast.srdw.cut import Cut
 from srdw_fast.srdw.objective import drift_probe, lead
 from srdw_fast.srdw.settings import Settings
+from srdw_fast.vision.classifier import Classifier, Layer
 
 THIRD_LAYER_COST = 10**8
 FISHER_BATCHES, FISHER_BATCH = 32, 8

@@ -4,10 +4,10 @@ from torch import Tensor
 
 from srdw_fast.srdw.cache import build_cache
 from srdw_fast.srdw.candidates import core_layers, default_size, shortlist
-from srdw_fast.srdw.classifier import Classifier
 from srdw_fast.srdw.cut import cut_below
 from srdw_fast.srdw.embedding import Embedding, Plan
 from srdw_fast.srdw.settings import Settings
+from srdw_fast.vision.classifier import Classifier
 
 CANDIDATES_PER_WEIGHT = 4
 CHEAP_STEP, CHEAP_MODEL = 2 * 10**7, 2 * 10**8

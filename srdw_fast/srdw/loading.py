@@ -14,8 +14,8 @@ from srdw_fast.errors import InputError, SrdwError
 from srdw_fast.extras import require
 from srdw_fast.files import read_limited
 from srdw_fast.marks.names import plain_names
-from srdw_fast.srdw.classifier import first_line
-from srdw_fast.srdw.pixels import IMAGENET, InputFormat
+from srdw_fast.vision.classifier import first_line
+from srdw_fast.vision.pixels import IMAGENET, InputFormat
 
 ARCHITECTURES = "timm:NAME, torchvision:NAME, FILE.py:FUNCTION or MODULE:FUNCTION"
 MAX_CONFIG_BYTES = 1 << 24

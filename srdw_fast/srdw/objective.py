@@ -2,7 +2,8 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
+
+from srdw_fast.transfer.distillation import softened_divergence
 
 TEMPERATURE = 2.0
 """Above 1, so that the runners-up count: held-out predictions flip between them and the winner."""
@@ -14,10 +15,9 @@ def lead(logits: Tensor, labels: Tensor) -> Tensor:
     return logits.gather(1, labels)[:, 0] - logits.scatter(1, labels, -torch.inf).logsumexp(1)
 
 
-def drift(logits: Tensor, original: Tensor, temperature: float = TEMPERATURE) -> Tensor:
-    """The mean KL divergence from the original's softened outputs. It needs no true labels."""
-    ours, theirs = ((z / temperature).log_softmax(1) for z in (logits, original))
-    return F.kl_div(ours, theirs, log_target=True, reduction="batchmean") * temperature**2
+def drift(logits: Tensor, original: Tensor) -> Tensor:
+    """From the original's softened outputs. It needs no true labels."""
+    return softened_divergence(logits, original, TEMPERATURE)
 
 
 def drift_probe(logits: Tensor) -> Tensor:

@@ -18,10 +18,10 @@ from srdw_fast.srdw.compensation import NOTE, compensate, restore_core
 from srdw_fast.srdw.loading import declared_format, load_classifier
 from srdw_fast.srdw.picture import draw_groups
 from srdw_fast.srdw.pipeline import learn, require_proof
-from srdw_fast.srdw.pixels import InputFormat
 from srdw_fast.srdw.samples import ATTACHMENT
 from srdw_fast.srdw.settings import Settings
 from srdw_fast.staging import publish, staging, sync_all
+from srdw_fast.vision.pixels import InputFormat
 
 
 def protect_checkpoint(

@@ -5,8 +5,8 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from srdw_fast.files import PathLike, new_file
-from srdw_fast.srdw.pixels import to_picture
 from srdw_fast.srdw.pool import Group, Pool
+from srdw_fast.vision.pixels import to_picture
 
 COLUMNS, CELL, GAP, CAPTION = 10, 112, 4, 30
 COLOURS = {Group.AVAILABLE: "#2b7bba", Group.KEY: "#d9730d", Group.USELESS: "#8a8a8a"}

@@ -19,15 +19,15 @@ from srdw_fast.protection import THRESHOLD, Receipt, interrupts
 from srdw_fast.protection.protecting import encoded, study
 from srdw_fast.srdw.blackbox import KeyReport, query
 from srdw_fast.srdw.candidates import core_layers
-from srdw_fast.srdw.classifier import Classifier, copy_of, first_line, unwrap
 from srdw_fast.srdw.compensation import NOTE, compensate
 from srdw_fast.srdw.core import CoreTrainer
 from srdw_fast.srdw.picture import draw_groups
-from srdw_fast.srdw.pixels import InputFormat, infer_format, read_images, renumbered
 from srdw_fast.srdw.pool import Group, Pool, add_texture, generate_pool
 from srdw_fast.srdw.samples import ATTACHMENT, MAX_KEY_SAMPLES, KeySamples
-from srdw_fast.srdw.seeding import seeded
 from srdw_fast.srdw.settings import Settings
+from srdw_fast.vision.classifier import Classifier, copy_of, first_line, unwrap
+from srdw_fast.vision.pixels import InputFormat, infer_format, read_images, renumbered
+from srdw_fast.vision.seeding import seeded
 
 POOL_SIZE = 512
 MAX_TASK_SAMPLES, MAX_TASK_PIXELS = 10_000, 1000 * 224 * 224

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from srdw_fast.srdw.pixels import Images
 from srdw_fast.srdw.vae import likelihood_gap, thumbnails, train_vae
+from srdw_fast.vision.pixels import Images
 
 TILE_CELLS = 4
 GREYNESS = 0.6

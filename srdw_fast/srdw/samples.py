@@ -13,7 +13,7 @@ from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import Key
 from srdw_fast.protection.receipt import Receipt
-from srdw_fast.srdw.pixels import InputFormat, from_picture, to_picture
+from srdw_fast.vision.pixels import InputFormat, from_picture, to_picture
 
 VERSION = 1
 ATTACHMENT = "srdw key samples"

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.grad import conv2d_weight
 from torch.overrides import TorchFunctionMode
 
-from srdw_fast.srdw.classifier import is_matrix_product
 from srdw_fast.srdw.cut import Cut, Features
+from srdw_fast.vision.classifier import is_matrix_product
 
 GATHER_COST = 64
 """A gathered multiply-add costs about as much as this many inside a matrix product."""

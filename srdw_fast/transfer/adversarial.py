@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from srdw_fast.srdw.pixels import Images, InputFormat
 from srdw_fast.transfer.features import Extractor, blocks_of
 from srdw_fast.transfer.training import Schedule, images_of, optimise, training
+from srdw_fast.vision.pixels import Images, InputFormat
 
 DOMAIN_UNITS, DOMAIN_RATE = 256, 1e-3
 SIMILARITY_WEIGHT = 100.0

@@ -7,13 +7,18 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from srdw_fast.errors import InputError
-from srdw_fast.srdw.classifier import Classifier, unwrap
-from srdw_fast.srdw.datasets import UNLABELLED
-from srdw_fast.srdw.objective import drift
-from srdw_fast.srdw.pixels import InputFormat
 from srdw_fast.transfer.training import Learner, Schedule, device_of, images_of, optimise, training
+from srdw_fast.vision.classifier import Classifier, unwrap
+from srdw_fast.vision.datasets import UNLABELLED
+from srdw_fast.vision.pixels import InputFormat
 
 TEMPERATURE, SOFT_SHARE = 4.0, 0.9
+
+
+def softened_divergence(logits: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+    """The mean KL divergence at a temperature, scaled so that its gradient does not fade as that rises."""
+    ours, theirs = ((z / temperature).log_softmax(1) for z in (logits, teacher))
+    return F.kl_div(ours, theirs, log_target=True, reduction="batchmean") * temperature**2
 
 
 def skd(
@@ -40,7 +45,7 @@ def skd(
             chosen = next(batches)
             logits = learner(images.pixels[chosen])
             hard = F.cross_entropy(logits, labels[chosen], ignore_index=UNLABELLED, reduction="sum") / len(chosen)
-            return SOFT_SHARE * drift(logits, soft[chosen], TEMPERATURE) + (1 - SOFT_SHARE) * hard
+            return SOFT_SHARE * softened_divergence(logits, soft[chosen], TEMPERATURE) + (1 - SOFT_SHARE) * hard
 
         optimise(learner.parameters(), loss, schedule, "distilling")
         return learner.finished()

@@ -17,9 +17,9 @@ from PIL import Image
 from srdw_fast.errors import InputError
 from srdw_fast.extras import require
 from srdw_fast.files import PathLike
-from srdw_fast.srdw.datasets import IdxImages, ImageTree
-from srdw_fast.srdw.pixels import IMAGENET, Images, InputFormat, from_picture, read_images
-from srdw_fast.srdw.seeding import seeded
+from srdw_fast.vision.datasets import IdxImages, ImageTree
+from srdw_fast.vision.pixels import IMAGENET, Images, InputFormat, from_picture, read_images
+from srdw_fast.vision.seeding import seeded
 
 ANGLES = (0, 15, 30, 45, 60, 75, 90)
 SHARED_CLASSES = ("airplane", "bird", "car", "cat", "deer", "dog", "horse", "ship", "truck")

@@ -5,8 +5,8 @@ from contextlib import ExitStack, contextmanager
 
 from torch import Tensor, nn
 
-from srdw_fast.srdw.pixels import Images
 from srdw_fast.transfer.training import Learner, head_of
+from srdw_fast.vision.pixels import Images
 
 
 class Extractor(Learner):

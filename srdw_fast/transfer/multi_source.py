@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from srdw_fast.errors import InputError
-from srdw_fast.srdw.classifier import logits_of
-from srdw_fast.srdw.pixels import Images, InputFormat
 from srdw_fast.transfer.features import Extractor
 from srdw_fast.transfer.training import Schedule, images_of, optimise, train, training
+from srdw_fast.vision.classifier import logits_of
+from srdw_fast.vision.pixels import Images, InputFormat
 
 GRADIENT_PENALTY = 10.0
 CRITIC_UNITS, CRITIC_RATE, CRITIC_STEPS = 128, 1e-3, 5

@@ -12,11 +12,11 @@ from torch.nn import functional as F
 from tqdm import trange
 
 from srdw_fast.errors import InputError
-from srdw_fast.srdw.classifier import Classifier, copy_of, logits_of, unwrap
-from srdw_fast.srdw.datasets import UNLABELLED
-from srdw_fast.srdw.pixels import Images, InputFormat, infer_format, read_images
-from srdw_fast.srdw.precision import autocast
-from srdw_fast.srdw.seeding import seeded
+from srdw_fast.vision.classifier import Classifier, copy_of, logits_of, unwrap
+from srdw_fast.vision.datasets import UNLABELLED
+from srdw_fast.vision.pixels import Images, InputFormat, infer_format, read_images
+from srdw_fast.vision.precision import autocast
+from srdw_fast.vision.seeding import seeded
 
 MAX_PIXEL_BYTES = 2**33
 """Of one dataset, which is held in memory as 8-bit pixels. A larger one is sampled at random."""

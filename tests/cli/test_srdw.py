@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 import srdw_fast as sf
 from srdw_fast.cli import main
 from srdw_fast.srdw.loading import declared_format, load_classifier
-from srdw_fast.srdw.pixels import from_picture, to_picture
+from srdw_fast.vision.pixels import from_picture, to_picture
 
 NETWORK = """
 from torch import nn

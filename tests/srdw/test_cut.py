@@ -7,8 +7,8 @@ from torch import nn
 import srdw_fast as sf
 from srdw_fast.srdw import InputFormat, Settings, cache, cut, precision
 from srdw_fast.srdw.candidates import core_layers
-from srdw_fast.srdw.classifier import Classifier
 from srdw_fast.srdw.sparse import SparseModel
+from srdw_fast.vision.classifier import Classifier
 
 
 class Branching(nn.Module):

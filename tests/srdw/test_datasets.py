@@ -12,8 +12,8 @@ from PIL import Image
 
 import srdw_fast as sf
 from srdw_fast.srdw import InputFormat, open_dataset
-from srdw_fast.srdw.datasets import read_idx
-from srdw_fast.srdw.pixels import read_images
+from srdw_fast.vision.datasets import read_idx
+from srdw_fast.vision.pixels import read_images
 
 
 def idx(array):

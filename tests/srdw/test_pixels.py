@@ -7,7 +7,7 @@ from torch.utils.data import IterableDataset
 
 import srdw_fast as sf
 from srdw_fast.srdw import InputFormat
-from srdw_fast.srdw.pixels import COMMON_NORMALISATIONS, Images, infer_format, read_images, renumbered, to_picture
+from srdw_fast.vision.pixels import COMMON_NORMALISATIONS, Images, infer_format, read_images, renumbered, to_picture
 
 
 def pixels(low=0, high=256):

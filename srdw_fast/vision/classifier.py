@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from srdw_fast.errors import InputError
-from srdw_fast.srdw.pixels import InputFormat
-from srdw_fast.srdw.precision import autocast
+from srdw_fast.vision.pixels import InputFormat
+from srdw_fast.vision.precision import autocast
 
 aten = torch.ops.aten
 LINEAR = (nn.functional.linear, aten.linear.default)

@@ -15,7 +15,7 @@ from torch.utils.data import IterableDataset
 from tqdm import tqdm
 
 from srdw_fast.errors import InputError
-from srdw_fast.srdw.datasets import UNLABELLED, UnreadableImageError
+from srdw_fast.vision.datasets import UNLABELLED, UnreadableImageError
 
 MIN_SIDE, MAX_SIDE = 8, 1024
 MIN_IMAGES = 16

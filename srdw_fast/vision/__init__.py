@@ -1,0 +1,1 @@
+"""Image classifiers and their data, as transfer learning, key samples and attacks all need them."""
