@@ -49,4 +49,6 @@ def hash_tiles(spans: Sequence[Span], key: bytes | None, cleared: np.ndarray | N
 
 
 def _longest(spans: Sequence[Span]) -> int:
-    return max((min(span.tile_bytes, span.entry.nbytes) for span in spans), default=0)
+    """No tile has more bytes."""
+    largest = max([span.entry.count * span.entry.itemsize for span in spans], default=0)
+    return min(largest, max([span.tile_bytes for span in spans], default=0))

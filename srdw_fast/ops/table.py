@@ -2,6 +2,7 @@
 
 import math
 import sys
+from array import array as packed
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -10,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from srdw_fast.ops.entry import HOST, Entry
-from srdw_fast.ops.formats import BYTES, Format
+from srdw_fast.ops.formats import BYTES, FORMATS, Format
 
 TILE_BYTES = 65536
+_SPAN_WORDS = 11
 _ROW_TILE = 65536  # elements
 _WARPS = 8  # each takes one row of a tile at a time
 
@@ -41,32 +43,30 @@ class Table:
     """Cuts spans into tiles: of `tile_bytes`, or of whole rows. `limit` keeps only the first so many elements."""
 
     def __init__(self, spans: Sequence[Span], *, rows: bool = False, raw: bool = False, limit: int | None = None):
-        described = []
+        described: list[int] = []
         first = tiles = offset = 0
         self.first_elements, self.first_tiles = [0], [0]
         for span in spans:
             entry = span.entry
-            if raw or not entry.is_float:
-                code, count, size = BYTES, entry.nbytes, span.tile_bytes
+            if raw or entry.dtype not in FORMATS:
+                code, count, size = BYTES, entry.count * entry.itemsize, span.tile_bytes
             else:
-                code, count, size = entry.format.code, entry.count, span.tile_bytes // entry.itemsize
+                code, count, size = FORMATS[entry.dtype].code, entry.count, span.tile_bytes // entry.itemsize
             if limit is not None:
                 count = min(count, limit - first)
             columns = entry.matrix[1] if rows else 1
             if rows:
                 size = -(-_ROW_TILE // (columns * _WARPS)) * _WARPS * columns
             grid, setting = span.grid.code if span.grid else code, span.bits or span.setting
-            described.append(
-                (entry.address, count, code, first, tiles, size, grid, columns, span.seed, setting, offset)
-            )
+            described += entry.address, count, code, first, tiles, size, grid, columns, span.seed, setting, offset
             own_tiles = -(-count // size)
             first, tiles, offset = first + count, tiles + own_tiles, offset + own_tiles * span.bits
             self.first_elements.append(first)
             self.first_tiles.append(tiles)
         self.element_count, self.tile_count, self.bit_count = first, tiles, offset
         self.parts: list[Part] = []
-        fields, start = np.array(described, dtype=np.uint64), 0
-        for device, run in groupby(span.entry.device for span in spans):
+        fields, start = np.frombuffer(packed("Q", described), np.uint64).reshape(-1, _SPAN_WORDS), 0
+        for device, run in groupby([span.entry.device for span in spans]):
             own = slice(start, start + len(list(run)))
             if self.first_tiles[own.start] < self.first_tiles[own.stop]:
                 self.parts.append(Part(self, device, own, fields[own]))
@@ -97,8 +97,8 @@ class Part:
         self.tiles = slice(table.first_tiles[spans.start], table.first_tiles[spans.stop])
         self.elements = slice(table.first_elements[spans.start], table.first_elements[spans.stop])
         fields[:, 4] -= np.uint64(self.tiles.start)
-        tile_counts = np.diff(table.first_tiles[spans.start : spans.stop + 1])
-        owners = np.repeat(np.arange(len(fields), dtype=np.int32), tile_counts)
+        counts, sizes = fields[:, 1].view(np.int64), fields[:, 5].view(np.int64)
+        owners = np.arange(len(fields), dtype=np.int32).repeat(-(-counts // sizes))
         self._memory: Any = np.concatenate([fields.view(np.uint8).ravel(), owners.view(np.uint8)])
         if device == HOST:
             address = self._memory.ctypes.data

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from srdw_fast.errors import InputError
+from srdw_fast.ops import collector
 from srdw_fast.ops.entry import Entry
 
 if TYPE_CHECKING:
@@ -31,7 +32,8 @@ class Weights:
     def __init__(self, source: Any, *, _turned: bool = False) -> None:
         from srdw_fast.ops.torch_tensors import TorchTensors  # file commands never import torch
 
-        self._torch = TorchTensors(source, _turned)
+        with collector.paused():
+            self._torch = TorchTensors(source, _turned)
         self.entries = self._torch.entries
         self._cache: dict[Hashable, Any] = {}
 
@@ -86,5 +88,6 @@ class Weights:
         if key not in self._cache:
             if len(self._cache) >= _CACHED_TABLES:
                 del self._cache[next(iter(self._cache))]
-            self._cache[key] = build()
+            with collector.paused():
+                self._cache[key] = build()
         return self._cache[key]
