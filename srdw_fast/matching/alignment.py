@@ -7,14 +7,14 @@ with a side of that length, so the solution spreads from layer to layer.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from srdw_fast import progress
 from srdw_fast.ops.entry import Entry
-from srdw_fast.ops.transfers import to_matrix
+from srdw_fast.ops.transfers import ALL, to_matrix
 
 MAX_UNITS = 32768  # a longer side is a vocabulary, whose order is fixed
 _MIN_SIDE = 8
@@ -23,6 +23,8 @@ _SIGNS = 1024
 _MIN_CLARITY, _MIN_AGREEMENT = 0.3, 0.4
 _ROUNDS = 3
 _CHUNK = 2048
+_GLANCE = 32  # places of each unit that show whether it has moved
+_STRAYS, _SLIGHT = 0.02, 0.1  # the share of units that may disagree, and a relative change that needs no fitting
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,10 @@ class Order:
     @classmethod
     def kept(cls, length: int) -> "Order":
         return cls(np.arange(length), np.ones(length, np.float32))
+
+    @property
+    def is_kept(self) -> bool:
+        return bool((self.indices[1:] > self.indices[:-1]).all())
 
     @property
     def moved(self) -> bool:
@@ -51,37 +57,55 @@ class Alignment:
     transposed: bool
     rows: Order
     columns: Order
+    unscaled: bool = False  # so close to the original that it is read as it lies
 
     def how(self) -> str:
         ways = {"transposed": self.transposed, "rows permuted": self.rows.moved, "columns permuted": self.columns.moved}
         return ", ".join(way for way, holds in ways.items() if holds) or "whole"
 
-    def restored(self, original: np.ndarray, fill: bool) -> np.ndarray:
+    def restored(self, original: Entry, fill: bool) -> Entry | np.ndarray:
         """The suspect's matrix in the original's order, with the scale of each row and column fitted and removed."""
-        matrix = _view(self.source, self.transposed)[self.rows.indices].take(self.columns.indices, 1)
-        np.nan_to_num(matrix, copy=False, nan=0, posinf=0, neginf=0)
-        matrix *= self.rows.signs[:, None] * self.columns.signs
+        if self.unscaled:
+            return self.source
+        wanted, matrix = to_matrix(original), self._ordered()
         with np.errstate(all="ignore"):
-            rows, columns = _fitted(np.abs(original), np.abs(matrix))
-            matrix *= rows[:, None] * columns
-        # A unit that was matched wrongly, or is dead, would only add noise: the original's own takes its place, or 0.
-        agreement, energy = matrix * original, np.square(original)
-        rows, columns = (~(agreement.sum(axis) > _MIN_AGREEMENT * energy.sum(axis)) for axis in (1, 0))
-        matrix[rows], matrix[:, columns] = fill * original[rows], fill * original[:, columns]
+            scratch = np.abs(wanted)
+            sums = scratch @ np.ones(scratch.shape[1], np.float32), np.ones(len(scratch), np.float32) @ scratch
+            if not np.abs(matrix, out=scratch).max() < np.inf:
+                np.abs(np.nan_to_num(matrix, copy=False, nan=0, posinf=0, neginf=0), out=scratch)
+            rows, columns = _fitted(*sums, scratch)
+            matrix *= (rows * self.rows.signs)[:, None]
+            matrix *= columns * self.columns.signs
+            # A unit that was matched wrongly, or is dead, would only add noise: the original's takes its place, or 0.
+            excess = np.multiply(wanted, -_MIN_AGREEMENT, out=scratch)
+            excess += matrix
+            rows, columns = (~(np.einsum(f"ij,ij->{side}", excess, wanted) > 0) for side in "ij")
+        matrix[rows], matrix[:, columns] = fill * wanted[rows], fill * wanted[:, columns]
         return matrix
 
+    def _ordered(self) -> np.ndarray:
+        """A copy."""
+        rows, columns = self.rows.indices, ALL if self.columns.is_kept else self.columns.indices
+        if self.transposed:
+            return np.ascontiguousarray(to_matrix(self.source, columns, rows).T)
+        return to_matrix(self.source, rows, columns)
 
-def _fitted(wanted: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Scales for the rows and columns of `found` that give it the row and column sums of `wanted`."""
-    row_sums, column_sums, columns = wanted.sum(1), wanted.sum(0), np.ones(found.shape[1], np.float32)
+
+def _fitted(row_sums: np.ndarray, column_sums: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Scales for the rows and columns of `found` that give it these sums."""
+    columns = np.ones(found.shape[1], np.float32)
     for _ in range(_ROUNDS):
-        rows = np.nan_to_num(row_sums / (found @ columns), posinf=0, neginf=0)
-        columns = np.nan_to_num(column_sums / (rows @ found), posinf=0, neginf=0)
+        rows = _finite(row_sums / (found @ columns))
+        columns = _finite(column_sums / (rows @ found))
     return rows, columns
 
 
-def align(suspects: Sequence[Entry], originals: Sequence[Entry]) -> dict[int, Alignment]:
-    """For each original matrix that is found, by its place in `originals`, how it lies in the suspect."""
+def _finite(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(values), values, np.float32(0))
+
+
+def align(suspects: Sequence[Entry], originals: Sequence[Entry], wanted: Collection[int]) -> dict[int, Alignment]:
+    """How each `wanted` matrix that is found lies in the suspect, by its place in `originals`. Others may come too."""
     views = defaultdict(list)
     for entry in filter(_has_units, suspects):
         views[entry.matrix].append((entry, False))
@@ -89,26 +113,59 @@ def align(suspects: Sequence[Entry], originals: Sequence[Entry]) -> dict[int, Al
     waiting = {n: _Search(entry) for n, entry in enumerate(originals) if _has_units(entry) and entry.matrix in views}
     orders: defaultdict[int, list[Order]] = defaultdict(list)
     found: dict[int, Alignment] = {}
+    taken = set[Entry]()
+
+    def free(entry: Entry, namesakes: bool) -> list[tuple[Entry, bool]]:
+        return [v for v in views[entry.matrix] if v[0] not in taken and (not namesakes or _namesakes(v[0], entry))]
+
     with progress.steps("align", len(waiting), "matrix") as step:
+
+        def settle(number: int, alignment: Alignment) -> None:
+            found[number] = alignment
+            taken.add(alignment.source)
+            step(waiting.pop(number).entry.name)
+
+        for number in [number for number in wanted if number in waiting]:
+            candidates = (entry for entry, transposed in free(originals[number], True) if not transposed)
+            if alignment := next(filter(None, (_unmoved(entry, originals[number]) for entry in candidates)), None):
+                settle(number, alignment)
         # Names usually survive but for a prefix, so namesakes get every chance before strangers are tried.
         namesakes = True
-        while waiting:
+        while not waiting.keys().isdisjoint(wanted):
             before = len(waiting)
             for number, search in list(waiting.items()):
-                taken = {alignment.source for alignment in found.values()}
-                free = [view for view in views[search.entry.matrix] if view[0] not in taken]
-                if result := search.run([v for v in free if not namesakes or _namesakes(v[0], search.entry)], orders):
-                    found[number], new = result
+                if result := search.run(free(search.entry, namesakes), orders):
+                    alignment, new = result
                     if new and not any(_alike(new, old) for old in orders[len(new.indices)]):
                         orders[len(new.indices)].append(new)
                     for pool in orders.values():  # an order that has just served is the likeliest to serve again
                         pool.sort(key=lambda order: (order is new) + 2 * (order is search.used))
-                    del waiting[number]
-                    step(search.entry.name)
+                    settle(number, alignment)
             if len(waiting) == before and not namesakes:
                 break
             namesakes = namesakes and len(waiting) < before
     return found
+
+
+def _unmoved(suspect: Entry, original: Entry) -> Alignment | None:
+    """Most suspects were never permuted. A few places of every row and of every column show that, without a search."""
+    unscaled, (height, width) = True, original.matrix
+    for axis, length in enumerate((height, width)):
+        places = slice(None, None, -(-length // _GLANCE))
+        ours, theirs = (to_matrix(e, ALL, places).T if axis else to_matrix(e, places) for e in (original, suspect))
+        signs, their_signs = _signs(ours), _signs(theirs)
+        agreement, possible = (signs * their_signs).sum(0, np.int8), np.abs(signs).sum(0, np.int8)
+        by_chance = (signs[:, 1:] * their_signs[:, :-1]).sum(0, np.int8)
+        clear = agreement.sum() - by_chance.sum() > _MIN_CLARITY * possible.sum()
+        if not clear or np.count_nonzero(agreement < possible // 2) > _STRAYS * len(possible):
+            return None
+        if unscaled:
+            with np.errstate(all="ignore"):
+                error, energy = (np.einsum("ij,ij->j", values, values) for values in (theirs - ours, ours))
+                # A reading gives each row its own scale, so there a faint row counts fully, and a large one no more.
+                strays = ~(error <= _SLIGHT**2 * (energy if axis else energy + energy.mean()))
+            unscaled = np.count_nonzero(strays) <= axis * _STRAYS * len(strays)
+    return Alignment(suspect, False, Order.kept(height), Order.kept(width), unscaled)
 
 
 class _Search:
@@ -122,17 +179,15 @@ class _Search:
         self, views: list[tuple[Entry, bool]], orders: dict[int, list[Order]]
     ) -> tuple[Alignment, Order | None] | None:
         """The alignment, and the order of units that it reveals."""
-        original = None
         for axis, order, width in self._known_sides(orders):
             untried = [view for view in views if (view, axis, order) not in self._tried]
             if not untried:
                 continue
             self._tried.update((view, axis, order) for view in untried)
-            original = to_matrix(self.entry) if original is None else original
-            known = order.widened(width) if order else Order.kept(original.shape[axis])
+            known = order.widened(width) if order else Order.kept(self.entry.matrix[axis])
             unit = 1 if axis else self._width
             # The clearest wins: in a trained MLP, the second matrix's transpose resembles the first.
-            pairs = ((_Pair(original, _view(*view), axis, known, unit), view) for view in untried)
+            pairs = ((_Pair(self.entry, view, axis, known, unit), view) for view in untried)
             clarity, pair, view = max(((pair.clarity(), pair, view) for pair, view in pairs), key=lambda item: item[0])
             if clarity > _MIN_CLARITY:
                 units, self.used = pair.matched(), order
@@ -156,9 +211,9 @@ class _Search:
 class _Pair:
     """Two matrices whose order along one axis is known. Along the other they have units of `width` places each."""
 
-    def __init__(self, ours: np.ndarray, theirs: np.ndarray, axis: int, known: Order, width: int) -> None:
-        self._ours, self._theirs = (ours, theirs) if axis else (ours.T, theirs.T)
-        self._known, self._width, self._count = known, width, len(self._ours) // width
+    def __init__(self, ours: Entry, theirs: tuple[Entry, bool], axis: int, known: Order, width: int) -> None:
+        self._ours, self._axis, self._theirs, self._their_axis = ours, axis, theirs[0], axis ^ theirs[1]
+        self._known, self._width, self._count = known, width, ours.matrix[1 - axis] // width
 
     def clarity(self) -> float:
         """How far a few units' best correlations stand above their second best, as a share of what is possible."""
@@ -188,15 +243,25 @@ class _Pair:
         return Order(indices, signs)
 
     def _samples(self, length: int) -> tuple[np.ndarray, np.ndarray]:
-        places = self._ours.shape[1]
+        places = len(self._known.indices)
         at = np.linspace(0, places - 1, min(places, -(-length // self._width))).astype(np.int64)
-        theirs = self._theirs[:, self._known.indices[at]] * self._known.signs[at]
-        return self._ours[:, at].reshape(self._count, -1), theirs.reshape(self._count, -1)
+        theirs = _across(self._theirs, self._their_axis, self._known.indices[at]) * self._known.signs[at]
+        return _across(self._ours, self._axis, at).reshape(self._count, -1), theirs.reshape(self._count, -1)
+
+
+def _across(entry: Entry, axis: int, places: np.ndarray) -> np.ndarray:
+    """Those places along the axis, as columns."""
+    return to_matrix(entry, ALL, places) if axis else to_matrix(entry, places).T
+
+
+def _signs(values: np.ndarray) -> np.ndarray:
+    return (values > 0).view(np.int8) - (values < 0).view(np.int8)
 
 
 def _unit_signs(values: np.ndarray) -> np.ndarray:
-    signs = (values > 0).astype(np.float32) - (values < 0)
-    return signs / np.sqrt(np.maximum(np.count_nonzero(signs, axis=1, keepdims=True), 1), dtype=np.float32)
+    signs = _signs(values).astype(np.float32)
+    signs /= np.sqrt(np.maximum(np.einsum("ij,ij->i", signs, signs), 1))[:, None]
+    return signs
 
 
 def _alike(one: Order, other: Order) -> bool:
@@ -209,7 +274,3 @@ def _namesakes(one: Entry, other: Entry) -> bool:
 
 def _has_units(entry: Entry) -> bool:
     return entry.is_float and min(entry.matrix) >= _MIN_SIDE
-
-
-def _view(entry: Entry, transposed: bool) -> np.ndarray:
-    return to_matrix(entry).T if transposed else to_matrix(entry)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from srdw_fast.ops.elements import gather
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.formats import FORMATS
+from srdw_fast.ops.transfers import to_matrix
 
 PATCH = (16, 64)
 _CUTS = ((1, 3), (1, 2), (2, 3))  # where a fused matrix is likely to be split
@@ -27,7 +27,9 @@ class Sketch:
     def patches(self) -> np.ndarray:
         """+1 and -1, and 0 outside the matrix."""
         signs = 1 - 2 * np.unpackbits(np.frombuffer(self.signs, np.uint8)).astype(np.float32).reshape(-1, *PATCH)
-        return signs * _grid(self.shape, anchors(self.shape))[2]
+        for patch, (row, column) in zip(signs, anchors(self.shape), strict=True):
+            patch[self.shape[0] - row :] = patch[:, self.shape[1] - column :] = 0
+        return signs
 
 
 def anchors(shape: tuple[int, int]) -> list[Point]:
@@ -39,18 +41,11 @@ def anchors(shape: tuple[int, int]) -> list[Point]:
 
 def patches(entry: Entry, points: Sequence[Point], transposed: bool) -> np.ndarray:
     """The values in the patch at each point of the matrix or its transpose; 0 outside it and for odd values."""
-    shape = entry.matrix
-    rows, columns, inside = _grid(shape[::-1] if transposed else shape, points)
-    flat = (columns * shape[1] + rows if transposed else rows * shape[1] + columns) * inside
-    positions, order = np.unique(flat, return_inverse=True)
-    patterns = gather([entry], positions)
-    normal = entry.format.carries(patterns, FORMATS["float32"])
-    values = entry.format.convert(patterns * normal, FORMATS["float64"]).view(np.float64) * normal
-    return values[order].reshape(flat.shape) * inside
-
-
-def _grid(shape: tuple[int, int], points: Sequence[Point]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    corners = np.array(points)
-    rows = corners[:, 0, None, None] + np.arange(PATCH[0])[:, None]
-    columns = corners[:, 1, None, None] + np.arange(PATCH[1])
-    return rows, columns, (rows < shape[0]) & (columns < shape[1])
+    values, (height, width) = np.zeros((len(points), *PATCH)), PATCH
+    for patch, (row, column) in zip(values, points, strict=True):
+        sides = slice(row, row + height), slice(column, column + width)
+        found = to_matrix(entry, *sides[::-1]).T if transposed else to_matrix(entry, *sides)
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            patch[: found.shape[0], : found.shape[1]] = found
+    magnitudes, least_normal = np.abs(values), 2.0 ** (1 - min(entry.format.bias, FORMATS["float32"].bias))
+    return np.where((magnitudes >= least_normal) & (magnitudes < np.inf), values, 0)

@@ -1,5 +1,6 @@
 """Copies whole tensors between entries, whether torch or a mapped file holds their memory."""
 
+import sys
 import warnings
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,9 @@ from srdw_fast.ops.entry import Entry
 
 if TYPE_CHECKING:
     import torch
+
+Selection = slice | np.ndarray
+ALL = slice(None)
 
 
 def to_tensor(entry: Entry, device: str) -> "torch.Tensor":
@@ -39,11 +43,18 @@ def _bytes(entry: Entry) -> "torch.Tensor":
     return tensor.reshape(-1).view(torch.uint8)
 
 
-def to_matrix(entry: Entry) -> np.ndarray:
-    """A floating-point tensor's rows and columns as float32 on the host. It may be the tensor's own memory."""
-    if not isinstance(entry.memory, np.ndarray):
-        return entry.memory.float().cpu().numpy().reshape(entry.matrix)
+def to_matrix(entry: Entry, rows: Selection = ALL, columns: Selection = ALL) -> np.ndarray:
+    """Some rows and columns of a floating-point tensor, as float32 on the host. It may be the tensor's own memory."""
+    memory = entry.memory
+    if not isinstance(memory, np.ndarray):
+        if not memory.is_cpu:
+            return memory.view(entry.matrix)[rows][:, columns].float().cpu().numpy()
+        memory = (memory.view(sys.modules["torch"].int16) if entry.dtype == "bfloat16" else memory).numpy()
+    part = memory.view(np.uint16 if entry.dtype == "bfloat16" else entry.dtype).reshape(entry.matrix)[rows]
+    part = part[:, columns] if isinstance(columns, slice) else part.take(columns, 1)
     if entry.dtype == "bfloat16":
-        return (entry.memory.view(np.uint16).astype(np.uint32) << 16).view(np.float32).reshape(entry.matrix)
+        return np.left_shift(part, 16, dtype=np.uint32).view(np.float32)
+    if entry.dtype != "float64":
+        return part.astype(np.float32, copy=False)
     with np.errstate(over="ignore"):
-        return entry.memory.view(entry.dtype).astype(np.float32, copy=False).reshape(entry.matrix)
+        return part.astype(np.float32)

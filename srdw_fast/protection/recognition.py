@@ -15,7 +15,6 @@ from srdw_fast.matching import alignment, placement
 from srdw_fast.matching.sketches import Sketch
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.fingerprint import BINS
-from srdw_fast.ops.transfers import to_matrix
 from srdw_fast.protection.report import Evidence, Match
 
 MIN_COVERAGE = 0.2  # with less of the fingerprint in view, even a marked model may not reach the threshold
@@ -145,13 +144,13 @@ def _located(
     """For each matrix found: its number, its values as the original lay, the same part of the original if that is at
     hand, how much of it was found, and where and how."""
     original = reference.original
-    aligned = alignment.align(entries, original) if original else {}
+    aligned = alignment.align(entries, original, reference.matrices) if original else {}
     rest = {number: known.sketch for number, known in reference.matrices.items() if number not in aligned}
     placed = placement.place([entry for entry in entries if is_large(entry) and min(entry.matrix) > 1], rest)
     for number, known in reference.matrices.items():
         shape = known.sketch.shape
         if original and (found := aligned.get(number)):
-            restored = found.restored(to_matrix(original[number]), trusted)
+            restored = found.restored(original[number], trusted)
             yield number, restored, original[number], 1.0, [(found.source.name, found.how())]
         elif pieces := placed.get(number):
             how = [(piece.source.name, piece.how(shape)) for piece in pieces]
