@@ -80,18 +80,16 @@ def _column(table: tables.Table, name: str, path: Path, chosen: bool) -> list[tu
         raise InputError(f"{path} has two columns headed {name!r}")
     at, names, seen = table.columns.index(name), [], dict[str, list[str]]()
     others = [place for place, heading in enumerate(table.columns) if heading in _HEADINGS]
-    for line, cells in table.rows:
-        if any(cell.strip() for cell in cells[len(table.columns) :]):
+    for line, cells in table.records():
+        if any(cells[len(table.columns) :]):
             raise InputError(
                 f"{path}, line {line}, has more cells than headings: quote a name that has {table.separator!r} in it"
             )
-        if [tables.heading(cell) for cell in cells] != table.columns:  # the heading again, where files were joined
-            cells = [cell.strip() for cell in cells] + [""] * len(table.columns)
-            identity = [cells[place] for place in others]
-            if seen.setdefault(cells[at], identity) != identity and not chosen:
-                raise InputError(
-                    f"{path}, line {line}: different licensees have {cells[at]!r} in the column {name!r}, "
-                    "and would share one copy: name the column to use"
-                )
-            names.append((line, cells[at]))
+        identity = [cells[place] for place in others]
+        if seen.setdefault(cells[at], identity) != identity and not chosen:
+            raise InputError(
+                f"{path}, line {line}: different licensees have {cells[at]!r} in the column {name!r}, "
+                "and would share one copy: name the column to use"
+            )
+        names.append((line, cells[at]))
     return names

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from srdw_fast.errors import InputError
 MAX_BYTES = 1 << 28
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 20
+_NO_VALUES = {"", *(f"sep={separator}".strip() for separator in _SEPARATORS)}  # the second is a hint for Excel
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,12 @@ class Table:
     rows: list[tuple[int, list[str]]]  # the line number and cells of each row that is not empty
     line: int  # of the headings
     crowded: bool  # a lone heading directly under another line might be just one more value
+
+    def records(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row's line and trimmed cells, one or more for each column, without the headings that joined files repeat."""
+        for line, cells in self.rows:
+            if [heading(cell) for cell in cells] != self.columns:
+                yield line, [cell.strip() for cell in cells] + [""] * (len(self.columns) - len(cells))
 
 
 def decoded(data: bytes, path: Path) -> str:
@@ -46,7 +53,7 @@ def find_table(text: str, path: Path, wanted: Collection[str]) -> Table | None:
                 for cell in next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
             ]
             if any(column in wanted for column in columns):
-                crowded = len(columns) == 1 and start > 0 and bool(lines[start - 1].strip())
+                crowded = len(columns) == 1 and start > 0 and lines[start - 1].strip() not in _NO_VALUES
                 rows = split_rows(lines[start + 1 :], separator, path, start + 1)
                 return Table(separator, columns, rows, start + 1, crowded)
     return None

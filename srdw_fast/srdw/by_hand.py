@@ -1,20 +1,22 @@
 """Key samples as PNG files, for a service that must be queried by hand, and the sheet that its answers go on."""
 
-import csv
-import io
 import os
+import re
 from pathlib import Path
 
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, read_limited
 from srdw_fast.keys import Key
 from srdw_fast.protection.receipt import Receipt
+from srdw_fast.release import tables
 from srdw_fast.srdw.blackbox import KeyReport, judge
 from srdw_fast.srdw.samples import KeySamples
 from srdw_fast.staging import publish, staging
 
 SHEET = "answers.csv"
+COLUMNS = ("file", "class")
 MAX_SHEET_BYTES = 1 << 20
+_CLASS = re.compile(r"(\d{1,9})(?:[.,]00?)?")  # pandas writes 7.0 in a column with blanks; 1.000 could be a thousand
 
 
 def file_names(count: int) -> list[str]:
@@ -49,24 +51,22 @@ def verify_answers(sheet: PathLike, key: Key, receipt: Receipt | PathLike) -> Ke
 
 
 def read_sheet(path: PathLike, count: int) -> list[int | None]:
-    """Spreadsheets add a byte-order mark, empty rows, and in some locales semicolons. Further columns are free."""
-    try:
-        text = read_limited(path, MAX_SHEET_BYTES, "an answer sheet").decode("utf-8-sig")
-        rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=";" if text.startswith("file;") else ","))
-    except (UnicodeError, csv.Error) as error:
-        raise InputError(f"{path} is not a CSV file in UTF-8: {error}") from error
-    if not rows or [cell.strip() for cell in rows[0][:2]] != ["file", "class"]:
-        raise InputError(f"{path} must start with the line 'file,class'")
+    """The answers in the key samples' order. Rows and columns may be in any order, and further columns are free."""
+    path = Path(path)
+    text = tables.decoded(read_limited(path, MAX_SHEET_BYTES, "an answer sheet"), path)
+    table = tables.find_table(text, path, ["class"])
+    if table is None or [table.columns.count(column) for column in COLUMNS] != [1, 1]:
+        raise InputError(f"{path} must have one column headed 'file' and one headed 'class'")
     names, answers = file_names(count), dict[str, int | None]()
-    for number, row in enumerate(rows[1:], start=2):
-        name, answer = (cell.strip() for cell in [*row, "", ""][:2])
-        if not name and not answer:
+    for line, cells in table.records():
+        name, answer = (cells[table.columns.index(column)] for column in COLUMNS)
+        if not (name := name.lower()) and not answer:
             continue
         if name not in names or name in answers:
-            raise InputError(f"{path}, row {number}: {name!r} is listed twice, or is not {names[0]} to {names[-1]}")
-        if answer and not (answer.isdecimal() and len(answer) < 10):
-            raise InputError(f"{path}, row {number}: give the class's number, counted from 0, not {answer!r}")
-        answers[name] = int(answer) if answer else None
+            raise InputError(f"{path}, line {line}: {name[:60]!r} is listed twice, or is not {names[0]} to {names[-1]}")
+        if not (number := _CLASS.fullmatch(answer)) and answer:
+            raise InputError(f"{path}, line {line}: give the class's number, counted from 0, not {answer[:60]!r}")
+        answers[name] = int(number[1]) if number else None
     if all(answer is None for answer in answers.values()):
         raise InputError(f"{path} holds no answers: fill in its class column")
     return [answers.get(name) for name in names]

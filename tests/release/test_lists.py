@@ -35,6 +35,7 @@ HOSTILE = [
         ("list.txt", "Acme, Inc.\nMüller & Söhne\n007"),
         ("list", "\ufeffLicensee\r\n Acme, Inc. \r\n\r\nMu\u0308ller & Söhne\r\n007\r\n007\r\n"),
         ("list.csv", 'Customers in 2027\n\nCompany Name\n"Acme, Inc."\nMüller & Söhne\n007\n'),
+        ("list.csv", 'sep=,\nname\n"Acme, Inc."\nMüller & Söhne\n007\n'),
         ("list.txt", "Acme, Inc.\rMüller & Söhne\r007\r"),
         ("list.csv", '"Acme, Inc."\nMüller & Söhne\n007\n'),
         ("list.CSV", 'id, NAME ,email\n1, "Acme, Inc.",a@x\n,,\n2,Müller & Söhne,\n3,007\n'),

@@ -35,22 +35,33 @@ def test_export_replaces_nothing(marked, key, tmp_path):
         sf.srdw.export(key, marked.receipt, tmp_path / "a" / "b")
 
 
-def test_what_spreadsheets_save(tmp_path):
-    (tmp_path / "sheet").write_bytes(b'\xef\xbb\xbffile;class;note\r\n"001.png"; 7 ;a cat\r\n;;\r\n\r\n')
+@pytest.mark.parametrize(
+    "data",
+    [
+        b'\xef\xbb\xbffile;class;note\r\n"001.png"; 7 ;a cat\r\n;;\r\n\r\n',
+        b"Answers of 2 May\n\nClass\tFile\n7\t001.PNG\nClass\tFile\n\t002.png\n",
+        b",file,class\n0,000.png,\n1,001.png,7.0\n",
+        b"file,class\n000.png\n001.png,7,a note without a heading\n",
+    ],
+)
+def test_what_spreadsheets_save(tmp_path, data):
+    (tmp_path / "sheet").write_bytes(data)
     assert read_sheet(tmp_path / "sheet", 3) == [None, 7, None]
 
 
 @pytest.mark.parametrize(
     ("rows", "complaint"),
     [
-        (b"000.png,1", "must start with"),
-        (b"file,class\n000.png,1\n000.png,2", "row 3.*twice"),
+        (b"000.png,1", "headed 'file'"),
+        (b"file,class,class\n000.png,1,2", "one column"),
+        (b"file;class\n000.png;1.000", "class's number"),
+        (b"file,class\n000.png,1\n000.png,2", "line 3.*twice"),
         (b"file,class\n003.png,1", "is not 000.png to 002.png"),
         (b"file,class\n000.png,cat", "class's number"),
         (b"file,class\n\xff", "UTF-8"),
         (b"\n" * 2**21, "larger than"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_bad_sheets_are_named(tmp_path, rows, complaint):
     (tmp_path / "sheet").write_bytes(rows)
