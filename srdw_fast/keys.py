@@ -26,6 +26,8 @@ _MAX_FILE_BYTES = 4096
 
 
 class Key:
+    """The owner's 32-byte secret. One serves any number of models and copies."""
+
     def __init__(self, secret: bytes) -> None:
         if not isinstance(secret, bytes) or len(secret) != 32:
             raise InputError("a key's secret is 32 bytes: use Key.generate() or Key.load(path)")
@@ -33,10 +35,12 @@ class Key:
 
     @classmethod
     def generate(cls) -> "Key":
+        """A new key from the system's randomness."""
         return cls(secrets.token_bytes(32))
 
     @classmethod
     def load(cls, path: PathLike) -> "Key":
+        """Reads a file that `save` or `srdw-fast keygen` wrote."""
         data = read_limited(path, _MAX_FILE_BYTES, "a key file")
         if b"BEGIN PUBLIC KEY" in data:
             raise InputError(f"{path} is a public key: this needs the owner's secret key")

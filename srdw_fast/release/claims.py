@@ -53,21 +53,26 @@ def check_commitment(text: str, original: Any, key: Key, receipt: Receipt | Path
 
 @dataclass(frozen=True)
 class Claim:
+    """What one party brings to a dispute."""
+
     key: Key
     original: Any  # a path or tensors; `restore` gives it from any intact copy
 
 
 @dataclass(frozen=True)
 class Ruling:
-    owner: Party | None
+    """What `settle` decided."""
+
+    owner: Party | None  # "first", "second", or None for a draw
     reason: str
     in_suspect: tuple[Report, Report]  # each party's mark
     in_rivals_original: tuple[Report, Report]
 
 
 def settle(suspect: Any, first: Claim, second: Claim) -> Ruling:
-    """A thief can add a mark but cannot take the owner's off, so the thief's "original" still bears the owner's mark.
+    """Decides which of two claimants owns a model.
 
+    A thief can add a mark but cannot take the owner's off, so the thief's "original" still bears the owner's mark.
     A forged original can fake a mark in any reading that relies on it. So readings with the key alone decide first, and
     originals are used, to see through permuted or renamed weights, only if those find nothing and the originals are so
     alike that a real mark would show up too.

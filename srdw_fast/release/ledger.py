@@ -22,6 +22,8 @@ _NOT_TEXT = re.compile(r"true|false|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov
 
 @dataclass(frozen=True)
 class Row:
+    """One issued copy, as the ledger records it."""
+
     licensee: str
     copy: str  # relative to the ledger's folder
     model: str  # a keyed digest of the original weights

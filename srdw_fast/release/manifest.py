@@ -34,6 +34,8 @@ _DIGEST = np.dtype("V32")
 
 @dataclass(frozen=True)
 class SignatureReport:
+    """The result of the customer's check."""
+
     signed: bool  # by the holder of this public key; if not, nothing was compared
     changes: tuple[Change, ...]
     notes: tuple[str, ...] = ()

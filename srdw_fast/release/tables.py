@@ -23,7 +23,7 @@ class Table:
     crowded: bool  # a lone heading directly under another line might be just one more value
 
     def records(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row's line and trimmed cells, one or more for each column, without the headings that joined files repeat."""
+        """Each row's line and trimmed cells, padded to the columns. Headings that joined files repeat are left out."""
         for line, cells in self.rows:
             if [heading(cell) for cell in cells] != self.columns:
                 yield line, [cell.strip() for cell in cells] + [""] * (len(self.columns) - len(cells))
