@@ -26,6 +26,15 @@ inline std::vector<std::string> host_backends() {
 }
 
 template <class Op>
+auto cpu_runner([[maybe_unused]] const std::string& host_backend) -> void (*)(const Launch&, const Op&) {
+#ifdef SRDW_X86
+  if (host_backend == "avx512") return avx512::run<Op>;
+  if (host_backend == "avx2") return avx2::run<Op>;
+#endif
+  return baseline::run<Op>;
+}
+
+template <class Op>
 auto runner(int device, const std::string& host_backend) -> void (*)(const Launch&, const Op&) {
   if (device >= 0) {
 #ifdef SRDW_CUDA
@@ -34,14 +43,10 @@ auto runner(int device, const std::string& host_backend) -> void (*)(const Launc
     throw std::runtime_error("this build has no CUDA kernels");
 #endif
   }
-#ifdef SRDW_X86
-  if (host_backend == "avx512") return avx512::run<Op>;
-  if (host_backend == "avx2") return avx2::run<Op>;
-#endif
 #ifdef SRDW_CUDA_EMULATOR
   if (host_backend == "cuda_emulator") return cuda_emulator::run<Op>;
 #endif
-  return baseline::run<Op>;
+  return cpu_runner<Op>(host_backend);
 }
 
 }  // namespace srdw

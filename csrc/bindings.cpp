@@ -18,6 +18,7 @@
 #include "core/fingerprint.h"
 #include "core/hash_blocks.h"
 #include "core/masked_step.h"
+#include "core/pictures.h"
 #include "core/prune.h"
 #include "core/survey.h"
 
@@ -55,6 +56,8 @@ using FoundList = std::tuple<Address, Address, int64_t>;
 using DigitSettings = std::tuple<int, int, int>;
 // slots, lr, lr as a tensor, gradient scale, found infinity, maximize
 using Step = std::tuple<Address, double, Address, Address, Address, bool>;
+// pixels, count, height, width
+using PictureBatch = std::tuple<Address, int64_t, int64_t, int64_t>;
 
 std::string host_backend = host_backends().front();
 bool forked = false;  // OpenMP's threads do not survive a fork, and a parallel region would wait for them
@@ -73,6 +76,14 @@ void call(const Where& where, const Op& op) {
   const auto run = runner<Op>(device, host_backend);
   const py::gil_scoped_release release;
   run(launch, op);
+}
+
+template <class Op, class... Rest>
+void call_on_pictures(int threads, const PictureBatch& batch, Rest... rest) {
+  const auto& [pixels, count, height, width] = batch;
+  const auto run = cpu_runner<Op>(host_backend);
+  const py::gil_scoped_release release;
+  run({{}, -1, nullptr, usable_threads(threads)}, Op{{pixels, count, height, width}, rest...});
 }
 
 Found found(const FoundList& list) { return {std::get<0>(list), std::get<1>(list), std::get<2>(list)}; }
@@ -120,6 +131,9 @@ PYBIND11_MODULE(_native, module) {
   module.attr("SLOT_WORDS") = sizeof(Slot) / 8;
   module.attr("SELECTION_WORDS") = sizeof(Selection) / 8;
   module.attr("MOST_BIN_BITS") = kMostBinBits;
+  module.attr("REPEAT") = kRepeat;
+  module.attr("CELL") = kCell;
+  module.attr("FOLD_WINDOW") = kFoldWindow;
   module.def("host_backends", host_backends);
   module.def("host_backend", [] { return host_backend; });
   module.def("use_host_backend", use_host_backend);
@@ -156,6 +170,9 @@ PYBIND11_MODULE(_native, module) {
                          bool turned, Address workspace, Address kept) {
     call(where, Prune{amount, margin, selections, count, largest, turned, workspace, kept});
   });
+  module.def("sum_repeats", call_on_pictures<SumRepeats, Address, float, Address>);
+  module.def("cell_variances", call_on_pictures<CellVariances, Address, Address>);
+  module.def("add_repeats", call_on_pictures<AddRepeats, Address, Address, Address>);
   module.def("masked_adam", [](const Where& where, const Step& step, const std::vector<int64_t>& gradients, double beta1,
                                double beta2, double eps, double weight_decay) {
     masked_step(where, step, gradients, Adam{beta1, beta2, eps, weight_decay});

@@ -1,6 +1,7 @@
 _Where = tuple[int, int, int, int, int, int, int]
 _Found = tuple[int, int, int]
 _Digits = tuple[int, int, int]
+_Pictures = tuple[int, int, int, int]
 _Step = tuple[int, float, int, int, int, bool]
 
 CUDA_ARCHITECTURES: str | None
@@ -9,6 +10,9 @@ WINDOW: int
 SLOT_WORDS: int
 SELECTION_WORDS: int
 MOST_BIN_BITS: int
+REPEAT: int
+CELL: int
+FOLD_WINDOW: int
 
 def host_backends() -> list[str]: ...
 def host_backend() -> str: ...
@@ -37,6 +41,9 @@ def prune(
     kept: int,
     /,
 ) -> None: ...
+def sum_repeats(threads: int, pictures: _Pictures, mix: int, calm: float, sums: int, /) -> None: ...
+def cell_variances(threads: int, pictures: _Pictures, mix: int, variances: int, /) -> None: ...
+def add_repeats(threads: int, pictures: _Pictures, tiles: int, gains: int, marked: int, /) -> None: ...
 def masked_adam(
     where: _Where, step: _Step, gradients: list[int], beta1: float, beta2: float, eps: float, weight_decay: float, /
 ) -> None: ...

@@ -19,7 +19,11 @@ _TEXTS, _TOKENS = 8, 256
 def _classifier(hub_id: str) -> tuple[State, Outputs, torch.Tensor]:
     images, labels = subjects.imagenet(every=5 if hub_id == VIT else 2)
     if hub_id != VIT:
-        return load(hub_id), lambda state: torch.cat([*map(subjects.classifier(hub_id, state), images.split(8))]), labels
+        return (
+            load(hub_id),
+            lambda state: torch.cat([*map(subjects.classifier(hub_id, state), images.split(8))]),
+            labels,
+        )
     from transformers import AutoModelForImageClassification
 
     model = AutoModelForImageClassification.from_pretrained(hub_id)
@@ -62,8 +66,20 @@ def rows(hub_id: str, keys: int) -> Iterator[tuple[object, ...]]:
 
     yield hub_id, "original", *scores(base), "", ""
     if hub_id != SMOLLM:  # which is bfloat16 already
-        yield "", "cast to bfloat16", *scores(outputs({n: t.bfloat16().to(t.dtype) for n, t in original.items()})), "", ""
-    yield "", "rounded to int8", *scores(outputs(subjects.rounded({n: t.float() for n, t in original.items()}, 8))), "", ""
+        yield (
+            "",
+            "cast to bfloat16",
+            *scores(outputs({n: t.bfloat16().to(t.dtype) for n, t in original.items()})),
+            "",
+            "",
+        )
+    yield (
+        "",
+        "rounded to int8",
+        *scores(outputs(subjects.rounded({n: t.float() for n, t in original.items()}, 8))),
+        "",
+        "",
+    )
     for seed in range(keys):
         marked = cloned(original)
         with warnings.catch_warnings(action="ignore", category=sf.ReceiptRequiredWarning):

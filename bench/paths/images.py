@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+import torch
 from PIL import Image, ImageFilter
 
 import srdw_fast as sf
@@ -28,7 +29,9 @@ def photo(name: str) -> Image.Image:
 
 def limits(image: Image.Image, folder: pathlib.Path) -> dict[str, Call]:
     image.save(folder / "photo.jpg", quality=95, subsampling=0)
+    decoder, tile = sf.hidden.load().decoder.eval(), torch.zeros(1, 3, 16, 16)
     return {
+        "network": torch.no_grad()(partial(decoder.blocks, tile)),
         "blur": partial(image.filter, ImageFilter.BoxBlur(1)),
         "decode": lambda: Image.open(folder / "photo.jpg").load(),
         "encode": lambda: image.save(io.BytesIO(), "JPEG", quality=95, subsampling=0),
@@ -40,8 +43,10 @@ def paths(image: Image.Image, folder: pathlib.Path) -> Iterator[Path]:
     codec = sf.hidden.load()
     marked = codec.embed(image, _BITS)
     marked.save(folder / "marked.jpg", quality=95, subsampling=0)
-    yield Path("hidden embed", partial(codec.embed, image, _BITS), {"blur": 2})
-    yield Path("hidden extract", partial(codec.extract, marked), {"blur": 1}, check=lambda bits: bits == _BITS)
+    yield Path("hidden embed", partial(codec.embed, image, _BITS), {"blur": 2, "network": 1})
+    yield Path(
+        "hidden extract", partial(codec.extract, marked), {"blur": 1, "network": 1}, check=lambda bits: bits == _BITS
+    )
     written = {"torch": 1, "decode": 2, "blur": 2, "encode": 1}  # the written file is read back
     yield command("hidden embed", f"hidden embed photo.jpg --message {_BITS} -o out.jpg", written, folder)
     yield command("hidden extract", "hidden extract marked.jpg", {"torch": 1, "decode": 1, "blur": 1}, folder)

@@ -40,7 +40,9 @@ def paths(original: State, folder: pathlib.Path) -> Iterator[Path]:
     yield Path("commit", partial(sf.commit, model, owner), {"walk": 1, "hash": 1})
     yield Path("protect", protect, MARK, reset)
     receipt = afresh()
-    yield Path("restore", partial(sf.restore, model, owner, receipt), MARK, afresh, lambda _: identical(model, original))
+    yield Path(
+        "restore", partial(sf.restore, model, owner, receipt), MARK, afresh, lambda _: identical(model, original)
+    )
     reset()
     copies = sf.marked_copies(model, owner, licensees(1000))
     next(copies)

@@ -73,14 +73,14 @@ class Codec(nn.Module):
         A tiled model reads the copy back. If it misreads and no `psnr` was given, the mark is made stronger; an image
         that still misreads is refused.
         """
-        marked = self.embed_all([image], [bits], psnr=psnr)[0]
+        (marked,), (margin,) = self._embed([image], [bits], psnr, check=True)
         stronger = [] if psnr else [self.default_psnr(image.height, image.width) - by for by in _STRONGER]
-        while self.architecture.tiled and self.read(marked, find_scale=False).bits != bits:
+        while not margin > 0:
             if not stronger:
                 raise InputError(
                     f"this {image.width} x {image.height} image is too small or too noisy to hold the mark"
                 )
-            marked = self.embed_all([image], [bits], psnr=stronger.pop(0))[0]
+            (marked,), (margin,) = self._embed([image], [bits], stronger.pop(0), check=True)
         return marked
 
     def embed_number(self, image: Image.Image, number: int, *, psnr: float | None = None) -> Image.Image:
@@ -101,6 +101,12 @@ class Codec(nn.Module):
 
         With `check`, a tiled model reads each result back, and refits the tile to an image that reads poorly.
         """
+        return self._embed(images, messages, psnr, check)[0]
+
+    def _embed(
+        self, images: Sequence[Image.Image], messages: Sequence[str], psnr: float | None, check: bool
+    ) -> tuple[list[Image.Image], list[float]]:
+        """Also gives the margin by which each result reads right: infinity where it was not read."""
         if isinstance(messages, str) or len(messages) != len(images):
             raise InputError(f"give a list with one message for each of the {len(images)} images")
         for bits in messages:
@@ -110,8 +116,8 @@ class Codec(nn.Module):
             if not self.architecture.tiled:
                 raise InputError("the paper's encoder has the strength that it learnt; only a tiled one takes a PSNR")
         if not images:
-            return []
-        pictures = [Picture.of(image) for image in images]
+            return [], []
+        pictures, found = [Picture.of(image) for image in images], [math.inf] * len(images)
         with self._inference():
             rows = torch.tensor([[float(bit) for bit in bits] for bits in messages], device=self.device)
             grey = torch.tensor([picture.grey for picture in pictures], device=self.device)
@@ -127,14 +133,15 @@ class Codec(nn.Module):
                 for index, planes in zip(indices, pixels, strict=True):
                     marked[index] = planes
             if check and isinstance(self.decoder, TileDecoder):
-                for index, margin in enumerate(margins(self._scores(marked), rows).tolist()):
+                found = margins(self._scores(marked), rows).tolist()
+                for index, margin in enumerate(found):
                     if margin < _DOUBTFUL_MARGIN:
                         cover, message = pictures[index].pixels[None].to(self.device), rows[index, None]
                         tile = refine_tile(self.decoder, cover, tiles[index, None], message, pictures[index].grey)
                         retried = add_tiles_to_pixels(cover, tile)
-                        if margins(self.decoder.read(retried), message) > margin:
-                            marked[index] = retried[0]
-        return [picture.with_pixels(pixels) for picture, pixels in zip(pictures, marked, strict=True)]
+                        if (better := float(margins(self.decoder.read(retried), message))) > margin:
+                            marked[index], found[index] = retried[0], better
+        return [picture.with_pixels(pixels) for picture, pixels in zip(pictures, marked, strict=True)], found
 
     def read_all(self, images: Sequence[Image.Image], *, find_scale: bool = True) -> list[Reading]:
         """`read` in batches. With `find_scale`, a tiled model that is unsure also looks for a resized mark."""

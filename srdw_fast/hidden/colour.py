@@ -6,8 +6,8 @@ from torch import Tensor
 LEVEL = 2 / 255
 """One 8-bit step in the networks' range."""
 
-_TO_YCBCR = torch.tensor([[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]])
-_TO_RGB = torch.linalg.inv(_TO_YCBCR).contiguous()
+TO_YCBCR = torch.tensor([[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]])
+_TO_RGB = torch.linalg.inv(TO_YCBCR).contiguous()
 
 
 def _mix(matrix: Tensor, images: Tensor) -> Tensor:
@@ -16,7 +16,7 @@ def _mix(matrix: Tensor, images: Tensor) -> Tensor:
 
 
 def to_ycbcr(images: Tensor) -> Tensor:
-    return _mix(_TO_YCBCR, images)
+    return _mix(TO_YCBCR, images)
 
 
 def to_rgb(planes: Tensor) -> Tensor:
@@ -24,7 +24,7 @@ def to_rgb(planes: Tensor) -> Tensor:
 
 
 def luma(images: Tensor) -> Tensor:
-    return _mix(_TO_YCBCR[:1], images)
+    return _mix(TO_YCBCR[:1], images)
 
 
 def from_bytes(pixels: Tensor) -> Tensor:

@@ -154,8 +154,7 @@ def _upright(image: Image.Image) -> tuple[Image.Image, dict[str, Any]]:
 
 def to_image(pixels: Tensor, *, grey: bool = False) -> Image.Image:
     """A PIL image from uint8 [3, H, W]."""
-    planes = [Image.fromarray(plane.contiguous().numpy()) for plane in pixels[: 1 if grey else 3].cpu()]
-    return planes[0] if grey else Image.merge("RGB", planes)
+    return Image.fromarray((pixels[0] if grey else pixels.permute(1, 2, 0)).contiguous().cpu().numpy())
 
 
 def to_pixels(images: Sequence[Image.Image]) -> Tensor:

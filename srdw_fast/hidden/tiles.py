@@ -10,15 +10,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from srdw_fast.hidden.colour import LEVEL, from_bytes, luma, rms_at, to_rgb, to_ycbcr
+from srdw_fast.hidden.colour import LEVEL, TO_YCBCR, from_bytes, luma, rms_at, to_rgb, to_ycbcr
 from srdw_fast.hidden.filters import box_blur
 from srdw_fast.hidden.networks import Block, Decoder
 from srdw_fast.hidden.windows import windows
+from srdw_fast.ops import pictures
 
-TILE = 16
+TILE = pictures.REPEAT
 MAX_BITS = 64
 """A tile has 127 frequencies, and each bit starts with two in chroma."""
-_CELL = 8
+_CELL = pictures.CELL
+_CALM = (4 * LEVEL) ** 2
 
 
 def detail_and_weight(images: Tensor) -> tuple[Tensor, Tensor]:
@@ -26,7 +28,7 @@ def detail_and_weight(images: Tensor) -> tuple[Tensor, Tensor]:
     planes = to_ycbcr(images)
     detail = planes - box_blur(planes)
     with torch.no_grad():
-        weight = box_blur(detail.square()).add_((4 * LEVEL) ** 2).reciprocal_()
+        weight = box_blur(detail.square()).add_(_CALM).reciprocal_()
     return detail, weight
 
 
@@ -57,6 +59,12 @@ def fold(images: Tensor) -> Tensor:
 
 def fold_pixels(pixels: Tensor) -> Tensor:
     """`fold` for 8-bit pixels of any size."""
+    if pixels.is_cpu:
+        return _mean_tile(pictures.sum_repeats(pixels, TO_YCBCR * LEVEL, _CALM))
+    return _fold_in_windows(pixels)
+
+
+def _fold_in_windows(pixels: Tensor) -> Tensor:
     sums = torch.zeros(2, len(pixels), 3, TILE, TILE, device=pixels.device)
     for window in windows(pixels.shape, halo=0):
         sums += _tile_sums(from_bytes(pixels[window.source]))
@@ -108,7 +116,11 @@ def _busyness(images: Tensor) -> Tensor:
     brightness = luma(images) / LEVEL
     mean = F.avg_pool2d(brightness, 4, ceil_mode=True)
     variance = F.avg_pool2d(brightness.square(), 4, ceil_mode=True) - mean.square()
-    return F.avg_pool2d(variance, _CELL // 4, ceil_mode=True).add_(16).clamp_(16, 900).pow_(0.25)
+    return _overlooked(F.avg_pool2d(variance, _CELL // 4, ceil_mode=True))
+
+
+def _overlooked(variances: Tensor) -> Tensor:
+    return variances.add_(16).clamp_(16, 900).sqrt_().sqrt_()
 
 
 def unit_power(planes: Tensor) -> Tensor:
@@ -127,6 +139,13 @@ def add_tiles(cover: Tensor, tiles: Tensor) -> Tensor:
 
 def add_tiles_to_pixels(pixels: Tensor, tiles: Tensor) -> Tensor:
     """`add_tiles` for 8-bit pixels of any size."""
+    if pixels.is_cpu:
+        gains = unit_power(_overlooked(pictures.cell_variances(pixels, TO_YCBCR[0])))
+        return pictures.add_repeats(pixels, tiles / LEVEL, gains)
+    return _add_in_windows(pixels, tiles)
+
+
+def _add_in_windows(pixels: Tensor, tiles: Tensor) -> Tensor:
     count, _, height, width = pixels.shape
     gains = torch.empty(count, 1, math.ceil(height / _CELL), math.ceil(width / _CELL), device=pixels.device)
 

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-SIDE = 256
+from srdw_fast.ops import pictures
+
+SIDE = pictures.WINDOW
 """A multiple of the tile, and small enough that a window's planes stay in cache."""
 
 Index = tuple[slice, slice, slice, slice]

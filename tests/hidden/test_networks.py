@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import srdw_fast as sf
-from srdw_fast.hidden import windows
+from srdw_fast.hidden import tiles, windows
 from srdw_fast.hidden.colour import from_bytes, to_bytes
 from srdw_fast.hidden.networks import Block
 from srdw_fast.hidden.tiles import add_tiles, add_tiles_to_pixels, fold, fold_pixels
@@ -48,6 +48,17 @@ def test_windows_leave_no_seams_in_a_tiled_mark():
     marked = add_tiles_to_pixels(pixels, tile)
     assert (marked.int() - to_bytes(add_tiles(from_bytes(pixels), tile))).abs().float().mean() < 0.01
     assert F.cosine_similarity(fold_pixels(marked).flatten(), fold(from_bytes(marked)).flatten(), 0) > 0.995
+
+
+@pytest.mark.parametrize("shape", [(1, 16, 16), (3, 17, 21), (2, 45, 260), (1, 257, 35), (1, 530, 523)])
+def test_the_pixel_kernels_agree_with_torch(device, shape):
+    count, height, width = shape
+    noise = torch.randn(count, 3, height, width) * torch.linspace(0, 90, width)
+    pixels = (torch.linspace(0, 255, height)[:, None] + noise).clamp(0, 255).byte().to(device)
+    tile = 0.04 * torch.randn(count, 3, 16, 16, device=device)
+    error = (add_tiles_to_pixels(pixels, tile).int() - tiles._add_in_windows(pixels, tile)).abs()
+    assert error.max() <= 1 and error.float().mean() < 0.002
+    torch.testing.assert_close(fold_pixels(pixels), tiles._fold_in_windows(pixels), atol=1e-3, rtol=0)
 
 
 def test_wrapping_is_circular_padding_forwards_and_backwards():
