@@ -11,7 +11,10 @@ constexpr int64_t kSubtreeBytes = int64_t(kForestChunks) * kChunkBytes;
 class Forest {
  public:
   explicit Forest(const HashBlocks& op)
-      : whole_(op, 0, kChunkStart, kChunkEnd), partial_(op, 0, kChunkStart, kChunkEnd), parents_(op, kParent, 0, 0) {}
+      : whole_(op, 0, kChunkStart, kChunkEnd),
+        partial_(op, 0, kChunkStart, kChunkEnd),
+        short_(op, 0, kChunkStart, kChunkEnd),
+        parents_(op, kParent, 0, 0) {}
 
   // Adds the tree over at most kSubtreeBytes of a tile. Its result is ready after flush().
   void add(const Tile& tile, const Run* cleared, int64_t from, int64_t bytes, bool root, uint32_t* result) {
@@ -20,7 +23,7 @@ class Forest {
     if (chunks > 1) trees_[tree_count_++] = {used_, chunks, root, result};
     for (int chunk = 0; chunk < chunks; ++chunk) {
       const int64_t at = from + int64_t(chunk) * kChunkBytes, length = smaller<int64_t>(kChunkBytes, from + bytes - at);
-      Lanes& lanes = length == kChunkBytes ? whole_ : partial_;
+      Lanes& lanes = length == kChunkBytes ? whole_ : length > kChunkBytes / 2 ? partial_ : short_;
       const char* data = tile.data + at;
       const bool edited = cleared && touches(*cleared, *tile.span, at, length);
       if (edited || length % 64) {
@@ -30,13 +33,13 @@ class Forest {
         if (edited) clear_low_bits(*cleared, *tile.span, copy, at, length);
         data = copy;
       }
-      lanes.add(data, tile.data + at + kInputs * kChunkBytes, length, at / kChunkBytes, root && chunks == 1,
+      lanes.add(data, tile.count > kChunkBytes * 4 ? tile.data + at + kInputs * kChunkBytes : data, length, at / kChunkBytes, root && chunks == 1,
                 chunks == 1 ? result : chains_[0][used_++]);
     }
   }
 
   void flush() {
-    whole_.flush(), partial_.flush();
+    whole_.flush(), partial_.flush(), short_.flush();
     for (int level = 0; tree_count_; level ^= 1) {
       int kept = 0;
       for (int t = 0; t < tree_count_; ++t) {
@@ -60,7 +63,7 @@ class Forest {
  private:
   struct Tree { int first, width; bool root; uint32_t* result; };
 
-  Lanes whole_, partial_, parents_;
+  Lanes whole_, partial_, short_, parents_;  // lanes wait for the longest among them
   alignas(64) uint32_t chains_[2][kForestChunks][8];
   Tree trees_[kForestChunks / 2];
   int used_ = 0, tree_count_ = 0;
@@ -70,11 +73,12 @@ class Forest {
 
 template <>
 void run(const Launch& launch, const HashBlocks& op) {
-  const int64_t grain = larger<int64_t>(16, 2 * kSubtreeBytes / op.longest);
+  const int64_t grain = larger(grain_for(launch, 16), 2 * kSubtreeBytes / op.longest);
   in_parallel(sized(launch), launch.table.tile_count, grain, [&](int64_t begin, int64_t end) {
     Forest forest(op);
     for (int64_t index = begin; index < end; ++index) {
       const Tile tile = launch.table.tile(index);
+      fetch_tensor_after(launch.table, tile);
       const Run* cleared = op.cleared ? op.cleared + index : nullptr;
       const int64_t bytes = tile.count * item_bytes(tile.span->dtype);
       if (bytes <= kSubtreeBytes) {

@@ -7,6 +7,7 @@ namespace {
 
 constexpr int kMostBins = 1 << kMostBinBits;
 constexpr int kOwnCandidates = 512;
+constexpr int kShort = 8192;
 constexpr int64_t kShared = 1 << 20;  // a tensor of so many weights is worth all the threads
 
 // Runs one selection, over tiles [first_tile, first_tile + tile_count), on the launch's threads.
@@ -152,6 +153,33 @@ class Pruner {
   Candidate own_candidates_[kOwnCandidates];
 };
 
+// A tensor that stays in the first cache is settled without histograms: its threshold is found a bit at a time.
+template <class F>
+void prune_short(const Span& span, int64_t rank, uint8_t* kept) {
+  using Key = std::make_signed_t<typename F::Bits>;  // more instruction sets compare signed numbers
+  constexpr int kStep = 64 / sizeof(Key);
+  const int count = int(span.count), padded = (count + kStep - 1) / kStep * kStep;
+  char* const data = span.data;
+  alignas(64) Key keys[kShort];
+  for (int i = 0; i < kStep; ++i) keys[padded - kStep + i] = Key(F::kMagnitude);
+#pragma omp simd
+  for (int i = 0; i < count; ++i) keys[i] = Key(key_of<F>(F::load(data, i) & F::kMagnitude, F::kType));
+  Key threshold = 0;
+  int64_t below = 0;
+  for (Key bit = Key(F::kSign / 2); bit && below < rank; bit /= 2) {
+    const Key trial = threshold | bit;
+    Key less = 0;
+    for (int i = 0; i < padded / kStep * kStep; ++i) less += keys[i] < trial;
+    if (less <= rank) threshold = trial, below = less;
+  }
+  for (int i = 0; below < rank; ++i)
+    if (keys[i] == threshold) keys[i] = -1, ++below;
+#pragma omp simd
+  for (int i = 0; i < count; ++i) F::store(data, i, keys[i] < threshold ? 0 : F::load(data, i));
+  if (kept)
+    for (int i = 0; i < count; ++i) kept[i] = keys[i] >= threshold;
+}
+
 }  // namespace
 
 template <>
@@ -160,6 +188,12 @@ void run(const Launch& launch, const Prune& op) {
   if (op.selection_count == 1) return Pruner(sized(launch), op, op.selections[0], 0, table.tile_count).run();
   const auto prune_tensor = [&](const Launch& on, int64_t owner) {
     const Span& span = table.spans[owner];
+    if (span.count <= kShort && !Order(span).width) {
+      Selection selection = op.selections[owner];
+      selection.begin(op.amount);
+      uint8_t* kept = op.kept ? op.kept + (span.first - table.spans[0].first) : nullptr;
+      return with_format(span.dtype, [&](auto format) { prune_short<decltype(format)>(span, selection.search.rank, kept); });
+    }
     Pruner(on, op, op.selections[owner], span.first_tile, (span.count + span.tile_size - 1) / span.tile_size).run();
   };
   Launch alone = launch;

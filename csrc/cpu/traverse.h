@@ -20,6 +20,12 @@ inline Launch sized(const Launch& launch, int64_t least = 1 << 20) {
   return sized(launch, last.first + last.count - first.first + 64 * launch.table.tile_count, least);
 }
 
+// As many tiles as hold the elements of `full` full ones, or near it: handing out a range costs more than a tiny tile.
+inline int64_t grain_for(const Launch& launch, int64_t full) {
+  const Span &first = launch.table.spans[0], &last = launch.table.spans[launch.table.span_count - 1];
+  return full * larger<int64_t>(1, smaller<int64_t>(8, 8192 * launch.table.tile_count / (last.first + last.count - first.first + 1)));
+}
+
 // Calls work(begin, end) on ranges of at most `most` items that together cover [0, count), on all threads.
 template <class Work>
 void in_parallel(const Launch& launch, int64_t count, int64_t most, Work work) {
@@ -32,11 +38,21 @@ void in_parallel(const Launch& launch, int64_t count, int64_t most, Work work) {
   for (int64_t begin = 0; begin < count; begin += grain) work(begin, smaller(count, begin + grain));
 }
 
+// Asks for the start of a tensor that is soon to come. Among tiny tensors, no forward scan would have reached it.
+SRDW_INLINE void fetch_tensor_after(const Table& table, const Tile& tile) {
+  constexpr int kAhead = 4;
+  if (tile.start || tile.owner + kAhead >= table.span_count) return;
+  const Span& span = tile.span[kAhead];
+  const int64_t bytes = smaller<int64_t>(span.count * item_bytes(span.dtype), 2048);
+  for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(span.data + at);
+}
+
 // Calls work(format, tile) on tiles [begin, end), on this thread. All spans must be floating-point.
 template <class Work>
 void visit_tiles(const Launch& launch, int64_t begin, int64_t end, Work work) {
   for (int64_t index = begin; index < end; ++index) {
     const Tile tile = launch.table.tile(index);
+    fetch_tensor_after(launch.table, tile);
     with_format(tile.span->dtype, [&](auto format) { work(format, tile); });
   }
 }
@@ -44,7 +60,7 @@ void visit_tiles(const Launch& launch, int64_t begin, int64_t end, Work work) {
 // The same on every tile, on all threads.
 template <class Work>
 void for_each_tile(const Launch& launch, Work work) {
-  in_parallel(launch, launch.table.tile_count, 32, [&](int64_t begin, int64_t end) { visit_tiles(launch, begin, end, work); });
+  in_parallel(launch, launch.table.tile_count, grain_for(launch, 32), [&](int64_t begin, int64_t end) { visit_tiles(launch, begin, end, work); });
 }
 
 // Asks for the bytes that a forward scan will need soon.

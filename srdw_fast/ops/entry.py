@@ -29,6 +29,7 @@ class Entry:
     memory: Any  # the contiguous tensor or array that lies at the address
     is_buffer: bool = False  # known only for a module's tensors
     turn: tuple[int, int] = (0, 0)  # if set, the memory is a stack of transposed matrices of this logical shape
+    pitch: int = 0  # if set, each index of the first dimension has its own run of memory, so many bytes after the last
 
     @classmethod
     def of_array(cls, name: str, dtype: str, shape: tuple[int, ...], itemsize: int, array: np.ndarray) -> "Entry":
@@ -55,6 +56,14 @@ class Entry:
     @property
     def matrix(self) -> tuple[int, int]:
         return matrix_shape(self.shape)
+
+    def runs(self) -> list["Entry"]:
+        """An entry for each unbroken run of its memory."""
+        if not self.pitch:
+            return [self]
+        count, starts = self.count // self.shape[0], range(0, self.shape[0] * self.pitch, self.pitch)
+        described = self.names, self.dtype, (count,), count, self.itemsize, self.device
+        return [Entry(*described, self.address + start, self.memory) for start in starts]
 
     def copy(self) -> "Entry":
         if isinstance(self.memory, np.ndarray):

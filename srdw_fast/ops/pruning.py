@@ -29,8 +29,8 @@ def prune(
     It covers the floating-point tensors, less a module's buffers. Of equal magnitudes the earlier goes first. NaN ranks
     above infinity, so it goes last. With `return_masks`, returns a boolean tensor by name: True where a weight stays.
     """
-    weights = weights if isinstance(weights, Weights) else Weights(weights, _turned=True)
     check_settings(amount, scope)
+    weights = Weights.in_place(weights, ("turn", "pitch") if scope == "global" else ("turn",))
     launches = weights.cached(("prune", scope), lambda: _launches([e for e in weights.trainable if e.count], scope))
     with weights.writing():
         kept = [launch.run(float(amount), return_masks) for launch in launches]
@@ -82,8 +82,8 @@ def _launches(entries: Sequence[Entry], scope: str) -> list[_Launch]:
         )
     # Each tile hands in a whole histogram, so large models get large tiles.
     tile_bytes = TILE_BYTES * min(max(sum(entry.nbytes for entry in entries) >> 28, 1), 8)
-    table = Table([Span(e, seed=e.turn[0], setting=e.turn[1], tile_bytes=tile_bytes) for e in entries])
-    return [_Launch(part, entries[part.spans], scope) for part in table.parts]
+    table = Table([Span(run, None, *entry.turn, tile_bytes) for entry in entries for run in entry.runs()])
+    return [_Launch(part, entries if scope == "global" else entries[part.spans], scope) for part in table.parts]
 
 
 def _masks(weights: Weights, launches: Sequence[_Launch], kept: Sequence[Any]) -> "dict[str, torch.Tensor]":

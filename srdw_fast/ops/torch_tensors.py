@@ -1,6 +1,6 @@
 """Turns torch tensors into entries, and keeps the two in step."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import filterfalse
 from operator import attrgetter
@@ -15,6 +15,7 @@ from srdw_fast import _native
 from srdw_fast.errors import InputError
 from srdw_fast.ops.entry import HOST, Entry
 
+_SHORTEST_RUN = 1024  # bytes; each run takes a line of the launch table
 _data_ptr = Tensor.data_ptr
 
 
@@ -65,11 +66,14 @@ def _devices(names: Sequence[str], tensors: Sequence[Any]) -> Iterable[int]:
 class TorchTensors:
     """A tensor that is not contiguous gets a contiguous stand-in, filled before each call and copied back after.
 
-    With `turned`, for a kernel that honours `Entry.turn`, transposed and channels_last tensors stay where they are.
+    A kernel that `honours` "turn" or "pitch" in an entry gets transposed and channels_last tensors, or slices of
+    columns, where they lie.
     """
 
-    def __init__(self, source: Any, turned: bool = False) -> None:
-        named = list(named_tensors(source))
+    def __init__(self, source: Any, honours: Collection[str] = ()) -> None:
+        again = isinstance(source, TorchTensors)
+        named = list(zip(source._names, source._tensors, strict=True) if again else named_tensors(source))
+        self._is_module: bool = source._is_module if again else isinstance(source, torch.nn.Module)
         self._names, self._tensors = [name for name, _ in named], [tensor for _, tensor in named]
         devices, self._addresses = _devices(self._names, self._tensors), list(map(_data_ptr, self._tensors))
         self.views = list(map(Tensor.detach, self._tensors))  # one for each entry; they also keep its memory alive
@@ -88,15 +92,15 @@ class TorchTensors:
                 self.views,
             )
         )
-        if isinstance(source, torch.nn.Module):
+        if self._is_module:
             for entry, tensor in zip(self.entries, self._tensors, strict=True):
                 entry.is_buffer = not isinstance(tensor, torch.nn.Parameter)
         if len(set(self._addresses)) < len(self._addresses):
             self._join_ties()
-        self._staged: list[tuple[Tensor, Entry]] = []
+        self.staged: list[tuple[Tensor, Entry]] = []
         for view, entry in zip(self.views, self.entries, strict=True):
             if not view.is_contiguous() or view.is_neg() or view.is_conj():
-                self._arrange(view, entry, turned)
+                self._arrange(view, entry, honours)
 
     def _join_ties(self) -> None:
         known: dict[object, Entry] = {}
@@ -107,30 +111,38 @@ class TorchTensors:
         self.entries = list(known.values())
         self.views = [entry.memory for entry in self.entries]
 
-    def _arrange(self, view: Tensor, entry: Entry, turned: bool) -> None:
-        if turned and not (view.is_neg() or view.is_conj()) and (turn := _turn(view)):
-            entry.turn = turn
-            return
+    def _arrange(self, view: Tensor, entry: Entry, honours: Collection[str]) -> None:
+        if not (view.is_neg() or view.is_conj()):
+            if "turn" in honours and (turn := _turn(view)):
+                entry.turn = turn
+                return
+            pitch = view.stride(0) * view.itemsize
+            if "pitch" in honours and view[0].is_contiguous() and _SHORTEST_RUN <= view[0].nbytes <= pitch:
+                entry.pitch = pitch
+                return
         entry.memory = torch.empty(view.shape, dtype=view.dtype, device=view.device)
         entry.address = entry.memory.data_ptr()
-        self._staged.append((view, entry))
+        self.staged.append((view, entry))
 
-    def open(self, write: bool) -> None:
+    def check(self) -> None:
         if list(map(_data_ptr, self._tensors)) != self._addresses:
             places = zip(self._names, self._tensors, self._addresses, strict=True)
             name = next(name for name, tensor, address in places if tensor.data_ptr() != address)
             raise InputError(f"tensor {name!r} has moved since this Weights was made: make a new Weights")
+
+    def open(self, write: bool) -> None:
+        self.check()
         if write and self._overlap:
             raise InputError(f"{self._overlap}, so writing would corrupt it: clone it first")
-        if self._staged:
+        if self.staged:
             with torch.inference_mode():
-                for view, entry in self._staged:
+                for view, entry in self.staged:
                     entry.memory.copy_(view)
 
     def commit(self) -> None:
-        if self._staged:
+        if self.staged:
             with torch.inference_mode():
-                for view, entry in self._staged:
+                for view, entry in self.staged:
                     if entry.is_float:
                         view.copy_(entry.memory)
         torch.autograd.graph.increment_version(self._versioned)

@@ -29,17 +29,27 @@ class Weights:
     _torch: "TorchTensors | None" = None
     _writable = True
 
-    def __init__(self, source: Any, *, _turned: bool = False) -> None:
+    def __init__(self, source: Any, *, _honours: tuple[str, ...] = ()) -> None:
         from srdw_fast.ops.torch_tensors import TorchTensors  # file commands never import torch
 
         with collector.paused():
-            self._torch = TorchTensors(source, _turned)
+            self._torch = TorchTensors(source, _honours)
         self.entries = self._torch.entries
         self._cache: dict[Hashable, Any] = {}
 
     @classmethod
     def of(cls, source: Any) -> "Weights":
         return source if isinstance(source, Weights) else cls(source)
+
+    @classmethod
+    def in_place(cls, source: Any, honours: tuple[str, ...]) -> "Weights":
+        """Like `of`, for a kernel that honours these fields of an entry, and so needs fewer tensors copied."""
+        if not isinstance(source, Weights):
+            return cls(source, _honours=honours)
+        if not (source._torch and source._torch.staged):
+            return source
+        source._torch.check()
+        return source.cached(honours, lambda: cls(source._torch, _honours=honours))
 
     @classmethod
     def of_entries(cls, entries: Sequence[Entry], writable: bool) -> "Weights":

@@ -64,7 +64,8 @@ def test_ties_follow_logical_order_in_any_layout(device, kind, amount, scope):
         return KINDS[kind](torch.Size(shape).numel()).view(shape).to(device, torch.float64)
 
     tensors = [drawn(90, 300).t(), drawn(40, 30, 5, 5).to(memory_format=torch.channels_last), drawn(9, 8, 7)[:, ::2]]
-    assert [entry.turn for entry in sf.Weights(tensors, _turned=True).entries] == [(300, 90), (30, 25), (0, 0)]
+    in_place = sf.Weights.in_place(tensors, ("turn",))
+    assert [entry.turn for entry in in_place.entries] == [(300, 90), (30, 25), (0, 0)]
     staged = cloned(tensors)
     masks = sf.ops.prune(sf.Weights(staged), amount, scope, return_masks=True)
     assert same_bits(masks, assert_equals_twin(tensors, amount, scope)) and same_bits(staged, tensors)
@@ -133,3 +134,15 @@ def test_global_pruning_names_a_tensor_on_another_device():
     with pytest.raises(sf.InputError, match="'far' is on cuda:1 and 'near' on the CPU"):
         sf.ops.prune(sf.Weights.of_entries([near, far], writable=True), 0.5)
     assert near.memory.all()
+
+
+@pytest.mark.parametrize("prepare", [list, sf.Weights])
+def test_slices_and_transposes_are_pruned_where_they_lie(device, dtype, prepare, monkeypatch):
+    fused = torch.randint(-9, 10, (40, 1600), device=device).to(dtype)
+    before, strided = fused.clone(), [fused[:, :700], fused[3:30:2, 700:1500], fused[:9, :50].clone().t()]
+    plain = [tensor.contiguous() for tensor in strided]
+    expected, weights = sf.ops.prune(plain, 0.4, return_masks=True), prepare(strided)
+    monkeypatch.setattr(torch.Tensor, "copy_", None)
+    masks = sf.ops.prune(weights, 0.4, return_masks=True)
+    assert all(map(torch.equal, [*strided, *masks.values()], [*plain, *expected.values()]))
+    assert torch.equal(fused[:, 1500:], before[:, 1500:])
