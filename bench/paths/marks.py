@@ -44,10 +44,10 @@ def paths(original: State, folder: pathlib.Path) -> Iterator[Path]:
         "restore", partial(sf.restore, model, owner, receipt), MARK, afresh, lambda _: identical(model, original)
     )
     reset()
-    copies = sf.marked_copies(model, owner, licensees(1000))
+    copies = (copy for copy in sf.marked_copies(model, owner, licensees(1000)))
     next(copies)
     yield Path("marked_copies, each", lambda: [next(copies) for _ in range(_COPIES)], MARK, items=_COPIES)
-    del copies
+    copies.close()
     afresh()
     yield Path("verify", partial(sf.verify, model, owner), VERIFY, check=intact)
 

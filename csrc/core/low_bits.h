@@ -25,7 +25,7 @@ struct ExchangeLowBits {
     const int64_t at = tile.span->offset + tile.start / tile.span->tile_size * tile.span->setting + rank;
     const Word weight = F::load(tile.data, element), bit = weight >> grid.shift & 1;
     outgoing[at] = uint8_t(bit);
-    if (incoming && incoming[at] <= 1 && incoming[at] != bit) F::store(tile.data, element, weight ^ Word(1) << grid.shift);
+    if (incoming && incoming[at] <= 1) F::store(tile.data, element, weight ^ (bit ^ incoming[at]) << grid.shift);
   }
 };
 

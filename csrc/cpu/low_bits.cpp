@@ -6,17 +6,29 @@ namespace srdw::SRDW_BACKEND {
 
 template <>
 void run(const Launch& launch, const ExchangeLowBits& op) {
-  for_each_tile(sized(launch, launch.table.tile_count * (64 + launch.table.spans[0].setting), 1 << 18), [&](auto format, const Tile tile) {
+  constexpr int64_t kAhead = 2;
+  const Table& table = launch.table;
+  for_each_tile(sized(launch, table.tile_count * (64 + table.spans[0].setting), 1 << 18), [&](auto format, Tile tile) {
     using F = decltype(format);
-    const Grid<F> grid(tile.span->grid);
-    const int64_t start = op.start(tile), wanted = tile.span->setting;
+    constexpr int kSize = sizeof(typename F::Bits);
+    // Copies, which no store to the weights can be taken to change.
+    const ExchangeLowBits own = op;
+    const Span span = *tile.span;
+    tile.span = &span;
+    const Grid<F> grid(span.grid);
+    const int64_t start = own.start(tile), index = span.first_tile + tile.start / span.tile_size;
+    if (index + kAhead < table.tile_count) {
+      const Tile later = table.tile(index + kAhead);
+      const uintptr_t carriers = uintptr_t(later.data) + own.start(later) * item_bytes(later.span->dtype);
+      for (int at = 0; at <= 128 * kSize; at += 64) __builtin_prefetch(reinterpret_cast<const char*>(carriers + at));
+    }
     Run run{start, start, 0};
-    for (int64_t i = start; i < tile.count && run.count < wanted; i += 2) {
+    for (int64_t i = start; i < tile.count && run.count < span.setting; i += 2) {
       if (!grid.carries(F::load(tile.data, i))) continue;
-      op.exchange(tile, grid, i, run.count++);
+      own.exchange(tile, grid, i, run.count++);
       run.stop = i + 1;
     }
-    op.runs[tile.span->first_tile + tile.start / tile.span->tile_size] = run;
+    own.runs[index] = run;
   });
 }
 

@@ -21,8 +21,9 @@ _MIN_SIDE = 8
 _PROBES, _PROBE_SIGNS = 32, 192  # units tried before all are matched, and the signs compared for each
 _SIGNS = 1024
 _MIN_CLARITY, _MIN_AGREEMENT = 0.3, 0.4
+_CLEAR_LEAD = 0.25
 _ROUNDS = 3
-_CHUNK = 2048
+_CHUNK = 256
 _GLANCE = 32  # places of each unit that show whether it has moved
 _STRAYS, _SLIGHT = 0.02, 0.1  # the share of units that may disagree, and a relative change that needs no fitting
 
@@ -226,19 +227,24 @@ class _Pair:
         return float((best - second) / (1.05 - second))
 
     def matched(self) -> Order:
-        (own, other), count = map(_unit_signs, self._samples(_SIGNS)), self._count
+        """A few signs settle the units that have one clear partner. More are compared only for the rest."""
+        count, few = self._count, _PROBE_SIGNS * math.isqrt(self._width)
         indices, signs = np.empty(count, np.int64), np.ones(count, np.float32)
         left, free = np.arange(count), np.arange(count)
-        for _ in range(_ROUNDS):  # each partner goes to the unit that fits it best; the others choose again
-            scores = (own[left[at : at + _CHUNK]] @ other[free].T for at in range(0, len(left), _CHUNK))
-            picks = [(choice := np.abs(s).argmax(1), s[np.arange(len(s)), choice]) for s in scores]
-            choice, score = (np.concatenate(parts) for parts in zip(*picks, strict=True))
-            ranked = np.argsort(-np.abs(score), kind="stable")
-            winners = ranked[np.unique(choice[ranked], return_index=True)[1]]
-            indices[left[winners]], signs[left[winners]] = free[choice[winners]], np.where(score[winners] < 0, -1, 1)
-            left, free = np.delete(left, winners), np.delete(free, choice[winners])
-            if not len(left):
-                break
+        for length, least_lead, rounds in ((few, _CLEAR_LEAD, 1), (_SIGNS, 0, _ROUNDS)):
+            if len(left):
+                own, other = map(_unit_signs, self._samples(length))
+            while len(left) and (rounds := rounds - 1) >= 0:
+                # Each partner goes to the unit that fits it best; the others choose again.
+                partners = other[free].T
+                picks = [_best(own[left[at : at + _CHUNK]] @ partners) for at in range(0, len(left), _CHUNK)]
+                choice, score, lead = (np.concatenate(parts) for parts in zip(*picks, strict=True))
+                ranked = np.argsort(-np.abs(score), kind="stable")
+                winners = ranked[np.unique(choice[ranked], return_index=True)[1]]
+                winners = winners[lead[winners] >= least_lead]
+                indices[left[winners]] = free[choice[winners]]
+                signs[left[winners]] = np.where(score[winners] < 0, -1, 1)
+                left, free = np.delete(left, winners), np.delete(free, choice[winners])
         indices[left] = free
         return Order(indices, signs)
 
@@ -247,6 +253,14 @@ class _Pair:
         at = np.linspace(0, places - 1, min(places, -(-length // self._width))).astype(np.int64)
         theirs = _across(self._theirs, self._their_axis, self._known.indices[at]) * self._known.signs[at]
         return _across(self._ours, self._axis, at).reshape(self._count, -1), theirs.reshape(self._count, -1)
+
+
+def _best(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """In each row: where the score of greatest magnitude lies, that score, and its lead over the next."""
+    rows, magnitudes = np.arange(len(scores)), np.abs(scores)
+    choice = magnitudes.argmax(1)
+    score, magnitudes[rows, choice] = scores[rows, choice], 0
+    return choice, score, np.abs(score) - magnitudes.max(1)
 
 
 def _across(entry: Entry, axis: int, places: np.ndarray) -> np.ndarray:
