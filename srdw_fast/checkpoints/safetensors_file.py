@@ -1,6 +1,7 @@
 """Maps a safetensors file into memory, without torch, so that a model larger than memory can be read and edited."""
 
 import json
+import math
 import mmap
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from srdw_fast.errors import InputError
-from srdw_fast.ops.entry import Entry
+from srdw_fast.ops import collector
+from srdw_fast.ops.entry import HOST, Entry
 
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 MAX_DIMENSIONS = 64
@@ -30,6 +32,7 @@ _DTYPES = {
 }
 
 
+@collector.paused()
 def map_tensors(path: Path, writable: bool) -> list[Entry]:
     """Writes to the entries of a writable file go to the file."""
     with path.open("r+b" if writable else "rb") as file:
@@ -50,14 +53,16 @@ def map_tensors(path: Path, writable: bool) -> list[Entry]:
         raise InputError(f"{path} is not a valid safetensors file: {str(error)[:200]}") from None
     header.pop("__metadata__", None)
     data, entries = np.frombuffer(mapped, np.uint8)[start:], []
+    base = data.ctypes.data
     for name, fields in header.items():
         if not isinstance(fields, dict) or fields["dtype"] not in _DTYPES or len(fields["shape"]) > MAX_DIMENSIONS:
             raise InputError(f"{path}: tensor {name!r} has an unsupported dtype, or over {MAX_DIMENSIONS} dimensions")
         (dtype, itemsize), shape, (begin, end) = _DTYPES[fields["dtype"]], fields["shape"], fields["data_offsets"]
         if fields["dtype"] == "F4":  # torch counts pairs
             shape = [*shape[:-1], shape[-1] // 2]
-        entries.append(Entry.of_array(name, dtype, tuple(shape), itemsize, data[begin:end]))
-        if entries[-1].nbytes != end - begin:
+        count = math.prod(shape)
+        entries.append(Entry([name], dtype, tuple(shape), count, itemsize, HOST, base + begin, data[begin:end]))
+        if count * itemsize != end - begin:
             raise InputError(f"{path}: tensor {name!r} does not fill whole bytes")
     return entries
 

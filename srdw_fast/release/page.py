@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from srdw_fast.checkpoints import label
 from srdw_fast.files import PathLike, check_new, write_new
@@ -61,10 +62,8 @@ def write_report(
     else:
         examination, licensees = examine_for(model, checked(key), ledger, receipt, original)
     trace = trace_examined(examination, licensees, key)
-    environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    environment.filters |= {"odds": _odds, "text": _text, "convinces": convinces}
     rows = _map(examination, trace.report)
-    page = environment.get_template("page.html").render(
+    page = _template().render(
         name=Path(model).resolve().name if isinstance(model, str | Path) else "a model in memory",
         report=trace.report,
         licensees=trace.licensees,
@@ -81,6 +80,13 @@ def write_report(
     )
     write_new(output, page.encode(), overwrite)
     return trace
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
+    environment.filters |= {"odds": _odds, "text": _text, "convinces": convinces}
+    return environment.get_template("page.html")
 
 
 def _map(examination: Examination, report: Report) -> list[_Row]:

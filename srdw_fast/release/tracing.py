@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -80,13 +81,13 @@ def _any_receipt(paths: Iterable[Path]) -> Receipt | None:
 
 
 def trace_examined(examination: Examination, licensees: list[str], key: Key) -> Trace:
-    findings = list(examination.findings.values())
-    bounds = _bounds(findings, key, [encoded(name) for name in licensees])
-    bounds += math.log10(max(1, len(licensees)) * _TESTS * len(findings))
-    named = tuple(
-        Suspect(licensees[at], float(bounds[at])) for at in np.argsort(bounds).tolist() if convinces(bounds[at])
-    )
-    return Trace(named, examination.report)
+    findings, report = list(examination.findings.values()), examination.report
+    messages, tried = list(map(encoded, licensees)), math.log10(max(1, len(licensees)) * _TESTS * len(findings))
+    if report.intact and report.message in licensees:  # bit for bit one licensee's copy, so no other went into it
+        licensees, messages = [report.message], [encoded(report.message)]
+    bounds = _bounds(findings, key, messages) + tried
+    strongest = takewhile(lambda at: convinces(bounds[at]), np.argsort(bounds))
+    return Trace(tuple(Suspect(licensees[at], float(bounds[at])) for at in strongest), report)
 
 
 def _bounds(findings: list[Findings], key: Key, messages: list[bytes]) -> np.ndarray:
@@ -104,6 +105,6 @@ def _bounds(findings: list[Findings], key: Key, messages: list[bytes]) -> np.nda
             # Two messages share their message code if their tags collide.
             own[:] = np.minimum.reduce([own, chance.hoeffding(alone, energy), np.maximum(joint, codes.LOG10_COLLISION)])
             stated = None if found.report.message is None else codes.summary(key, found.report.message.encode())
-            for at in (at for at, summary in enumerate(summaries) if summary in (found.held, stated)):
+            for at in map(summaries.index, {found.held, stated}.intersection(summaries)):
                 own[at] = min(own[at], codes.LOG10_COLLISION)
     return bounds
