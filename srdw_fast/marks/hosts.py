@@ -13,7 +13,7 @@ Hosts = dict[int, Survey]
 
 
 def is_large(entry: Entry) -> bool:
-    return entry.is_float and entry.count >= MIN_ELEMENTS
+    return entry.count >= MIN_ELEMENTS and entry.is_float
 
 
 def is_matrix(entry: Entry) -> bool:

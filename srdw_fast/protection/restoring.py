@@ -10,6 +10,7 @@ from srdw_fast.marks import names, patches, seal
 from srdw_fast.marks import record as hiding
 from srdw_fast.marks.directory import Directory
 from srdw_fast.marks.patches import Patch
+from srdw_fast.ops import collector
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.weights import Weights
 from srdw_fast.protection import interrupts
@@ -20,6 +21,7 @@ from srdw_fast.protection.verifying import check_seal, examine
 _TRIAL_BYTES = 1 << 24  # copied at a time; a larger tensor is copied alone
 
 
+@collector.paused()
 def restore(model: Any, key: Key, receipt: Receipt | PathLike | None = None) -> None:
     """Takes every mark off an intact model, in place. Renamed tensors are no obstacle.
 

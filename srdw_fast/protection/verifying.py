@@ -15,6 +15,7 @@ from srdw_fast.marks.directory import Directory
 from srdw_fast.marks.hosts import is_large
 from srdw_fast.marks.inspection import Inspection
 from srdw_fast.marks.seal import SealSettings
+from srdw_fast.ops import collector
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.weights import Weights
 from srdw_fast.protection.receipt import Contents, Receipt
@@ -42,6 +43,7 @@ class Findings:
     held: bytes | None  # the message's summary, as the fingerprint or the digits gave it
 
 
+@collector.paused()
 def verify(
     model: Any,
     key: Key,
@@ -69,6 +71,7 @@ def references_for(key: Key, receipt: Contents | None, original: Weights | None)
     return references + ([receipt.reference] if receipt else [])
 
 
+@collector.paused()
 def findings_on(
     weights: Weights,
     key: Key,

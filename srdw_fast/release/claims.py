@@ -10,6 +10,7 @@ from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import names, packing
+from srdw_fast.ops import collector
 from srdw_fast.protection.receipt import Receipt
 from srdw_fast.protection.recognition import resembles
 from srdw_fast.protection.record import tensor_digests
@@ -22,6 +23,7 @@ _PREFIX = "srdw-fast commitment 1"
 _COMMITMENT = re.compile(r"srdw-fast\s+commitment\s+(\d{1,9})\s+([0-9a-f]{64})\b", re.IGNORECASE)
 
 
+@collector.paused()
 def commit(original: Any, key: Key, receipt: Receipt | PathLike | None = None) -> str:
     """One line to publish or have timestamped before release. Without the key it is indistinguishable from chance.
 
@@ -69,6 +71,7 @@ class Ruling:
     in_rivals_original: tuple[Report, Report]
 
 
+@collector.paused()
 def settle(suspect: Any, first: Claim, second: Claim) -> Ruling:
     """Decides which of two claimants owns a model.
 

@@ -20,6 +20,7 @@ from srdw_fast.marks import names, packing
 from srdw_fast.marks.changes import Change, as_given
 from srdw_fast.marks.comparison import compare
 from srdw_fast.marks.directory import Layout, Listing
+from srdw_fast.ops import collector
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.hashing import hash_tiles
 from srdw_fast.ops.table import Span
@@ -61,6 +62,7 @@ def sign(checkpoint: Checkpoint, key: Key, saved: Callable[[], Path], known: dic
     return body + signer.sign(body)
 
 
+@collector.paused()
 def verify_signature(model: PathLike, public_key: PathLike, signature: PathLike | None = None) -> SignatureReport:
     """Checks a file or folder against its manifest, by default MODEL.sig, with the owner's public key alone."""
     public, root = _load_public_key(Path(public_key)), locate(model)
