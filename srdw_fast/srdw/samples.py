@@ -67,10 +67,13 @@ class KeySamples:
             if version != VERSION:
                 raise ValueError(f"their format is {version}, and this srdw-fast reads {VERSION}")
             classes, channels, height, width, mean, std, files = fields
-            input_format = InputFormat(channels, height, width, tuple(mean), tuple(std))
-            if not (isinstance(classes, int) and classes >= 2 and 0 < len(files) <= MAX_KEY_SAMPLES):
+            input_format = InputFormat(channels, height, width, tuple(map(float, mean)), tuple(map(float, std)))
+            if not (isinstance(classes, int) and 2 <= classes < 2**63 and 0 < len(files) <= MAX_KEY_SAMPLES):
                 raise ValueError(f"they claim {len(files)} samples and {classes} classes")
-            pixels = [from_picture(Image.open(io.BytesIO(file), formats=["PNG"]), input_format.shape) for file in files]
+            pictures = [Image.open(io.BytesIO(file), formats=["PNG"]) for file in files]
+            if any(picture.size != (width, height) for picture in pictures):  # before any is decoded
+                raise ValueError(f"one of them is not {width}x{height} pixels")
+            pixels = [from_picture(picture, input_format.shape) for picture in pictures]
         except (ValueError, TypeError, OSError, SyntaxError, Image.DecompressionBombError) as error:
             raise InputError(f"the receipt's key samples cannot be read: {error}") from error
         return cls(torch.stack(pixels), input_format, classes)

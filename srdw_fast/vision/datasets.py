@@ -93,12 +93,14 @@ def read_idx(path: Path, dimensions: int) -> np.ndarray:
             size = math.prod(shape)
             if not 0 < size <= MAX_IDX_BYTES:
                 raise InputError(f"{path} declares {size:,} bytes; an IDX file must hold 1 to {MAX_IDX_BYTES:,}")
-            data = stream.read(size + 1)
+            data = bytearray()  # it grows with what the file holds, not with what it declares
+            while len(data) <= size and (piece := stream.read(1 << 20)):
+                data += piece
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise InputError(f"{path} is a damaged or cut-off gzip file: {error}") from error
     if len(data) != size:
         raise InputError(f"{path} declares {size:,} bytes and holds {'more' if len(data) > size else len(data)}")
-    return np.frombuffer(data, np.uint8).reshape(shape).copy()
+    return np.frombuffer(data, np.uint8).reshape(shape)
 
 
 def open_dataset(path: str | Path) -> ImageTree | IdxImages:
