@@ -1,7 +1,6 @@
 """python -m bench.paths: times every feature beside its limit, and ranks the gaps."""
 
 import compileall
-import hmac
 import json
 import pathlib
 import re
@@ -58,7 +57,7 @@ def _timed(subject: str, paths: Iterable[Path], steps: Mapping[str, float], only
 def main(subjects: tuple[str, ...], only: str, seconds: float, saved: TextIO | None, docs: bool) -> None:
     warnings.simplefilter("ignore", sf.ReceiptRequiredWarning)
     compileall.compile_dir(pathlib.Path(sf.__file__).parent, quiet=1)  # as pip does
-    name = fastest(lambda: [hmac.digest(bytes(32), b"name", "sha256") for _ in range(_NAMES)], seconds)[0] / _NAMES
+    name = fastest(lambda: [limits.name() for _ in range(_NAMES)], seconds)[0] / _NAMES
     rows, times, commit = list[Row](), dict[str, dict[str, float]](), describe_commit()
     for subject in tqdm(subjects or [*MODELS, *images.PHOTOS], unit="subject", disable=None):
         with tempfile.TemporaryDirectory() as folder:

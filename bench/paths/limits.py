@@ -1,5 +1,7 @@
 """The plain steps from which limits are added up. Each is timed in the same run, on the same bytes."""
 
+import hashlib
+import hmac
 import shutil
 import subprocess
 import sys
@@ -11,6 +13,12 @@ import torch
 
 from bench.kernels.timing import Call
 from srdw_fast.files import sync
+
+
+def name() -> object:
+    """The keyed hashes that define one licensee's codes."""
+    digests = [hmac.digest(bytes(32), purpose, "sha256") for purpose in (b"copy code", b"tag", b"mask")]
+    return hashlib.shake_256(digests[0]).digest(64)
 
 
 def starting(modules: str) -> Call:

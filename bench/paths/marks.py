@@ -7,6 +7,7 @@ from functools import partial
 import torch
 
 import srdw_fast as sf
+from bench.kernels.timing import Call
 from bench.paths.clock import Path
 from bench.protection.subjects import MESSAGE, State, cloned, identical, key
 
@@ -20,6 +21,11 @@ _COPIES = 5
 
 def licensees(count: int) -> list[str]:
     return [MESSAGE, *(f"Licensee {number}" for number in range(1, count))]
+
+
+def _trace(state: str, model: State, count: int, limit: dict[str, int]) -> Path:
+    call = partial(sf.trace, model, key(0), licensees(count))
+    return Path(f"trace, {state}, {count:,} names", call, limit, check=lambda found: found.licensees[0].name == MESSAGE)
 
 
 def paths(original: State, folder: pathlib.Path) -> Iterator[Path]:
@@ -50,15 +56,14 @@ def paths(original: State, folder: pathlib.Path) -> Iterator[Path]:
     copies.close()
     afresh()
     yield Path("verify", partial(sf.verify, model, owner), VERIFY, check=intact)
+    yield _trace("intact", model, 100_000, VERIFY)
 
     max(model.values(), key=torch.numel).view(-1)[0] += 1  # an intact copy would need neither receipt nor original
     for name, helps, limit in (("receipt", (receipt,), VERIFY), ("original", (None, original), COMPARE)):
-        call = partial(sf.verify, model, owner, *helps)
+        call: Call = partial(sf.verify, model, owner, *helps)
         yield Path(f"verify, changed, with the {name}", call, limit, check=lambda report: len(report.changes) == 1)
     for count in (10_000, 100_000):
-        call = partial(sf.trace, model, owner, licensees(count))
-        limit = VERIFY | {"name": count}
-        yield Path(f"trace, {count:,} names", call, limit, check=lambda found: found.licensees[0].name == MESSAGE)
+        yield _trace("changed", model, count, VERIFY | {"name": count})
     yield Path("report", partial(sf.write_report, model, owner, folder / "page.html", overwrite=True), VERIFY)
 
     if "fingerprint" not in receipt.open(owner).marks:  # nothing else outlasts a thief's mark

@@ -165,7 +165,7 @@ def _unmoved(suspect: Entry, original: Entry) -> Alignment | None:
                 error, energy = (np.einsum("ij,ij->j", values, values) for values in (theirs - ours, ours))
                 # A reading gives each row its own scale, so there a faint row counts fully, and a large one no more.
                 strays = ~(error <= _SLIGHT**2 * (energy if axis else energy + energy.mean()))
-            unscaled = np.count_nonzero(strays) <= axis * _STRAYS * len(strays)
+            unscaled = bool(strays.mean() <= (_STRAYS if axis else 0))
     return Alignment(suspect, False, Order.kept(height), Order.kept(width), unscaled)
 
 

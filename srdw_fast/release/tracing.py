@@ -105,6 +105,6 @@ def _bounds(findings: list[Findings], key: Key, messages: list[bytes]) -> np.nda
             # Two messages share their message code if their tags collide.
             own[:] = np.minimum.reduce([own, chance.hoeffding(alone, energy), np.maximum(joint, codes.LOG10_COLLISION)])
             stated = None if found.report.message is None else codes.summary(key, found.report.message.encode())
-            for at in map(summaries.index, {found.held, stated}.intersection(summaries)):
+            for at in (summaries.index(held) for held in (found.held, stated) if held and held in summaries):
                 own[at] = min(own[at], codes.LOG10_COLLISION)
     return bounds
