@@ -72,3 +72,9 @@ def paths(original: State, folder: pathlib.Path) -> Iterator[Path]:
     sf.protect(stolen, thief, "mine")
     call = partial(sf.settle, stolen, sf.Claim(owner, original), sf.Claim(thief, model))
     yield Path("dispute", call, DISPUTE, check=lambda ruling: ruling.owner == "first")
+
+    noise = 1 + 0.2 * torch.randn(max(map(torch.numel, model.values())), generator=torch.Generator().manual_seed(0))
+    for tensor in filter(torch.is_floating_point, model.values()):
+        tensor *= noise[: tensor.numel()].view(tensor.shape)
+    call = partial(sf.verify, model, owner, original=original)
+    yield Path("verify, 20% noise, with the original", call, COMPARE, check=lambda report: report.message == MESSAGE)

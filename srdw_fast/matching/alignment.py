@@ -14,7 +14,7 @@ import numpy as np
 
 from srdw_fast import progress
 from srdw_fast.ops.entry import Entry
-from srdw_fast.ops.transfers import ALL, to_matrix
+from srdw_fast.ops.transfers import ALL, Selection, to_matrix
 
 MAX_UNITS = 32768  # a longer side is a vocabulary, whose order is fixed
 _MIN_SIDE = 8
@@ -153,7 +153,7 @@ def _unmoved(suspect: Entry, original: Entry) -> Alignment | None:
     unscaled, (height, width) = True, original.matrix
     for axis, length in enumerate((height, width)):
         places = slice(None, None, -(-length // _GLANCE))
-        ours, theirs = (to_matrix(e, ALL, places).T if axis else to_matrix(e, places) for e in (original, suspect))
+        ours, theirs = (np.ascontiguousarray(_across(entry, axis, places).T) for entry in (original, suspect))
         signs, their_signs = _signs(ours), _signs(theirs)
         agreement, possible = (signs * their_signs).sum(0, np.int8), np.abs(signs).sum(0, np.int8)
         by_chance = (signs[:, 1:] * their_signs[:, :-1]).sum(0, np.int8)
@@ -263,7 +263,7 @@ def _best(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return choice, score, np.abs(score) - magnitudes.max(1)
 
 
-def _across(entry: Entry, axis: int, places: np.ndarray) -> np.ndarray:
+def _across(entry: Entry, axis: int, places: Selection) -> np.ndarray:
     """Those places along the axis, as columns."""
     return to_matrix(entry, ALL, places) if axis else to_matrix(entry, places).T
 
@@ -287,4 +287,4 @@ def _namesakes(one: Entry, other: Entry) -> bool:
 
 
 def _has_units(entry: Entry) -> bool:
-    return entry.is_float and min(entry.matrix) >= _MIN_SIDE
+    return entry.count >= _MIN_SIDE**2 and entry.is_float and min(entry.matrix) >= _MIN_SIDE

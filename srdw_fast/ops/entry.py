@@ -13,8 +13,10 @@ HOST = -1
 
 def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int]:
     """Rows and columns: the first dimension that is not 1, by all the rest."""
-    rows = next((size for size in shape if size > 1), 1)
-    return rows, math.prod(shape) // rows
+    for rows in shape:
+        if rows > 1:
+            return rows, math.prod(shape) // rows
+    return 1, math.prod(shape)
 
 
 @dataclass(slots=True, eq=False)
