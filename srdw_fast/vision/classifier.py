@@ -36,11 +36,14 @@ def unwrap(model: nn.Module) -> nn.Module:
     return unwrap(model._modules["_orig_mod"]) if "_orig_mod" in model._modules else model  # type: ignore[arg-type]
 
 
-def copy_of(model: nn.Module) -> nn.Module:
+def copy_of(model: nn.Module, replacements: Mapping[int, Tensor] | None = None) -> nn.Module:
+    """`replacements` has, under the `id` of a tensor, the one that takes its place in the copy."""
     # Pruning and weight_norm leave computed tensors on their modules, which deepcopy refuses.
     computed = [t for m in model.modules() for t in vars(m).values() if isinstance(t, Tensor) and not t.is_leaf]
     try:
-        return copy.deepcopy(model, {id(tensor): tensor.detach().clone() for tensor in computed})
+        return copy.deepcopy(
+            model, {id(tensor): tensor.detach().clone() for tensor in computed} | dict(replacements or {})
+        )
     except Exception as error:
         raise InputError(f"the model cannot be copied: {first_line(error)}") from error
 

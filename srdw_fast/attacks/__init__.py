@@ -1,0 +1,34 @@
+"""What might be done to a model, so that its owner can test whether the marks survive.
+
+    stolen = sf.attacks.apply(model, sf.attacks.Prune(0.4), sf.attacks.Quantise(8))
+    report = sf.verify(stolen, key)
+
+Each attack returns a new model, and leaves the one that it was given alone.
+"""
+
+from srdw_fast.attacks.folding import FoldBatchNorm
+from srdw_fast.attacks.learning import Adapt, Distil, FineTune, NewHead, RecalibrateBatchNorm
+from srdw_fast.attacks.overwriting import Overwrite
+from srdw_fast.attacks.permuting import Permute
+from srdw_fast.attacks.preprocessing import Preprocess
+from srdw_fast.attacks.stack import Attack, apply
+from srdw_fast.attacks.weights import Average, Cast, Noise, Prune, Quantise
+
+__all__ = [
+    "Adapt",
+    "Attack",
+    "Average",
+    "Cast",
+    "Distil",
+    "FineTune",
+    "FoldBatchNorm",
+    "NewHead",
+    "Noise",
+    "Overwrite",
+    "Permute",
+    "Preprocess",
+    "Prune",
+    "Quantise",
+    "RecalibrateBatchNorm",
+    "apply",
+]

@@ -1,0 +1,43 @@
+"""A thief's own marks, on top of the owner's."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+from srdw_fast import protection, srdw
+from srdw_fast.attacks.stack import Attack, with_tensors
+from srdw_fast.errors import InputError, ReceiptRequiredWarning
+from srdw_fast.keys import Key, checked
+from srdw_fast.vision.pixels import InputFormat
+
+
+@dataclass(frozen=True)
+class Overwrite(Attack):
+    """`sf.protect` under the thief's `key` or, with `source`, `sf.srdw.protect`, which also embeds key samples."""
+
+    key: Key = field(repr=False)
+    source: Any = field(default=None, repr=False)
+    target: Any = field(default=None, repr=False)
+    key_samples: int = 40
+    settings: srdw.Settings | None = None
+    message: str = field(default="Thief", kw_only=True)
+    input_format: InputFormat | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        checked(self.key)
+        if self.source is None and (self.target is not None or self.settings is not None):
+            raise InputError("target and settings are for key samples, which need a source")
+
+    @property
+    def needs_network(self) -> bool:
+        return self.source is not None
+
+    def _apply(self, model: Any) -> Any:
+        model = with_tensors(model, {})
+        with warnings.catch_warnings(action="ignore", category=ReceiptRequiredWarning):  # A thief restores nothing.
+            if self.source is None:
+                protection.protect(model, self.key, self.message)
+            else:
+                options: dict[str, Any] = {"input_format": self.input_format, "settings": self.settings}
+                srdw.protect(model, self.key, self.message, self.source, self.target, self.key_samples, **options)
+        return model
