@@ -20,11 +20,13 @@ if TYPE_CHECKING:
     from srdw_fast.protection import (
         THRESHOLD,
         Change,
+        Cost,
         Edit,
         Evidence,
         Receipt,
         Report,
         SealSettings,
+        fingerprint_cost,
         protect,
         restore,
         verify,
@@ -36,12 +38,14 @@ if TYPE_CHECKING:
     from srdw_fast.release.manifest import verify_signature
     from srdw_fast.release.marking import protect_checkpoint, restore_checkpoint
     from srdw_fast.release.page import write_report
+    from srdw_fast.release.payloads import payload_error_rate, read_payload
     from srdw_fast.release.tracing import trace
 
 __all__ = [
     "THRESHOLD",
     "Change",
     "Claim",
+    "Cost",
     "Edit",
     "Evidence",
     "InputError",
@@ -58,12 +62,15 @@ __all__ = [
     "attacks",
     "check_commitment",
     "commit",
+    "fingerprint_cost",
     "hidden",
     "issue",
     "marked_copies",
     "ops",
+    "payload_error_rate",
     "protect",
     "protect_checkpoint",
+    "read_payload",
     "reference",
     "restore",
     "restore_checkpoint",
@@ -85,6 +92,8 @@ _HOMES = {
     "Weights": "ops",
     "THRESHOLD": "protection",
     "Change": "protection",
+    "Cost": "protection",
+    "fingerprint_cost": "protection",
     "Edit": "protection",
     "Evidence": "protection",
     "Receipt": "protection",
@@ -98,6 +107,8 @@ _HOMES = {
     "restore_checkpoint": "release.marking",
     "verify_checkpoint": "release.examining",
     "verify_signature": "release.manifest",
+    "read_payload": "release.payloads",
+    "payload_error_rate": "release.payloads",
     "issue": "release.issuing",
     "trace": "release.tracing",
     "commit": "release.claims",

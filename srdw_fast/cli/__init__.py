@@ -18,6 +18,7 @@ _COMMANDS = [
     "protect",
     "verify",
     "restore",
+    "payload",
     "issue",
     "trace",
     "report",

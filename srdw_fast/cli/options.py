@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from srdw_fast.files import read_limited
 from srdw_fast.keys import Key
 
 PATH = click.Path(path_type=Path, readable=False)
@@ -12,6 +13,12 @@ PATH = click.Path(path_type=Path, readable=False)
 
 def load_key(_context: click.Context, _parameter: click.Parameter, path: Path | None) -> Any:
     return None if path is None else Key.load(path)
+
+
+def load_payload(path: Path | None) -> bytes | None:
+    from srdw_fast.marks.payloads import MAX_BYTES
+
+    return None if path is None else read_limited(path, MAX_BYTES, "a payload")
 
 
 key_option = click.option("--key", type=PATH, required=True, callback=load_key, help="The owner's secret key file.")

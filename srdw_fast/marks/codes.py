@@ -2,7 +2,7 @@
 
 import hmac
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -43,7 +43,7 @@ def short_message(held: bytes) -> bytes | None:
 
 def encode(key: Key, message: bytes) -> np.ndarray:
     """The summary, encrypted under its own tag and extended with Reed-Solomon parity."""
-    return _signs(bytes(_codec().encode(_encrypted(key, summary(key, message)))))
+    return _signs(with_parity(_encrypted(key, summary(key, message)), _PARITY))
 
 
 def random_parts(key: Key, summaries: Sequence[bytes]) -> np.ndarray:
@@ -53,19 +53,26 @@ def random_parts(key: Key, summaries: Sequence[bytes]) -> np.ndarray:
 
 def decode(key: Key, readings: np.ndarray) -> bytes | None:
     """The summary, from noisy readings of the message code."""
-    word = np.packbits(readings < 0).tobytes()
-    if held := _opened(key, word[:_DATA]):
+    if held := _opened(key, np.packbits(readings[: 8 * _DATA] < 0).tobytes()):
         return held
+    return next(filter(None, (_opened(key, data) for data in corrections(readings, _PARITY, _ERASURES))), None)
+
+
+def with_parity(data: bytes, parity: int) -> bytes:
+    return bytes(_codec(parity).encode(data))
+
+
+def corrections(readings: np.ndarray, parity: int, erasures: Sequence[int]) -> Iterator[bytes]:
+    """What a block's data may be, from noisy signs. Each attempt gives up on so many of the faintest bytes."""
     from reedsolo import ReedSolomonError
 
+    word = np.packbits(readings < 0).tobytes()
     faintest = np.argsort(np.abs(readings).reshape(-1, 8).min(1), kind="stable").tolist()
-    for erasures in _ERASURES:
+    for count in erasures:
         try:
-            if held := _opened(key, bytes(_codec().decode(word, erase_pos=faintest[:erasures])[0])):
-                return held
+            yield bytes(_codec(parity).decode(word, erase_pos=faintest[:count])[0])
         except ReedSolomonError:
             continue
-    return None
 
 
 def _encrypted(key: Key, held: bytes) -> bytes:
@@ -87,7 +94,7 @@ def _signs(data: bytes) -> np.ndarray:
 
 
 @cache
-def _codec() -> Any:
+def _codec(parity: int) -> Any:
     from reedsolo import RSCodec
 
-    return RSCodec(_PARITY)
+    return RSCodec(parity)

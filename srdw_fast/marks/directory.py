@@ -13,7 +13,7 @@ from srdw_fast.marks import packing
 from srdw_fast.marks.record import Location
 from srdw_fast.ops.formats import FORMATS, Format
 
-VERSION = 1
+VERSION, PAYLOAD_VERSION = 1, 2  # they differ only in the record, which then has a payload to undo
 _HEAD = struct.Struct("<BQII")  # version, copy id, length of the listing, length of the hidden record
 
 
@@ -66,6 +66,7 @@ class Directory:
     listings: list[Listing]
     tags: np.ndarray
     record: Location | None = None
+    version: int = VERSION
 
     @cached_property
     def grids(self) -> dict[int, Format]:
@@ -83,13 +84,13 @@ class Directory:
     def to_bytes(self) -> bytes:
         record = self.record or Location(0, {})
         tops = np.array([record.tops.get(number, 0) for number in self.grids], "<u2")
-        head = _HEAD.pack(VERSION, self.copy_id, len(self._packed_listings), record.length)
+        head = _HEAD.pack(self.version, self.copy_id, len(self._packed_listings), record.length)
         return head + self._packed_listings + tops.tobytes() + self.tags.tobytes()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Directory":
         """Reads bytes that have passed authentication."""
-        if data[0] != VERSION:
+        if data[0] not in (VERSION, PAYLOAD_VERSION):
             raise InputError(f"this model's marks are of format version {data[0]}: upgrade srdw_fast to read them")
         _, copy_id, length, hidden = _HEAD.unpack_from(data)
         message, rows = packing.unpack(data[_HEAD.size : _HEAD.size + length])
@@ -98,4 +99,4 @@ class Directory:
         tops = np.frombuffer(data, "<u2", len(hosts), _HEAD.size + length)
         record = Location(hidden, {number: top for number, top in zip(hosts, tops.tolist(), strict=True) if top})
         tags = np.frombuffer(data[_HEAD.size + length + tops.nbytes :], "<u8")
-        return cls(copy_id, message, listings, tags, record if hidden else None)
+        return cls(copy_id, message, listings, tags, record if hidden else None, data[0])

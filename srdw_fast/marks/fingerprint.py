@@ -10,7 +10,7 @@ import numpy as np
 from srdw_fast.keys import Key
 from srdw_fast.marks import codes, patches
 from srdw_fast.marks.directory import Directory
-from srdw_fast.marks.hosts import MIN_ELEMENTS, Hosts, is_matrix
+from srdw_fast.marks.hosts import MIN_ELEMENTS, is_matrix
 from srdw_fast.marks.names import natural
 from srdw_fast.marks.patches import Places, Tensors
 from srdw_fast.ops.elements import find_edges
@@ -28,18 +28,7 @@ PILOT, MESSAGE, COPY = (slice(start, start + codes.LENGTH) for start in range(0,
 _FULL_WEIGHT, _SIZE_RANGE = 1024, 16
 _OUTLIERS, _LEAST_FULL_SIZE, _KNEE = 3, 1 << 19, 1 << 21
 
-# Where the pilot, message and copy code are put, in units of an unmarked bin's spread, and what that may cost.
-_TARGETS = (1.0, 1.6, 0.6)
-_MAX_CHANGE = 0.04
-_FREE_CHANGE, _MOST_BOOST = 0.005, 4  # a very large model's targets are raised until they cost that much
-# A model too small for that gets a plain push of the pilot and copy code: it spends nothing on cancelling the bins.
-_LIGHT_PUSH = (1.0, 0.0, 0.6)
-_LIGHT_CHANGE, _LEAST_PUSH, _MOST_PUSH = 0.025, 0.55, 2.0
-
-_CHANGE_PER_BINADE = math.log(
-    2
-)  # moving a bit pattern by a share of a binade changes the value by this share, on average
-_MAX_STEP = (1 << STEP_BITS - 1) // _FULL_WEIGHT  # half a binade
+MAX_STEP = (1 << STEP_BITS - 1) // _FULL_WEIGHT  # half a binade
 
 
 @dataclass(frozen=True)
@@ -48,6 +37,14 @@ class Slot:
 
     rank: int  # among the matrices of its shape
     weight: int
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One pattern's steps, and the matrices that take them."""
+
+    steps: np.ndarray
+    slots: dict[int, Slot]
 
 
 @dataclass(frozen=True)
@@ -60,6 +57,11 @@ class Plan:
     spared: Places  # weights that must not move
     has_message: bool
     change: float  # the RMS relative change of the largest matrices
+    payload: tuple[Layer, ...] = ()
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        return Layer(self.steps, self.slots), *self.payload
 
 
 def _ranks(shapes: Iterable[tuple[int, int] | None]) -> list[int]:
@@ -108,68 +110,46 @@ class Reading:
         return Reading(slots, self.sums, {new: self.masses[old] for old, new in kept.items()})
 
 
-def read(entries: Sequence[Entry], key: Key, chosen: dict[int, Slot]) -> Reading:
-    sums, masses = read_fingerprint([_span(entries[number], key, slot) for number, slot in chosen.items()])
+def read(entries: Sequence[Entry], key: Key, chosen: dict[int, Slot], layer: int = 0) -> Reading:
+    """Layer 0 is the fingerprint's own pattern, and those from 1 are a payload's."""
+    sums, masses = read_fingerprint([_span(entries[number], key, slot, layer) for number, slot in chosen.items()])
     return Reading(chosen, sums, dict(zip(chosen, masses.tolist(), strict=True)))
 
 
-def plan(reading: Reading, hosts: Hosts, key: Key, message: bytes) -> Plan | None:
-    """The steps that bring each bin to its target, or None if the model is too small to hide them."""
-    moved = {number: slot for number, slot in reading.slots.items() if number in hosts}
-    spread = math.sqrt(sum(value * value for value in reading.sums.tolist()) / BINS)
-    mass = sum(reading.masses[number] * slot.weight for number, slot in moved.items())
-    if not mass or not spread:
-        return None
-    heaviest = max(slot.weight for slot in moved.values())
-    change_per_step = _CHANGE_PER_BINADE / 2**STEP_BITS
-    steps_per_spread = spread * BINS / (mass * change_per_step)
-
-    def cost(pushes: np.ndarray) -> float:
-        return math.sqrt(math.fsum(np.square(pushes)) / BINS) * steps_per_spread * heaviest * change_per_step
-
-    signs = np.concatenate(
-        [codes.pilot(key, "fingerprint"), codes.encode(key, message), *codes.copy_codes(key, [message])]
-    )
-    targets = signs * np.repeat(_TARGETS, codes.LENGTH)
-    pushes = targets * min(max(_FREE_CHANGE / cost(targets), 1), _MOST_BOOST) - reading.sums / spread
-    has_message = cost(pushes) <= _MAX_CHANGE
-    if not has_message:
-        pushes = signs * np.repeat(_LIGHT_PUSH, codes.LENGTH)
-        strength = min(_LIGHT_CHANGE / cost(pushes), _MOST_PUSH)
-        if strength < _LEAST_PUSH:
-            return None
-        pushes *= strength
-    steps = np.rint(pushes * steps_per_spread).clip(-_MAX_STEP, _MAX_STEP).astype(np.int64)
-    return Plan(steps, moved, {number: hosts[number].grid.name for number in moved}, {}, has_message, cost(pushes))
-
-
-def sparing_edges(plan: Plan, tensors: Tensors, known: dict[int, Places]) -> Plan:
-    """The plan, sparing the weights that a step could carry out of the normal range.
+def sparing_edges(plan: Plan, tensors: Tensors, known: dict[tuple[int, ...], Places]) -> Plan:
+    """The plan, sparing the weights that its steps could carry out of the normal range.
 
     Steps are rounded up to a power of two here, so that `known` can keep the answer for the model's other copies.
     """
-    longest, reaches = min(1 << int(np.abs(plan.steps).max()).bit_length(), _MAX_STEP), []
-    if longest in known:
-        return replace(plan, spared=known[longest])
-    for number, slot in plan.slots.items():
-        stored, grid = tensors[number].format, FORMATS[plan.grids[number]]
-        grid_steps = (longest * slot.weight << grid.mantissa >> STEP_BITS) + 1
-        reaches.append(Span(tensors[number], grid, setting=grid_steps << stored.mantissa - grid.mantissa))
-    known[longest] = patches.split(tensors, plan.slots, find_edges(reaches))
+    longest = tuple(min(1 << int(np.abs(layer.steps).max()).bit_length(), MAX_STEP) for layer in plan.layers)
+    if longest not in known:
+        reaches = []
+        for number, name in plan.grids.items():
+            stored, grid = tensors[number].format, FORMATS[name]
+            grid_steps = sum(
+                (step * layer.slots[number].weight << grid.mantissa >> STEP_BITS) + 1
+                for step, layer in zip(longest, plan.layers, strict=True)
+                if number in layer.slots
+            )
+            reaches.append(Span(tensors[number], grid, setting=grid_steps << stored.mantissa - grid.mantissa))
+        known[longest] = patches.split(tensors, plan.grids, find_edges(reaches))
     return replace(plan, spared=known[longest])
 
 
 def shift(tensors: Tensors, key: Key, plan: Plan, kept: Places, undo: bool = False) -> None:
     """Applies the fingerprint, or undoes it, on all weights but the plan's spared ones and those in `kept`."""
-    spans = [
-        replace(_span(tensors[number], key, slot), grid=FORMATS[plan.grids[number]])
-        for number, slot in plan.slots.items()
-        if number in tensors
-    ]
     spared = patches.read(tensors, patches.union(plan.spared, kept))
-    shift_fingerprint(spans, plan.steps, undo)
+    for index, layer in enumerate(plan.layers):
+        spans = [
+            replace(_span(tensors[number], key, slot, index), grid=FORMATS[plan.grids[number]])
+            for number, slot in layer.slots.items()
+            if number in tensors
+        ]
+        shift_fingerprint(spans, layer.steps, undo)
     patches.write(tensors, spared)
 
 
-def _span(entry: Entry, key: Key, slot: Slot) -> Span:
-    return Span(entry, seed=key.seed("fingerprint slot", b"%d %d %d" % (*entry.matrix, slot.rank)), setting=slot.weight)
+def _span(entry: Entry, key: Key, slot: Slot, layer: int) -> Span:
+    place = b"%d %d %d" % (*entry.matrix, slot.rank)
+    seed = key.seed("payload slot", b"%d %b" % (layer, place)) if layer else key.seed("fingerprint slot", place)
+    return Span(entry, seed=seed, setting=slot.weight)

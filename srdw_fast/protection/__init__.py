@@ -1,9 +1,10 @@
 """Protect, verify and restore: the order of the marks, receipts and reports."""
 
 from srdw_fast.marks.changes import Change
+from srdw_fast.marks.planning import Cost
 from srdw_fast.marks.seal import SealSettings
 from srdw_fast.protection.edits import Edit
-from srdw_fast.protection.protecting import protect
+from srdw_fast.protection.protecting import fingerprint_cost, protect
 from srdw_fast.protection.receipt import Receipt
 from srdw_fast.protection.report import THRESHOLD, Evidence, Report
 from srdw_fast.protection.restoring import restore
@@ -12,11 +13,13 @@ from srdw_fast.protection.verifying import verify
 __all__ = [
     "THRESHOLD",
     "Change",
+    "Cost",
     "Edit",
     "Evidence",
     "Receipt",
     "Report",
     "SealSettings",
+    "fingerprint_cost",
     "protect",
     "restore",
     "verify",

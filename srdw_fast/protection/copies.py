@@ -9,6 +9,7 @@ from typing import Any
 from srdw_fast.errors import InputError
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import names, packing
+from srdw_fast.marks.planning import MAX_CHANGE
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.transfers import fill, to_tensor
 from srdw_fast.ops.weights import Weights
@@ -21,7 +22,9 @@ from srdw_fast.protection.restoring import Restoration
 from srdw_fast.protection.verifying import check_seal
 
 
-def marked_copies(model: Any, key: Key, messages: Iterable[str]) -> Iterator[tuple[str, Receipt]]:
+def marked_copies(
+    model: Any, key: Key, messages: Iterable[str], *, max_change: float = MAX_CHANGE, payload: bytes | None = None
+) -> Iterator[tuple[str, Receipt]]:
     """Yields each message with its receipt while the model bears it, exactly as `protect` would have marked it.
 
     Save or send the model inside the loop, but do not change it. Afterwards it is the original again.
@@ -29,7 +32,7 @@ def marked_copies(model: Any, key: Key, messages: Iterable[str]) -> Iterator[tup
         for name, receipt in sf.marked_copies(model, key, names):
             upload(name, model.state_dict())
     """
-    copier = Copier(Weights.of(model), checked(key))
+    copier = Copier(Weights.of(model), checked(key), max_change=max_change, payload=payload)
     for message in messages:
         with copier.marked(message) as receipt:
             yield message, receipt
@@ -45,17 +48,20 @@ class Copier:
         edits: Sequence[Edit] = (),
         notes: dict[str, bytes] | None = None,
         device: str | None = None,
+        max_change: float = MAX_CHANGE,
+        payload: bytes | None = None,
     ) -> None:
         """With `device`, the marks are made on a mirror of the weights there, and copied back."""
         self._weights, self._key, self._notes, self._checked = weights, key, notes or {}, False
         self._mirror = None if device is None else [_mirrored(entry, device) for entry in weights.read()]
-        self._original = study(self._mirror or weights.read(), key, edits)
+        self._original = study(self._mirror or weights.read(), key, edits, None, max_change, payload)
         described = [self._original.digest, [entry.names for entry in self._original.everything]]
-        self.identity = hashlib.sha256(packing.plain([*described, list(self._original.edits.items())])).digest()
+        described += [list(self._original.edits.items()), *self._original.options]
+        self.identity = hashlib.sha256(packing.plain(described)).digest()
 
     @classmethod
     def of_scratch(cls, weights: Weights, key: Key, receipt: Contents | None, device: str | None) -> "Copier":
-        """For a temporary copy. If it is marked, it is restored first, and its edits and notes are carried over."""
+        """For a temporary copy. If it is marked, it is restored first, and all but its message is carried over."""
         with weights.writing() as source:
             entries, given = names.in_order(source)
             if not convinces(check_seal(entries, key, receipt.directory if receipt else None, None).evidence.log10_p):
@@ -64,7 +70,8 @@ class Copier:
             dtypes = {entry.name: entry.dtype for entry in entries}
             edits = [from_patch(given[name], dtypes[name], new) for name, new in restoration.edited_values().items()]
             restoration.apply_and_check()
-        return cls(weights, key, edits, restoration.record.notes, device)
+        record = restoration.record
+        return cls(weights, key, edits, record.notes, device, record.max_change, record.payload)
 
     @contextmanager
     def marked(self, message: str) -> Iterator[Receipt]:

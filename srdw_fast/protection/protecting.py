@@ -4,18 +4,21 @@ import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from srdw_fast.errors import InputError, ReceiptRequiredWarning
 from srdw_fast.keys import Key, checked
-from srdw_fast.marks import codes, digits, fingerprint, names, packing, patches
+from srdw_fast.marks import codes, digits, fingerprint, names, packing, patches, payloads, planning
 from srdw_fast.marks import record as hiding
 from srdw_fast.marks import seal as sealing
+from srdw_fast.marks.directory import PAYLOAD_VERSION
 from srdw_fast.marks.hosts import MIN_ELEMENTS, Hosts, find_hosts, is_large
 from srdw_fast.marks.patches import Patch, Patches, Places
+from srdw_fast.marks.planning import MAX_CHANGE, Cost
 from srdw_fast.marks.seal import SealSettings
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.transfers import fill
@@ -36,6 +39,8 @@ def protect(
     key: Key,
     message: str,
     *,
+    max_change: float = MAX_CHANGE,
+    payload: bytes | None = None,
     edits: Sequence[Edit] = (),
     notes: Mapping[str, bytes] | None = None,
     attachments: Mapping[str, bytes] | None = None,
@@ -44,13 +49,15 @@ def protect(
     """Marks a module, a mapping of tensors or a `Weights` in place, on CPU or CUDA, and reads the marks back.
 
     A message of up to 24 bytes survives changes to the model; a longer one is then recognised by its receipt.
+    `max_change` is the relative RMS change of the largest matrices that the fingerprint may cost: more lets a smaller
+    model hold the message. `payload` is up to 4,096 further bytes within that allowance, for `read_payload`.
     If anything fails or is interrupted, the model is left as it was. Pipelines pass `edits` to be made first, small
     `notes` to be kept in the record, and `attachments` for the receipt alone.
     """
     weights, text = Weights.of(model), encoded(message)
     extras = named_bytes(notes), named_bytes(attachments)
     with interrupts.deferred() as safe_point, weights.writing() as entries, ExitStack() as undo:
-        original = study(entries, checked(key), edits, seal)
+        original = study(entries, checked(key), edits, seal, max_change, payload)
         receipt = mark(original, key, text, *extras, undo=undo, step=lambda _: safe_point())
         read_back(original, key, receipt)
         if receipt.required:  # inside the block, in case warnings are errors
@@ -59,6 +66,14 @@ def protect(
         safe_point()
         undo.pop_all()
     return receipt
+
+
+def fingerprint_cost(model: Any, key: Key, payload_bytes: int = 0) -> Cost:
+    """The `max_change` that an unmarked model needs for the message, and a payload of that length. It only reads."""
+    if not isinstance(payload_bytes, int) or not 0 <= payload_bytes <= payloads.MAX_BYTES:
+        raise InputError(f"payload_bytes must be from 0 to {payloads.MAX_BYTES:,}, not {payload_bytes!r}")
+    original = study(Weights.of(model).read(), checked(key), payload=bytes(payload_bytes) or None)
+    return planning.cost(_readings(original, key), original.hosts)
 
 
 def encoded(message: str) -> bytes:
@@ -86,13 +101,28 @@ class Original:
     sketches: list[Known]
     edits: Patches
     settings: SealSettings
-    edges: dict[int, Places] = field(default_factory=dict)
+    max_change: float
+    payload: bytes | None
+    # Found while marking the first copy:
+    edges: dict[tuple[int, ...], Places] = field(default_factory=dict)
+    readings: list[fingerprint.Reading] = field(default_factory=list)  # of each pattern, after the edits
+
+    @property
+    def options(self) -> list[Any]:
+        """What else decides the marks. It is empty by default, which keeps such copies' ids the same."""
+        return [] if (self.max_change, self.payload) == (MAX_CHANGE, None) else [self.max_change, self.payload]
 
 
 def study(
-    source: Sequence[Entry], key: Key, edits: Sequence[Edit] = (), settings: SealSettings | None = None
+    source: Sequence[Entry],
+    key: Key,
+    edits: Sequence[Edit] = (),
+    settings: SealSettings | None = None,
+    max_change: float = MAX_CHANGE,
+    payload: bytes | None = None,
 ) -> Original:
     """Reads the unmarked model, and refuses one that cannot or must not be marked."""
+    options = planning.checked_change(max_change), payloads.checked(payload)
     everything, given = names.in_order(source)
     settings = settings or SealSettings()
     if unknown := settings.chunks.keys() - given.values():
@@ -102,7 +132,8 @@ def study(
     if findings.report.owned:
         raise InputError("this model already bears this key's mark: restore it first, or protect the original")
     # Equal large tensors are a tie that saving has undone. They get the same marks, so that it can be tied again.
-    edited, digests = {everything[n] for n in to_patches(edits, everything, given)}, tensor_digests(everything, key)
+    edited = {everything[number]: patch for number, patch in to_patches(edits, everything, given).items()}
+    digests = tensor_digests(everything, key)
     entries: list[Entry] = []
     kept, copies, seen = [], defaultdict(list), dict[object, int]()
     for entry, digest in zip(everything, digests, strict=True):
@@ -119,12 +150,11 @@ def study(
             f"the model is too small to mark: it needs a floating-point tensor of {MIN_ELEMENTS:,} or more trained, "
             "unquantised weights"
         )
-    numbers = {entry: number for number, entry in enumerate(entries)}
-    reading = findings.recognition.blind.renumbered({n: numbers[e] for n, e in enumerate(everything) if e in numbers})
+    reading = findings.recognition.blind.renumbered(_numbers(everything, entries))
     sketches = list(sketched(entries, {n: slot for n, slot in reading.slots.items() if n in hosts}).values())
-    new_values = to_patches(edits, entries, given)
+    new_values = {number: edited[entry] for number, entry in enumerate(entries) if entry in edited}
     return Original(
-        everything, entries, dict(copies), hosts, model_digest(kept), reading, sketches, new_values, settings
+        everything, entries, dict(copies), hosts, model_digest(kept), reading, sketches, new_values, settings, *options
     )
 
 
@@ -148,16 +178,14 @@ def mark(
         return old
 
     step("fingerprint")
-    old_edits, reading = overwrite(original.edits), original.reading
-    if old_edits:
-        whole = fingerprint.read(original.everything, key, fingerprint.slots(original.everything))
-        reading = fingerprint.Reading(reading.slots, whole.sums, reading.masses)
-    plan, new_digits = fingerprint.plan(reading, hosts, key, message), {}
-    if not (plan and plan.has_message):
+    old_edits, new_digits, plan = overwrite(original.edits), {}, None
+    aim = planning.aim(_readings(original, key), hosts, key, message, original.payload, original.max_change)
+    if not (aim and aim.strength == 1):
         new_digits = _without(digits.plan(entries, hosts, key, message), original.edits)
     old_digits = overwrite(new_digits)
     places = patches.union(patches.places_of(old_edits), patches.places_of(old_digits))
-    if plan:
+    if aim:
+        plan = aim.plan(partial(_measure, original, key, places))
         plan = fingerprint.sparing_edges(plan, tensors, original.edges)
         fingerprint.shift(tensors, key, plan, places)
         undo.callback(fingerprint.shift, tensors, key, plan, places, undo=True)
@@ -165,9 +193,14 @@ def mark(
     step("record")
     chunks = sorted(original.settings.chunks.items())
     identity = [original.digest, message, list(original.edits.items()), notes, original.settings.block_bytes, chunks]
-    copy_id = key.seed("copy id", packing.plain([*identity, [entry.names for entry in original.everything]]))
+    identity += [[entry.names for entry in original.everything], *original.options]
+    copy_id = key.seed("copy id", packing.plain(identity))
     seal = sealing.plan(entries, original.copies, hosts, key, copy_id, message, original.settings)
-    record = Record(original.digest, old_edits, old_digits, plan, seal.displaced, notes).to_bytes()
+    if original.payload:
+        seal = replace(seal, directory=replace(seal.directory, version=PAYLOAD_VERSION))
+    record = Record(
+        original.digest, old_edits, old_digits, plan, seal.displaced, notes, original.max_change, original.payload
+    ).to_bytes()
     location, moves = hiding.plan(entries, hosts, patches.read(tensors, places), key, record) or (None, {})
     hiding.move(tensors, moves)
     undo.callback(hiding.move, tensors, moves, undo=True)
@@ -190,6 +223,41 @@ def read_back(original: Original, key: Key, receipt: Receipt) -> None:
         raise InputError("the seal did not read back: is something else writing to the model?")
     if plan and plan.has_message and findings.held != codes.summary(key, contents.directory.message):
         raise InputError("the fingerprint did not read back: too few of the large matrices' weights can be moved")
+    if original.payload and payloads.read(original.everything, key) != original.payload:
+        raise InputError("the payload did not read back: raise max_change, or shorten the payload")
+
+
+def _numbers(everything: Sequence[Entry], entries: Sequence[Entry]) -> dict[int, int]:
+    numbers = {entry: number for number, entry in enumerate(entries)}
+    return {place: numbers[entry] for place, entry in enumerate(everything) if entry in numbers}
+
+
+def _read(original: Original, key: Key, layers: range) -> list[fingerprint.Reading]:
+    """Those patterns as a verifier would read them now."""
+    everything, numbers = original.everything, _numbers(original.everything, original.entries)
+    slots = fingerprint.slots(everything), payloads.slots(everything) if original.payload else {}
+    return [fingerprint.read(everything, key, slots[layer > 0], layer).renumbered(numbers) for layer in layers]
+
+
+def _readings(original: Original, key: Key) -> list[fingerprint.Reading]:
+    """Each pattern's reading before the marks. The first call must come once the edits are made."""
+    if not original.readings:
+        count = 1 + (payloads.layers(len(original.payload)) if original.payload else 0)
+        known = [] if original.edits else [original.reading]
+        original.readings.extend(known + _read(original, key, range(len(known), count)))
+    return original.readings
+
+
+def _measure(original: Original, key: Key, kept: Places, plan: fingerprint.Plan) -> list[np.ndarray]:
+    """Each pattern's sums under a plan, which is applied and taken off again."""
+    tensors = dict(enumerate(original.entries))
+    plan = fingerprint.sparing_edges(plan, tensors, original.edges)
+    fingerprint.shift(tensors, key, plan, kept)
+    try:
+        _fill_copies(original)
+        return [reading.sums for reading in _read(original, key, range(len(plan.layers)))]
+    finally:
+        fingerprint.shift(tensors, key, plan, kept, undo=True)
 
 
 def _fill_copies(original: Original) -> None:

@@ -68,6 +68,7 @@ class Contents:
         present = {
             "digits": self.record.digits,
             "fingerprint": self.record.fingerprint,
+            "payload": self.record.payload,
             "record": self.directory.record,
         }
         return [*(mark for mark, found in present.items() if found), "seal"]

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,15 @@ from srdw_fast.keys import Key
 from srdw_fast.marks import fingerprint, packing, patches, seal
 from srdw_fast.marks import record as hiding
 from srdw_fast.marks.directory import Directory
+from srdw_fast.marks.fingerprint import Slot
 from srdw_fast.marks.patches import Patch, Patches, Tensors
+from srdw_fast.marks.planning import MAX_CHANGE
 from srdw_fast.ops.entry import Entry
+from srdw_fast.ops.fingerprint import BINS
 from srdw_fast.ops.hashing import hash_tiles
 from srdw_fast.ops.table import TILE_BYTES, Span
+
+_ALLOWANCE = "srdw-fast max_change"  # the note that holds one other than the default
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class Record:
     fingerprint: fingerprint.Plan | None
     displaced: seal.Displaced
     notes: dict[str, bytes]
+    max_change: float = MAX_CHANGE
+    payload: bytes | None = None
 
     def undo(self, tensors: Tensors, key: Key, directory: Directory, exponents: hiding.Moves) -> None:
         """Takes the marks off some or all of an intact model's tensors, last mark first."""
@@ -37,39 +44,50 @@ class Record:
         patches.write(tensors, self.edits)
 
     def to_bytes(self) -> bytes:
+        allowance = {} if self.max_change == MAX_CHANGE else {_ALLOWANCE: repr(self.max_change).encode()}
         fields = {
             "digest": self.digest,
             "edits": _pack_patches(self.edits),
             "digits": _pack_patches(self.digits),
             "tags": self.displaced.tags,
             "frames": self.displaced.frames,
-            "notes": dict(sorted(self.notes.items())),
+            "notes": dict(sorted((self.notes | allowance).items())),
         }
         if plan := self.fingerprint:
             least = int(plan.steps.min())
-            slots = {number: (slot.rank, slot.weight, plan.grids[number]) for number, slot in plan.slots.items()}
+            slots = _pack_slots(plan.slots, plan.grids)
             spared = {number: _gaps(indices) for number, indices in plan.spared.items()}
             fields["fingerprint"] = (least, plan.steps - least, slots, spared, plan.has_message, plan.change)
+            if plan.payload:
+                steps = np.concatenate([layer.steps for layer in plan.payload])
+                least, unit = int(steps.min()), int(np.gcd.reduce(steps)) or 1
+                slots = _pack_slots(plan.payload[0].slots, plan.grids)
+                fields["payload"] = (self.payload, least, unit, (steps - least) // unit, slots)
         return packing.pack(fields)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Record":
         """Reads bytes that have passed authentication."""
-        fields, plan = packing.unpack(data), None
+        fields, plan, payload = packing.unpack(data), None, None
         if "fingerprint" in fields:
             least, steps, slots, spared, has_message, change = fields["fingerprint"]
             plan = fingerprint.Plan(
                 steps.astype(np.int64) + least,
-                {number: fingerprint.Slot(rank, weight) for number, (rank, weight, _) in slots.items()},
-                {number: grid for number, (_, _, grid) in slots.items()},
+                *_unpack_slots(slots),
                 {number: gaps.cumsum(dtype=np.int64) for number, gaps in spared.items()},
                 has_message,
                 change,
             )
+            if "payload" in fields:
+                payload, least, unit, steps, slots = fields["payload"]
+                slots, grids = _unpack_slots(slots)
+                rows = (steps.astype(np.int64) * unit + least).reshape(-1, BINS)
+                layers = tuple(fingerprint.Layer(row, slots) for row in rows)
+                plan = replace(plan, grids=plan.grids | grids, payload=layers)
         edits, digits = _unpack_patches(fields["edits"]), _unpack_patches(fields["digits"])
-        return cls(
-            fields["digest"], edits, digits, plan, seal.Displaced(fields["tags"], fields["frames"]), fields["notes"]
-        )
+        displaced, notes = seal.Displaced(fields["tags"], fields["frames"]), fields["notes"]
+        max_change = float(notes.pop(_ALLOWANCE, MAX_CHANGE))
+        return cls(fields["digest"], edits, digits, plan, displaced, notes, max_change, payload)
 
 
 def tensor_digests(entries: Sequence[Entry], key: Key) -> list[bytes]:
@@ -88,6 +106,15 @@ def model_digest(digests: Sequence[bytes]) -> bytes:
 
 def _gaps(indices: np.ndarray) -> np.ndarray:
     return np.diff(indices, prepend=0)
+
+
+def _pack_slots(slots: dict[int, Slot], grids: dict[int, str]) -> dict[int, Any]:
+    return {number: (slot.rank, slot.weight, grids[number]) for number, slot in slots.items()}
+
+
+def _unpack_slots(fields: dict[int, Any]) -> tuple[dict[int, Slot], dict[int, str]]:
+    slots = {number: Slot(rank, weight) for number, (rank, weight, _) in fields.items()}
+    return slots, {number: grid for number, (_, _, grid) in fields.items()}
 
 
 def _pack_patches(found: Patches) -> dict[int, Any]:

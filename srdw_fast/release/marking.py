@@ -10,6 +10,8 @@ from srdw_fast.checkpoints import Checkpoint, locate, pair_parts
 from srdw_fast.errors import SrdwError
 from srdw_fast.files import PathLike, check_new
 from srdw_fast.keys import Key, checked
+from srdw_fast.marks import payloads
+from srdw_fast.marks.planning import MAX_CHANGE, checked_change
 from srdw_fast.protection.edits import Edit
 from srdw_fast.protection.protecting import encoded, mark, read_back, study
 from srdw_fast.protection.receipt import Contents, Receipt, named_bytes, parts_in
@@ -35,6 +37,8 @@ def protect_checkpoint(
     output: PathLike,
     overwrite: bool = False,
     *,
+    max_change: float = MAX_CHANGE,
+    payload: bytes | None = None,
     edits: Sequence[Edit] = (),
     notes: Mapping[str, bytes] | None = None,
     attachments: Mapping[str, bytes] | None = None,
@@ -42,10 +46,11 @@ def protect_checkpoint(
 ) -> Protected:
     """Writes a marked copy of a file, a folder or a hub model, and OUTPUT.receipt and OUTPUT.sig beside it.
 
-    `edits`, `notes` and `attachments` are as for `protect`, and go to the largest set of weights. `check` is given the
-    finished copy's temporary path; if it raises, nothing is written.
+    `payload`, `edits`, `notes` and `attachments` are as for `protect`, and go to the largest set of weights;
+    `max_change` holds for each. `check` is given the finished copy's temporary path; if it raises, nothing is written.
     """
     text, root, output = encoded(message), locate(model), Path(output)
+    max_change, payload = checked_change(max_change), payloads.checked(payload)
     outputs.check_output(root, output, overwrite)
     source = Checkpoint(root)
     source.refuse_twins()
@@ -55,7 +60,8 @@ def protect_checkpoint(
         for name, part in copy.parts.items():
             with naming(copy.parts, name), part.writing() as entries:
                 step("study")
-                original = study(entries, checked(key), () if receipts else edits)
+                own_edits, own_payload = ((), None) if receipts else (edits, payload)
+                original = study(entries, checked(key), own_edits, None, max_change, own_payload)
                 extras = ({}, {}) if receipts else (named_bytes(notes), named_bytes(attachments))
                 receipts[name] = mark(original, key, text, *extras, ExitStack(), step)
                 step("read back")
@@ -126,6 +132,8 @@ def notes_on(source: Checkpoint, receipt: Contents | None = None) -> tuple[str, 
     notes += [f"left out {name}: it may hold the weights, in a form that cannot be marked" for name in source.unread]
     if receipt and "fingerprint" not in receipt.marks:
         notes.append("the model is too small for a fingerprint: its marks will not survive fine-tuning")
+    elif receipt and (plan := receipt.record.fingerprint) and not plan.has_message:
+        notes.append("the fingerprint has no room for the message: a larger --max-change lets it survive fine-tuning")
     return tuple(notes)
 
 
