@@ -1,7 +1,7 @@
 """Which axes of which tensors must be reordered together.
 
-An axis is a list of *factors*, outermost first: after attention's heads are merged it is [heads, units of a head]. Factors
-that must move together are joined, as in a union-find. A factor whose order matters is pinned.
+An axis is a list of *factors*, outermost first: after attention's heads are merged it is [heads, units of a head].
+Factors that must move together are joined, as in a union-find. A factor whose order matters is pinned.
 """
 
 import math

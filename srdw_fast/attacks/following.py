@@ -180,6 +180,7 @@ _RULES: dict[str, Rule] = {
         ("constant_pad_nd reflection_pad2d replication_pad2d", _changing(_padded)),
         ("_adaptive_avg_pool2d adaptive_max_pool2d avg_pool2d max_pool2d_with_indices", _changing(lambda _: (-2, -1))),
         ("upsample_bicubic2d upsample_bilinear2d upsample_nearest2d", _changing(lambda _: (-2, -1))),
+        ("_upsample_bicubic2d_aa _upsample_bilinear2d_aa", _changing(lambda _: (-2, -1))),
         ("_adaptive_avg_pool3d avg_pool3d max_pool3d_with_indices", _changing(lambda _: (-3, -2, -1))),
     )
     for name in names.split()

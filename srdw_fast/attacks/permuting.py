@@ -32,7 +32,7 @@ class Permute(Attack):
     def _apply(self, model: nn.Module) -> nn.Module:
         state = model.state_dict(keep_vars=True)
         tied = {entry.name: [state[name] for name in entry.names] for entry in Weights(model).entries}
-        probe, orders, moved = Probe(model, self.example), _Orders(self.seed), {}
+        probe, orders, moved = Probe(model, self.example), _Orders(self.seed), dict[str, Tensor]()
         for name, axes in follow(probe, tied).items():
             for dim, axis in enumerate(axes):
                 if not all(factor.pinned for factor in factors(axis)):

@@ -136,6 +136,7 @@ def _guesses(model: nn.Module) -> Iterator[Tensor]:
         elif isinstance(layer, nn.Linear):
             yield torch.randn(_BATCH, layer.in_features, generator=generator).to(layer.weight)
         else:
-            for side in _SIDES[: 3 if isinstance(layer, nn.Conv3d) else None] + (declared,) * isinstance(declared, int):
+            sides = _SIDES[:4] if isinstance(layer, nn.Conv3d) else _SIDES
+            for side in sides + ((declared,) if isinstance(declared, int) else ()):
                 shape = (_BATCH, layer.in_channels, *[side] * len(layer.kernel_size))
                 yield torch.randn(shape, generator=generator).to(layer.weight)

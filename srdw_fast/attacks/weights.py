@@ -14,12 +14,13 @@ import torch
 from torch import Tensor, nn
 
 from srdw_fast.attacks.stack import MAX_SEED, Attack, check_number, with_tensors
-from srdw_fast.checkpoints import Checkpoint, locate
+from srdw_fast.checkpoints import locate
 from srdw_fast.errors import InputError
 from srdw_fast.marks.names import plain_names
 from srdw_fast.ops import Weights, pruning
 from srdw_fast.ops.formats import FORMATS
 from srdw_fast.ops.torch_tensors import named_tensors
+from srdw_fast.srdw.on_disk import only_set
 
 DTYPES = {name: getattr(torch, name) for name in FORMATS}
 
@@ -119,7 +120,7 @@ class Average(WeightAttack):
         plain = plain_names([name for name, _ in named_tensors(model)])
         for number, other in enumerate(self.others, 1):
             on_disk = isinstance(other, str | os.PathLike)
-            theirs = dict(named_tensors(only_set(Checkpoint(locate(other))).tensors() if on_disk else other))
+            theirs = dict(named_tensors(only_set(locate(other)).tensors() if on_disk else other))
             theirs = {new: theirs[old] for old, new in plain_names(list(theirs)).items()}
             for name, tensor in own.items():
                 match = theirs.get(plain[name])
@@ -130,12 +131,6 @@ class Average(WeightAttack):
                 sums[name] = sums[name].add_(match) if name in sums else match + tensor
         count = 1 + len(self.others)
         return with_tensors(model, {name: total.div_(count).to(own[name].dtype) for name, total in sums.items()})
-
-
-def only_set(checkpoint: Checkpoint) -> Checkpoint:
-    if len(checkpoint.parts) > 1:
-        raise InputError(f"{checkpoint.root} holds several sets of weights ({', '.join(checkpoint.parts)}): keep one")
-    return checkpoint
 
 
 def floats_of(model: Any) -> dict[str, Tensor]:

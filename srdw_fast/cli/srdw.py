@@ -31,13 +31,41 @@ def _numbers(kind: Callable[[str], Any], separator: str) -> Callable[..., tuple 
     return parse
 
 
+def format_options(command: Any) -> Any:
+    command = click.option(
+        "--std", callback=_numbers(float, ","), help="With --shape: like 0.229,0.224,0.225.  [default: 1]"
+    )(command)
+    command = click.option(
+        "--mean", callback=_numbers(float, ","), help="With --shape: like 0.485,0.456,0.406.  [default: 0]"
+    )(command)
+    command = click.option(
+        "--shape", callback=_numbers(int, "x"), help="The model's input, like 3x224x224, if it declares none."
+    )(command)
+    return command
+
+
+def format_of(shape: tuple[int, ...] | None, mean: tuple[float, ...] | None, std: tuple[float, ...] | None) -> Any:
+    """The `InputFormat` that `format_options` describe, if any."""
+    if (shape is None and (mean or std)) or (shape is not None and len(shape) != 3):
+        raise click.UsageError("give --shape as CHANNELSxHEIGHTxWIDTH; --mean and --std need it")
+    if shape is None:
+        return None
+    from srdw_fast.vision.pixels import InputFormat
+
+    return InputFormat(shape[0], shape[1], shape[2], mean or (0.0,), std or (1.0,))
+
+
+def show_warnings(context: click.Context) -> None:
+    context.with_resource(warnings.catch_warnings())
+    warnings.simplefilter("ignore", ReceiptRequiredWarning)  # The summary says so.
+    warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {printable(str(message))}", err=True)
+
+
 @click.group()
 @click.pass_context
 def srdw(context: click.Context) -> None:
     """Key samples: prove that an image classifier is yours from its answers alone."""
-    context.with_resource(warnings.catch_warnings())
-    warnings.simplefilter("ignore", ReceiptRequiredWarning)  # The summary says so.
-    warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {printable(str(message))}", err=True)
+    show_warnings(context)
 
 
 @srdw.command()
@@ -49,9 +77,7 @@ def srdw(context: click.Context) -> None:
 @click.option("-o", "--output", type=PATH, required=True, help="The marked file or folder.")
 @click.option("--key-samples", default=40, show_default=True, help="How many to embed.")
 @architecture_option
-@click.option("--shape", callback=_numbers(int, "x"), help="The model's input, like 3x224x224, if it declares none.")
-@click.option("--mean", callback=_numbers(float, ","), help="With --shape: like 0.485,0.456,0.406.  [default: 0]")
-@click.option("--std", callback=_numbers(float, ","), help="With --shape: like 0.229,0.224,0.225.  [default: 1]")
+@format_options
 @click.option("--core-weights", type=int, help="The most weights to change.")
 @click.option("--core-layers", type=int, help="How many of the last layers the core is drawn from.")
 @click.option("--batch-norm-share", type=float, help="The share of their batch-norm weights to change.  [default: 0]")
@@ -84,11 +110,10 @@ def protect(
     MODEL is a timm or transformers folder or hub id, or a weight file with --architecture. OUTPUT.receipt holds the
     only copy of the key samples.
     """
-    if (shape is None and (mean or std)) or (shape is not None and len(shape) != 3):
-        raise click.UsageError("give --shape as CHANNELSxHEIGHTxWIDTH; --mean and --std need it")
+    input_format = format_of(shape, mean, std)
     import torch
 
-    from srdw_fast.srdw import InputFormat, Settings, on_disk, open_dataset
+    from srdw_fast.srdw import Settings, on_disk, open_dataset
 
     done = on_disk.protect_checkpoint(
         model,
@@ -99,7 +124,7 @@ def protect(
         open_dataset(target) if target else None,
         key_samples,
         architecture=architecture,
-        input_format=InputFormat(shape[0], shape[1], shape[2], mean or (0.0,), std or (1.0,)) if shape else None,
+        input_format=input_format,
         settings=Settings(**{name: value for name, value in settings.items() if value is not None}),
         device=device or ("cuda" if torch.cuda.is_available() else "cpu"),
         picture=picture,

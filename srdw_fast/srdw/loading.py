@@ -26,7 +26,7 @@ def load_classifier(root: Path, architecture: str | None = None) -> nn.Module:
     try:
         if architecture is not None:
             return _filled(_builder(architecture), root)
-        config = _read_json(root / "config.json")
+        config = read_json(root / "config.json")
         if "architecture" in config:
             timm = require("timm", f"building {root}")
             return _filled(lambda **options: timm.create_model(f"local-dir:{root}", **options), root)
@@ -43,7 +43,7 @@ def declared_format(root: Path, model: nn.Module) -> InputFormat | None:
     """The input that a transformers folder declares, or that torchvision's models take. timm's carry their own."""
     if type(model).__module__.startswith("torchvision."):
         return InputFormat(3, 224, 224, *IMAGENET)
-    config = _read_json(root / "preprocessor_config.json")
+    config = read_json(root / "preprocessor_config.json")
     size = config.get("crop_size") or config.get("size")
     if size is None:
         return None
@@ -59,7 +59,7 @@ def declared_format(root: Path, model: nn.Module) -> InputFormat | None:
         raise InputError(f"{root}/preprocessor_config.json gives no usable size, mean and std: {error}") from error
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     """Empty where there is no such file."""
     try:
         fields = json.loads(read_limited(path, MAX_CONFIG_BYTES, "a configuration")) if path.is_file() else {}
@@ -92,6 +92,9 @@ def _filled(build: Callable[..., nn.Module], root: Path) -> nn.Module:
     model = build()
     if misfits := _misfits(model, state):  # Most often a head with its own number of classes.
         model = build(num_classes=len(state[misfits[-1]]))
+        name = misfits[-1].rpartition(".")[0]
+        if isinstance(head := model.get_submodule(name), nn.Linear) and name:  # The user's function takes no options.
+            model.set_submodule(name, nn.Linear(head.in_features, len(state[misfits[-1]]), head.bias is not None))
     expected = {name for name in model.state_dict() if not name.endswith("num_batches_tracked")}
     extra = state.keys() - model.state_dict().keys()
     for problem, names in (("lacks", expected - state.keys()), ("adds", extra), ("reshapes", _misfits(model, state))):

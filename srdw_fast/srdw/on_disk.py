@@ -50,7 +50,7 @@ def protect_checkpoint(
             raise InputError(f"the picture is a PNG file, so it cannot be called {picture.name}")
         outputs.check_apart(picture, [root, output])
         check_new(picture, overwrite)
-    stored, network = _single(root).tensors(), load_classifier(root, architecture)
+    stored, network = only_set(root).tensors(), load_classifier(root, architecture)
     form = input_format or declared_format(root, network)
     learnt = learn(network, key, message, source, target, key_samples, form, settings or Settings(), device)
 
@@ -80,7 +80,7 @@ def restore_core_of_checkpoint(
     """Writes a copy whose core has its original values, and returns the tensors restored."""
     root = locate(model)
     outputs.check_output(root, output, overwrite, [receipt])
-    source = _single(root)
+    source = only_set(root)
     tensors = source.tensors()
     restored = restore_core(tensors, key, receipt)
     with staging(output.parent) as stage:
@@ -96,7 +96,7 @@ def restore_core_of_checkpoint(
     return restored
 
 
-def _single(root: Path) -> Checkpoint:
+def only_set(root: Path) -> Checkpoint:
     checkpoint = Checkpoint(root)
     if len(checkpoint.parts) > 1:
         raise InputError(f"{root} holds several sets of weights ({', '.join(checkpoint.parts)}): keep one")
