@@ -64,12 +64,5 @@ def flip(tensor, element, bit=0):
     tensor.view(-1)[element : element + 1].view(torch.uint8)[bit // 8] ^= 1 << bit % 8
 
 
-def rounded(tensor, bits):
-    """Rounded to signed integers of that many bits, with a scale for each row."""
-    rows = tensor.float().flatten(1)
-    step = rows.abs().amax(1, keepdim=True).clamp(min=1e-30) / (2 ** (bits - 1) - 1)
-    return ((rows / step).round() * step).view(tensor.shape).to(tensor.dtype)
-
-
 def with_matrices(tensors, change):
     return {name: change(t) if t.dim() > 1 and t.numel() else t.clone() for name, t in tensors.items()}

@@ -76,7 +76,7 @@ def rows(hub_id: str, keys: int) -> Iterator[tuple[object, ...]]:
     yield (
         "",
         "rounded to int8",
-        *scores(outputs(subjects.rounded({n: t.float() for n, t in original.items()}, 8))),
+        *scores(outputs(sf.attacks.Quantise(8)({n: t.float() for n, t in original.items()}))),
         "",
         "",
     )

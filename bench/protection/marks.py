@@ -11,6 +11,7 @@ from torch import nn
 import srdw_fast as sf
 from bench.protection import subjects
 from bench.protection.subjects import MESSAGE, RESNET18, RESNET50, State, bound, cloned, key, load, table
+from srdw_fast.attacks import Cast, Overwrite, Prune, Quantise
 
 Row = tuple[object, ...]
 
@@ -24,7 +25,7 @@ def round_trips() -> Iterator[Row]:
         "ResNet-50, bfloat16": lambda: load(RESNET50, torch.bfloat16),
         "ResNet-50, float16": lambda: load(RESNET50, torch.float16),
         "ResNet-50, channels_last": lambda: subjects.classifier(RESNET50, load(RESNET50)).state_dict(),
-        "ResNet-50, 90% zeros": lambda: subjects.pruned(load(RESNET50), 0.9),
+        "ResNet-50, 90% zeros": lambda: Prune(0.9)(load(RESNET50)),
         "ResNet-18": lambda: load(RESNET18),
         "GPT-2": lambda: load("openai-community/gpt2"),
         "Whisper tiny": lambda: load("openai/whisper-tiny"),
@@ -91,23 +92,19 @@ def tampering() -> Iterator[Row]:
 
 
 def robustness() -> Iterator[Row]:
-    def marked_again(state: State) -> State:
-        sf.protect(state := cloned(state), key(99), "Thief")
-        return state
-
     attacks: dict[str, Callable[[State], State]] = {
-        "float16": lambda state: {name: t.half() if t.is_floating_point() else t for name, t in state.items()},
-        "int8": lambda state: subjects.rounded(state, 8),
-        "int4": lambda state: subjects.rounded(state, 4),
-        "80% pruned": lambda state: subjects.pruned(state, 0.8),
-        "90% pruned": lambda state: subjects.pruned(state, 0.9),
-        "95% pruned": lambda state: subjects.pruned(state, 0.95),
+        "float16": Cast(torch.float16),
+        "int8": Quantise(8),
+        "int4": Quantise(4),
+        "80% pruned": Prune(0.8),
+        "90% pruned": Prune(0.9),
+        "95% pruned": Prune(0.95),
         "a new head of 10 classes": lambda state: (
             state | {"fc.weight": torch.randn(10, 2048), "fc.bias": torch.zeros(10)}
         ),
         "a new head of 1,000 classes": lambda state: state | {"fc.weight": torch.randn(1000, 2048)},
         "a `backbone.` prefix": lambda state: {f"backbone.{name}": tensor for name, tensor in state.items()},
-        "another key's mark on top": marked_again,
+        "another key's mark on top": Overwrite(key(99)),
     }
     original, copies = load(RESNET50), []
     for seed in range(3):

@@ -1,4 +1,4 @@
-"""The models and images that the measurements use, and what a thief might do to them."""
+"""The models and images that the measurements use, and the fine-tuning that they measure."""
 
 import json
 import os
@@ -35,26 +35,6 @@ def cloned(state: State) -> State:
 
 def identical(left: Any, right: Any) -> bool:
     return torch.equal(sf.ops.hash_blocks(left), sf.ops.hash_blocks(right))
-
-
-def with_matrices(state: State, change: Callable[[torch.Tensor], torch.Tensor]) -> State:
-    return {name: change(t) if t.dim() > 1 and t.is_floating_point() else t.clone() for name, t in state.items()}
-
-
-def rounded(state: State, bits: int) -> State:
-    """With a scale for each row."""
-
-    def change(tensor: torch.Tensor) -> torch.Tensor:
-        step = tensor.flatten(1).abs().amax(1, keepdim=True).clamp(min=1e-30) / (2 ** (bits - 1) - 1)
-        return ((tensor.flatten(1) / step).round() * step).view(tensor.shape)
-
-    return with_matrices(state, change)
-
-
-def pruned(state: State, amount: float) -> State:
-    state = cloned(state)
-    sf.ops.prune([tensor for tensor in state.values() if tensor.dim() > 1], amount)
-    return state
 
 
 def classifier(hub_id: str, state: State) -> torch.nn.Module:

@@ -11,6 +11,7 @@ import torch
 import srdw_fast as sf
 from bench.protection import subjects
 from bench.protection.subjects import RESNET50, State, bound, cloned, key, load, table
+from srdw_fast.attacks import Average, Prune, Quantise, apply
 from srdw_fast.release.ledger import COLUMNS, FORMAT, key_label
 
 NAMES = [f"Licensee {number:05}" for number in range(10_000)]
@@ -32,7 +33,6 @@ def spoiled(stack: torch.Tensor, strength: float) -> torch.Tensor:
 
 
 MIXES: dict[str, Mix] = {
-    "average": lambda stack: stack.mean(0),
     "median": lambda stack: stack.median(0).values,
     "each weight from a random copy": lambda stack: picked(stack, torch.randint(len(stack), stack.shape[1:])),
     "each tensor from a random copy": lambda stack: stack[random.randrange(len(stack))],
@@ -59,14 +59,15 @@ def leaks(original: State, copies: list[State], guilty: list[str]) -> Iterator[t
             f"{steps} steps of AdamW at {rate:g} (matrices move {moved:.0%})",
             *outcome(model.state_dict(), guilty[:1]),
         )
-    yield "int4", *outcome(subjects.rounded(copies[0], 4), guilty[:1])
+    yield "int4", *outcome(Quantise(4)(copies[0]), guilty[:1])
     for amount in (0.8, 0.95):
-        yield f"{amount:.0%} pruned", *outcome(subjects.pruned(copies[0], amount), guilty[:1])
+        yield f"{amount:.0%} pruned", *outcome(Prune(amount)(copies[0]), guilty[:1])
     for count in (2, 8, 16):
-        yield f"{count} copies: average", *outcome(mixed(copies[:count], MIXES["average"]), guilty[:count])
+        yield f"{count} copies: average", *outcome(Average(copies[1:count])(copies[0]), guilty[:count])
+    yield "4 copies: average", *outcome(Average(copies[1:4])(copies[0]), guilty[:4])
     for name, mix in MIXES.items():
         yield f"4 copies: {name}", *outcome(mixed(copies[:4], mix), guilty[:4])
-    yield "4 copies: average, then int4", *outcome(subjects.rounded(mixed(copies[:4], MIXES["average"]), 4), guilty[:4])
+    yield "4 copies: average, then int4", *outcome(apply(copies[0], Average(copies[1:4]), Quantise(4)), guilty[:4])
     yield "the unmarked original", *outcome(original, [])
 
 
@@ -112,5 +113,5 @@ if __name__ == "__main__":
     state, colluders = load(RESNET50), random.sample(NAMES, 16)
     theirs = [cloned(state) for _ in sf.marked_copies(state, key(), colluders)]
     table("Leak | Owned | Leakers named | Innocents named | Worst p of those named", leaks(state, theirs, colluders))
-    table("Call on a pruned copy | ms", timing(subjects.pruned(theirs[0], 0.8)))
+    table("Call on a pruned copy | ms", timing(Prune(0.8)(theirs[0])))
     table("Trials | All leakers named | Innocents named", innocents(state))

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from samples import cloned, network, rounded, same_bits, with_matrices
+from samples import cloned, network, same_bits, with_matrices
 
 import srdw_fast as sf
 
@@ -33,7 +33,7 @@ def named(model, key, ledger=NAMES):
 def test_all_who_averaged_their_copies_are_named(key, count):
     original, own = copies(key, NAMES[100 : 100 + count])
     mean = {name: sum(copy[name] for copy in own) / count for name in original}
-    assert named(with_matrices(mean, lambda tensor: rounded(tensor, 8)), key) == NAMES[100 : 100 + count]
+    assert named(sf.attacks.Quantise(8)(mean), key) == NAMES[100 : 100 + count]
 
 
 def test_a_leaker_is_named_when_the_message_no_longer_decodes(key):

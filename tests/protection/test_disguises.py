@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 import torch
-from samples import cloned, rounded, with_matrices
+from samples import cloned, with_matrices
 
 import srdw_fast as sf
 
@@ -54,9 +54,7 @@ DISGUISES = {
 def test_the_receipt_sees_through_a_disguise(key, disguise):
     original = chain()
     receipt = sf.protect(marked := cloned(original), key, NAMES[7])
-    suspect, innocent = (
-        anonymous(DISGUISES[disguise](with_matrices(m, lambda t: rounded(t, 8)))) for m in (marked, original)
-    )
+    suspect, innocent = (anonymous(DISGUISES[disguise](sf.attacks.Quantise(8)(m))) for m in (marked, original))
     report = sf.verify(suspect, key, receipt)
     assert report.evidence[0].log10_p < -20 and report.coverage > 0.25
     assert {match.tensor for match in report.matches} == suspect.keys()

@@ -1,29 +1,19 @@
 import numpy as np
 import pytest
 import torch
-from samples import cloned, lenet, network, rounded, same_bits, with_matrices
+from samples import cloned, lenet, network, same_bits, with_matrices
 
 import srdw_fast as sf
+from srdw_fast.attacks import Cast, Noise, Overwrite, Prune, Quantise
 
 MESSAGE = "Acme / licensee 17"
-
-
-def pruned(model, amount=0.8):
-    model = cloned(model)
-    sf.ops.prune([tensor for tensor in model.values() if tensor.dim() > 1], amount, "tensor")
-    return model
-
-
-def marked_again(model):
-    sf.protect(model := cloned(model), sf.Key(bytes(32)), "Thief")
-    return model
-
+pruned, marked_again = Prune(0.8, "tensor"), Overwrite(sf.Key(bytes(32)))
 
 JOURNEYS = {
-    "float16": lambda model: with_matrices(model, torch.Tensor.half),
-    "int8": lambda model: with_matrices(model, lambda tensor: rounded(tensor, 8)),
-    "int4": lambda model: with_matrices(model, lambda tensor: rounded(tensor, 4)),
-    "noise": lambda model: with_matrices(model, lambda tensor: tensor + 0.3 * tensor.std() * torch.randn_like(tensor)),
+    "float16": Cast(torch.float16),
+    "int8": Quantise(8),
+    "int4": Quantise(4),
+    "noise": Noise(0.3),
     "pruned": pruned,
     "rescaled rows": lambda model: with_matrices(model, lambda t: t.flatten(1) * (torch.rand(len(t), 1) + 0.5)),
     "new head": lambda model: model | {"head.weight": torch.randn(7, 1024), "head.bias": torch.zeros(7)},
