@@ -60,7 +60,7 @@ class MaskedOptimizer(torch.optim.Optimizer):
                     del self._masks[param]
                 raise
 
-    @torch.compiler.disable
+    @torch._disable_dynamo  # torch.compiler.disable would import the compiler now, which takes over a second
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None
         if closure is not None:
