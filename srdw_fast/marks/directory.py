@@ -4,6 +4,7 @@ import math
 import struct
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,15 @@ import numpy as np
 from srdw_fast.errors import InputError
 from srdw_fast.marks import packing
 from srdw_fast.marks.record import Location
+from srdw_fast.marks.schema import COUNT, fits, insist
 from srdw_fast.ops.formats import FORMATS, Format
 
 VERSION, PAYLOAD_VERSION = 1, 2  # they differ only in the record, which then has a payload to undo
 _HEAD = struct.Struct("<BQII")  # version, copy id, length of the listing, length of the hidden record
+_ROW = [str], bool, str, [COUNT], COUNT[1:], str | None, [COUNT]
+_GRIDS = {name: [grid.name for grid in stored.grids()] for name, stored in FORMATS.items()}
+_MAX_DIMENSIONS = 1024
+_MAX_HOST_BLOCKS = packing.MAX_BYTES // 8  # the record holds the 64 bits that each one's tag displaced
 
 
 @dataclass(frozen=True)
@@ -52,9 +58,20 @@ class Listing:
         return self.names, self.tied, layout.dtype, layout.shape, layout.block, layout.grid, layout.bare
 
     @classmethod
-    def from_row(cls, row: list[Any]) -> "Listing":
-        names, tied, dtype, shape, block, grid, bare = row
-        return cls(tuple(names), tied, Layout(dtype, tuple(shape), block, grid, tuple(bare)))
+    def from_rows(cls, rows: Any) -> list["Listing"]:
+        insist(fits(rows, [_ROW]), "the list of tensors")
+        listings = []
+        for names, tied, dtype, shape, block, grid, bare in rows:
+            layout = Layout(dtype, tuple(shape), block, grid, tuple(bare))
+            sound = names and len(shape) <= _MAX_DIMENSIONS
+            if sound and (grid is not None or bare):
+                in_order = not bare or all(left < right for left, right in pairwise([*bare, layout.blocks]))
+                sound = grid in _GRIDS.get(dtype, ()) and in_order and block % 2 == 0 and 0 not in shape
+            insist(sound, "the list of tensors")
+            listings.append(cls(tuple(names), tied, layout))
+        aliases = [name for listing in listings for name in listing.names]
+        insist(len(set(aliases)) == len(aliases), "the list of tensors")
+        return listings
 
 
 @dataclass(frozen=True)
@@ -90,12 +107,21 @@ class Directory:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Directory":
         """Reads bytes that have passed authentication."""
+        insist(len(data) >= _HEAD.size, "the seal's directory")
         if data[0] not in (VERSION, PAYLOAD_VERSION):
             raise InputError(f"this model's marks are of format version {data[0]}: upgrade srdw_fast to read them")
         _, copy_id, length, hidden = _HEAD.unpack_from(data)
-        message, rows = packing.unpack(data[_HEAD.size : _HEAD.size + length])
-        listings = [Listing.from_row(row) for row in rows]
+        listing = packing.unpack(data[_HEAD.size : _HEAD.size + length])
+        insist(fits(listing, (bytes, list)), "the seal's directory")
+        message, rows = listing
+        listings = Listing.from_rows(rows)
         hosts = [number for number, listing in enumerate(listings) if listing.layout.grid]
+        size = _HEAD.size + length + 2 * len(hosts) + 8 * sum(listing.layout.listed for listing in listings)
+        layouts = [listings[number].layout for number in hosts]
+        roomy = hidden <= sum(one.count for one in layouts) and sum(one.blocks for one in layouts) <= _MAX_HOST_BLOCKS
+        insist(
+            len(data) == size and roomy and message.decode(errors="replace").encode() == message, "the seal's directory"
+        )
         tops = np.frombuffer(data, "<u2", len(hosts), _HEAD.size + length)
         record = Location(hidden, {number: top for number, top in zip(hosts, tops.tolist(), strict=True) if top})
         tags = np.frombuffer(data[_HEAD.size + length + tops.nbytes :], "<u8")

@@ -72,7 +72,7 @@ def read(entries: Sequence[Entry], key: Key) -> tuple[list[bytes], int]:
             framed.append(replace(span, bits=8 * (_PROBE_BYTES + length)))
     copies = defaultdict(list)
     for frame, _ in _read(framed):
-        if plain := key.decrypt("frame", frame[_PROBE_BYTES:]):
+        if (plain := key.decrypt("frame", frame[_PROBE_BYTES:])) and len(plain) >= _PIECE.size:
             copy_id, length, start = _PIECE.unpack_from(plain)
             copies[copy_id, length].append((start, plain[_PIECE.size :]))
     directories = []

@@ -10,6 +10,8 @@ from srdw_fast.errors import InputError
 
 MAX_BYTES = 1 << 28
 _ARRAY = 1
+# An empty map compresses to almost nothing and takes 64 bytes of memory, so values are limited as well as bytes.
+_FREE_VALUES, _VALUES_PER_BYTE = 1 << 20, 64
 
 
 def plain(value: Any) -> bytes:
@@ -24,10 +26,26 @@ def pack(value: Any) -> bytes:
 
 
 def unpack(data: bytes) -> Any:
+    room = _FREE_VALUES + _VALUES_PER_BYTE * len(data)
+
+    def counted(container: Any) -> Any:
+        nonlocal room
+        if (room := room - 1 - len(container)) < 0:
+            raise ValueError("it holds far more values than its size allows")
+        return container
+
     try:
-        return msgpack.unpackb(inflate(data, MAX_BYTES), ext_hook=_to_array, strict_map_key=False)
+        return msgpack.unpackb(
+            inflate(data, MAX_BYTES),
+            ext_hook=_to_array,
+            list_hook=counted,
+            object_hook=counted,
+            max_array_len=room,
+            max_map_len=room,
+            strict_map_key=False,
+        )
     except (ValueError, TypeError) as error:
-        raise InputError(f"stored data is malformed: {error}") from None
+        raise InputError(f"stored data is malformed: {str(error) or 'it is not MessagePack'}") from None
 
 
 def inflate(data: bytes, limit: int) -> bytes:

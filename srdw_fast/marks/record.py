@@ -75,7 +75,7 @@ def recover(entries: Sequence[Entry], grids: dict[int, Format], key: Key, locati
     """The record in an intact model, and the moves that put the old exponents back."""
     positions, symbols = find_faint(_spans(entries, grids, location.tops), expected=4 * location.length)
     plain = key.decrypt("record", _from_symbols(symbols, location.length))
-    if plain is None:
+    if plain is None or len(plain) < _LENGTH.size:
         raise RestoreError("the record hidden in this model is damaged")
     end = _LENGTH.size + _LENGTH.unpack_from(plain)[0]
     depths = np.frombuffer(packing.inflate(plain[_LENGTH.size : end], len(symbols)), np.uint8)

@@ -18,6 +18,7 @@ from srdw_fast.files import RECEIPT_MAGIC, PathLike, read_limited, write_new
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import packing
 from srdw_fast.marks.directory import Directory
+from srdw_fast.protection import validation
 from srdw_fast.protection.edits import Edit, from_patch
 from srdw_fast.protection.recognition import Known, Reference
 from srdw_fast.protection.record import Record
@@ -32,6 +33,7 @@ class Contents:
     """An opened receipt."""
 
     def __init__(self, fields: dict[str, Any]) -> None:
+        validation.check_receipt(fields)
         self.fields = fields
         self.attachments: dict[str, bytes] = fields["attachments"]
 
@@ -41,10 +43,11 @@ class Contents:
 
     @cached_property
     def record(self) -> Record:
-        return Record.from_bytes(self.fields["record"])
+        return Record.from_bytes(self.fields["record"], self.directory)
 
     @cached_property
     def reference(self) -> Reference:
+        validation.check_sketches(self.fields["sketches"], self.directory)
         minus = np.unpackbits(np.frombuffer(self.fields["unmarked"], np.uint8)).astype(np.int64)
         return Reference(dict(enumerate(map(Known.from_row, self.fields["sketches"]))), 1 - 2 * minus)
 

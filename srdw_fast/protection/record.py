@@ -1,6 +1,7 @@
 """The record: everything that the marks displaced, and how to put it back."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,10 +15,12 @@ from srdw_fast.marks.directory import Directory
 from srdw_fast.marks.fingerprint import Slot
 from srdw_fast.marks.patches import Patch, Patches, Tensors
 from srdw_fast.marks.planning import MAX_CHANGE
+from srdw_fast.marks.schema import insist
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.fingerprint import BINS
 from srdw_fast.ops.hashing import hash_tiles
 from srdw_fast.ops.table import TILE_BYTES, Span
+from srdw_fast.protection.validation import check_record
 
 _ALLOWANCE = "srdw-fast max_change"  # the note that holds one other than the default
 
@@ -66,9 +69,10 @@ class Record:
         return packing.pack(fields)
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Record":
+    def from_bytes(cls, data: bytes, directory: Directory) -> "Record":
         """Reads bytes that have passed authentication."""
         fields, plan, payload = packing.unpack(data), None, None
+        check_record(fields, directory)
         if "fingerprint" in fields:
             least, steps, slots, spared, has_message, change = fields["fingerprint"]
             plan = fingerprint.Plan(
@@ -86,7 +90,11 @@ class Record:
                 plan = replace(plan, grids=plan.grids | grids, payload=layers)
         edits, digits = _unpack_patches(fields["edits"]), _unpack_patches(fields["digits"])
         displaced, notes = seal.Displaced(fields["tags"], fields["frames"]), fields["notes"]
-        max_change = float(notes.pop(_ALLOWANCE, MAX_CHANGE))
+        try:
+            max_change = float(notes.pop(_ALLOWANCE, MAX_CHANGE))
+        except ValueError:
+            max_change = math.nan
+        insist(max_change >= 0, "the record's max_change")
         return cls(fields["digest"], edits, digits, plan, displaced, notes, max_change, payload)
 
 

@@ -55,7 +55,7 @@ class Restoration:
         self._exponents: hiding.Moves = {}
         if location := self._directory.record:
             data, self._exponents = hiding.recover(self._entries, self._directory.grids, key, location)
-            self.record = Record.from_bytes(data)
+            self.record = Record.from_bytes(data, self._directory)
         elif receipt:
             self.record = receipt.record
         else:

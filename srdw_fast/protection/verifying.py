@@ -118,7 +118,7 @@ def examine(
             message = directory.message
         elif held and not proven:
             raise InputError("the receipt belongs to another model or copy: this one carries a different message")
-    text = None if message is None else message.decode()
+    text = None if message is None else message.decode(errors="replace")
     report = replace(report, verdict="intact" if intact else "changed", message=text, changes=changes)
     return Findings(report, seen, held)
 

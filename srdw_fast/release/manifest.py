@@ -20,6 +20,7 @@ from srdw_fast.marks import names, packing
 from srdw_fast.marks.changes import Change, as_given
 from srdw_fast.marks.comparison import compare
 from srdw_fast.marks.directory import Layout, Listing
+from srdw_fast.marks.schema import Fields, fits, insist
 from srdw_fast.ops import collector
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.hashing import hash_tiles
@@ -31,6 +32,9 @@ BLOCK_BYTES = 65536
 _HEAD = struct.Struct("<8sB32s")  # magic, version, the signer's public key
 _SIGNATURE_BYTES = 64
 _DIGEST = np.dtype("V32")
+_FIELDS = Fields(
+    {"parts": {str: (list, bytes)}, "rest": (list, bytes), "files": {str: bytes}}, {"containers": {str: bytes}}
+)
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,9 @@ def _open(data: bytes, path: Path, public: Ed25519PublicKey) -> Any:
         raise InputError(f"{path} is damaged or forged: its signature is not valid") from None
     if version != VERSION:
         raise InputError(f"{path} is a manifest of format version {version}: upgrade srdw_fast to read it")
-    return packing.unpack(data[_HEAD.size : -_SIGNATURE_BYTES])
+    fields = packing.unpack(data[_HEAD.size : -_SIGNATURE_BYTES])
+    insist(fits(fields, _FIELDS), str(path))
+    return fields
 
 
 def _load_public_key(path: Path) -> Ed25519PublicKey:
@@ -141,8 +147,10 @@ def _describe(part: Weights) -> tuple[list[tuple[Any, ...]], bytes]:
 
 
 def _compare(part: Weights, rows: list[list[Any]], digests: bytes) -> tuple[Change, ...]:
-    listings, (entries, given) = [Listing.from_row(row) for row in rows], names.in_order(part.read())
-    stops = np.cumsum([listing.layout.blocks for listing in listings], dtype=np.int64)
+    listings, (entries, given) = Listing.from_rows(rows), names.in_order(part.read())
+    blocks = [listing.layout.blocks for listing in listings]
+    insist(sum(blocks) * _DIGEST.itemsize == len(digests), "the manifest's list of hashes")
+    stops = np.cumsum(blocks, dtype=np.int64)
     return as_given(
         compare(entries, listings, np.split(np.frombuffer(digests, _DIGEST), stops), _measure).changes, given
     )
