@@ -41,8 +41,8 @@ def protect(
     from srdw_fast.release.marking import protect_checkpoint
     from srdw_fast.release.outputs import check_apart
 
-    if payload:
-        check_apart(output, [payload])
+    for suffix in ("", ".receipt", ".sig"):
+        check_apart(Path(f"{output}{suffix}"), [payload] if payload else [])
     done = protect_checkpoint(model, key, message, output, force, max_change=max_change, payload=load_payload(payload))
     need = "the model had no room for its record, so only this can restore it" if done.receipt_required else "keep it"
     lines = [

@@ -1,7 +1,7 @@
 """A long payload, in further patterns over the fingerprint's weights. Each pattern's bins hold one Reed-Solomon block.
 
 A bin's reading is moved to the nearest point of one of two interleaved lattices, which a keyed dither hides (dither
-modulation; Chen and Wornell, 2001). That costs less than giving it a sign, since the model's own part is not cancelled.
+modulation). That costs less than giving it a sign, since the model's own part is not cancelled.
 """
 
 import math
@@ -59,7 +59,7 @@ def slots(entries: Sequence[Entry]) -> dict[int, Slot]:
 
     Shapes tell them apart: no other layer reads their rows, so no width in the model is a multiple of that count.
     """
-    widths = {entry.matrix[1] for entry in entries if entry.is_float and len(entry.shape) > 1}
+    widths = {entry.matrix[1] for entry in entries if entry.is_float and entry.count and len(entry.shape) > 1}
     matrices = [number for number, entry in enumerate(entries) if is_matrix(entry)]
     inner = [n for n in matrices if any(width % entries[n].matrix[0] == 0 for width in widths)] or matrices
     return {inner[at]: slot for at, slot in fingerprint.slots([entries[number] for number in inner]).items()}
