@@ -90,7 +90,7 @@ def describe(name: str, value: Any, module: ModuleType) -> Iterator[str]:
         yield fenced(signature(name, node))
         yield ast.get_docstring(node) or ""
         return
-    assert isinstance(node, ast.ClassDef)
+    assert isinstance(node, ast.ClassDef) and isinstance(value, type)
     methods = [item for item in node.body if isinstance(item, ast.FunctionDef)]
     yield "".join(fenced(signature(name, method)) for method in methods if method.name == "__init__")
     bases = ", ".join(
