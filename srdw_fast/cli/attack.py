@@ -1,5 +1,6 @@
 """`srdw-fast attack`."""
 
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from srdw_fast.cli.options import PATH, force_option, json_option, load_key, ori
 from srdw_fast.cli.output import chance, show
 from srdw_fast.cli.srdw import architecture_option, format_of, format_options, show_warnings
 from srdw_fast.keys import Key
+from srdw_fast.ops import collector
 
 if TYPE_CHECKING:
     from srdw_fast.attacks import Finding
@@ -61,11 +63,14 @@ def attack(
       srdw-fast attack MODEL prune:0.4 fine-tune:steps=100,rate=1e-3 --data DIR --key KEY
     """
     show_warnings(context)
-    input_format = format_of(shape, mean, std)
-    from srdw_fast import attacks
+    with collector.paused():  # Walking what torch imports, then and at exit, takes longer than most attacks.
+        from srdw_fast import attacks
+
+        gc.freeze()
     from srdw_fast.release.outputs import check_apart
     from srdw_fast.vision.datasets import UNLABELLED, open_dataset
 
+    input_format = format_of(shape, mean, std)
     source, other, test = (path and open_dataset(path) for path in (data, target, test_data))
     steps = [attacks.parse(text, source, other) for text in stack]
     if not test and key and source and UNLABELLED not in source.labels:
