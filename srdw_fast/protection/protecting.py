@@ -20,6 +20,7 @@ from srdw_fast.marks.hosts import MIN_ELEMENTS, Hosts, find_hosts, is_large
 from srdw_fast.marks.patches import Patch, Patches, Places
 from srdw_fast.marks.planning import MAX_CHANGE, Cost
 from srdw_fast.marks.seal import SealSettings
+from srdw_fast.ops import collector
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.transfers import fill
 from srdw_fast.ops.weights import Weights
@@ -34,6 +35,7 @@ from srdw_fast.protection.verifying import examine
 MAX_MESSAGE_BYTES = 1024
 
 
+@collector.paused()
 def protect(
     model: Any,
     key: Key,
@@ -113,6 +115,7 @@ class Original:
         return [] if (self.max_change, self.payload) == (MAX_CHANGE, None) else [self.max_change, self.payload]
 
 
+@collector.paused()
 def study(
     source: Sequence[Entry],
     key: Key,
@@ -158,6 +161,7 @@ def study(
     )
 
 
+@collector.paused()
 def mark(
     original: Original,
     key: Key,
@@ -215,6 +219,7 @@ def mark(
     return Receipt.seal(key, fields, required=location is None)
 
 
+@collector.paused()
 def read_back(original: Original, key: Key, receipt: Receipt) -> None:
     """Checks, as a verifier with the key alone would, that the marks are there."""
     findings, contents = examine(original.everything, key), receipt.open(key)

@@ -19,6 +19,7 @@ from srdw_fast.checkpoints import Checkpoint, locate
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import Key, checked
+from srdw_fast.ops import collector
 from srdw_fast.protection.copies import Copier
 from srdw_fast.protection.receipt import Contents, Receipt, parts_in
 from srdw_fast.release import manifest, outputs
@@ -120,6 +121,7 @@ class _Press:
     def _finished(self, name: str, ledger: Ledger) -> bool:
         return name in ledger.rows and all(path.exists() for path in self._files(name, ledger).values())
 
+    @collector.paused()
     def _make(self, name: str, staged: Path) -> str:
         """Gives the copy's digest."""
         staged.mkdir()

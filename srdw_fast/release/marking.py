@@ -12,6 +12,7 @@ from srdw_fast.files import PathLike, check_new
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import payloads
 from srdw_fast.marks.planning import MAX_CHANGE, checked_change
+from srdw_fast.ops import collector
 from srdw_fast.protection.edits import Edit
 from srdw_fast.protection.protecting import encoded, mark, read_back, study
 from srdw_fast.protection.receipt import Contents, Receipt, named_bytes, parts_in
@@ -97,6 +98,7 @@ def protect_checkpoint(
     )
 
 
+@collector.paused()
 def restore_checkpoint(
     model: PathLike, key: Key, output: PathLike, receipt: Receipt | PathLike | None = None, overwrite: bool = False
 ) -> tuple[str, ...]:
