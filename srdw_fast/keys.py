@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 
 from srdw_fast.errors import InputError
 from srdw_fast.files import KEY_FORMAT, PathLike, read_limited, write_new
@@ -31,7 +33,8 @@ class Key:
     def __init__(self, secret: bytes) -> None:
         if not isinstance(secret, bytes) or len(secret) != 32:
             raise InputError("a key's secret is 32 bytes: use Key.generate() or Key.load(path)")
-        self._secret = secret
+        self._secret, self._mac = secret, HMAC(secret, SHA256())  # a copy of it is three times as quick as a new one
+        self._mac.update(b"srdw-fast 1 ")
 
     @classmethod
     def generate(cls) -> "Key":
@@ -85,7 +88,9 @@ class Key:
 
     def derive(self, purpose: str, context: bytes = b"") -> bytes:
         """32 pseudo-random bytes: HMAC-SHA-256 of the purpose and the context."""
-        return hmac.digest(self._secret, b"srdw-fast 1 " + purpose.encode() + b"\0" + context, "sha256")
+        mac = self._mac.copy()
+        mac.update(purpose.encode() + b"\0" + context)
+        return mac.finalize()
 
     def stream(self, purpose: str, length: int, context: bytes = b"") -> bytes:
         return hashlib.shake_256(self.derive(purpose, context)).digest(length)
@@ -109,6 +114,9 @@ class Key:
 
     def __hash__(self) -> int:
         return hash(self.id)
+
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return Key, (self._secret,)
 
     def __repr__(self) -> str:
         return f"Key(id={self.id.hex()})"
