@@ -110,14 +110,16 @@ def recognise(
 
 def compare(entries: Sequence[Entry], key: Key, reference: Reference, trusted: bool = True) -> Comparison:
     """Unless the original is `trusted`, none of its values stand in for units that do not fit."""
-    sums, own, covered, matches = np.zeros(BINS, np.int64), np.zeros(BINS, np.int64), 0.0, []
+    theirs, ours, covered, matches = _Reader(key), _Reader(key), 0.0, []
     for number, found, same_part, share, how in _located(entries, reference, trusted):
         known = reference.matrices[number]
-        sums += _read(found, key, known.slot)
-        own += 0 if same_part is None else _read(same_part, key, known.slot)
+        theirs.add(found, known.slot)
+        if same_part is not None:
+            ours.add(same_part, known.slot)
         covered += share * known.share
         matches += [Match(tensor, known.name, way) for tensor, way in how]
-    return Comparison(sums, own, tuple(matches), covered / (sum(k.share for k in reference.matrices.values()) or 1))
+    coverage = covered / (sum(known.share for known in reference.matrices.values()) or 1)
+    return Comparison(theirs.sums(), ours.sums(), tuple(matches), coverage)
 
 
 def resembles(entries: Sequence[Entry], original: Sequence[Entry]) -> bool:
@@ -155,15 +157,28 @@ def _located(
         elif pieces := placed.get(number):
             how = [(piece.source.name, piece.how(shape)) for piece in pieces]
             untouched = how[0][1] == "whole"
-            same_part = None
-            if original:
+            same_part: _Matrix | None = original[number] if original and untouched else None
+            if original and not untouched:
                 own = [placement.Piece(original[number], False, p.rows, p.columns, (0, 0)) for p in pieces]
                 same_part = placement.assemble(shape, own)
             share = min(1.0, sum(piece.count for piece in pieces) / (shape[0] * shape[1]))
             yield number, pieces[0].source if untouched else placement.assemble(shape, pieces), same_part, share, how
 
 
-def _read(matrix: _Matrix, key: Key, slot: Slot) -> np.ndarray:
-    if isinstance(matrix, np.ndarray):
-        matrix = Entry.of_array("found", "float32", matrix.shape, 4, np.ascontiguousarray(matrix, np.float32))
-    return fingerprint.read([matrix], key, {0: slot}).sums
+class _Reader:
+    """Adds up readings. Matrices that lie in a model wait for one launch; a rebuilt one is read at once, and let go."""
+
+    def __init__(self, key: Key) -> None:
+        self._key, self._sums = key, np.zeros(BINS, np.int64)
+        self._entries, self._slots = list[Entry](), list[Slot]()
+
+    def add(self, matrix: _Matrix, slot: Slot) -> None:
+        if isinstance(matrix, Entry):
+            self._entries.append(matrix)
+            self._slots.append(slot)
+            return
+        entry = Entry.of_array("found", "float32", matrix.shape, 4, np.ascontiguousarray(matrix, np.float32))
+        self._sums += fingerprint.read([entry], self._key, {0: slot}).sums
+
+    def sums(self) -> np.ndarray:
+        return self._sums + fingerprint.read(self._entries, self._key, dict(enumerate(self._slots))).sums
