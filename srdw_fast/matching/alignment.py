@@ -71,7 +71,7 @@ class Alignment:
         wanted, matrix = to_matrix(original), self._ordered()
         with np.errstate(all="ignore"):
             scratch = np.abs(wanted)
-            sums = scratch @ np.ones(scratch.shape[1], np.float32), np.ones(len(scratch), np.float32) @ scratch
+            sums = np.einsum("ij->i", scratch), np.einsum("ij->j", scratch)
             if not np.abs(matrix, out=scratch).max() < np.inf:
                 np.abs(np.nan_to_num(matrix, copy=False, nan=0, posinf=0, neginf=0), out=scratch)
             rows, columns = _fitted(*sums, scratch)
@@ -93,11 +93,14 @@ class Alignment:
 
 
 def _fitted(row_sums: np.ndarray, column_sums: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Scales for the rows and columns of `found` that give it these sums."""
+    """Scales for the rows and columns of `found` that give it these sums.
+
+    Not by BLAS, whose threads would go on spinning while the kernels read the result.
+    """
     columns = np.ones(found.shape[1], np.float32)
     for _ in range(_ROUNDS):
-        rows = _finite(row_sums / (found @ columns))
-        columns = _finite(column_sums / (rows @ found))
+        rows = _finite(row_sums / np.einsum("ij,j->i", found, columns))
+        columns = _finite(column_sums / np.einsum("ij,i->j", found, rows))
     return rows, columns
 
 
