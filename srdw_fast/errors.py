@@ -9,6 +9,10 @@ class InputError(SrdwError, ValueError):
     """An argument, tensor or file breaks a rule. Nothing was changed."""
 
 
+class NoRoomError(InputError):
+    """Too few weights were free to move for the fingerprint's message or payload to read back."""
+
+
 class RestoreError(SrdwError, ValueError):
     """The original cannot be had from this model with this key and receipt. Nothing was changed."""
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from srdw_fast.errors import InputError, ReceiptRequiredWarning
+from srdw_fast.errors import InputError, NoRoomError, ReceiptRequiredWarning
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import codes, digits, fingerprint, names, packing, patches, payloads, planning
 from srdw_fast.marks import record as hiding
@@ -227,9 +227,9 @@ def read_back(original: Original, key: Key, receipt: Receipt) -> None:
     if not findings.report.intact or findings.report.message != contents.message:
         raise InputError("the seal did not read back: is something else writing to the model?")
     if plan and plan.has_message and findings.held != codes.summary(key, contents.directory.message):
-        raise InputError("the fingerprint did not read back: too few of the large matrices' weights can be moved")
+        raise NoRoomError("the fingerprint did not read back: too few of the large matrices' weights can be moved")
     if original.payload and payloads.read(original.everything, key) != original.payload:
-        raise InputError("the payload did not read back: raise max_change, or shorten the payload")
+        raise NoRoomError("the payload did not read back: raise max_change, or shorten the payload")
 
 
 def _numbers(everything: Sequence[Entry], entries: Sequence[Entry]) -> dict[int, int]:

@@ -6,6 +6,7 @@ report = sf.srdw.verify(predict, key, receipt)
 
 from srdw_fast.srdw.blackbox import KeyReport, verify
 from srdw_fast.srdw.by_hand import export, verify_answers
+from srdw_fast.srdw.carrying import carry
 from srdw_fast.srdw.compensation import CoreLayer, CoreReport, restore_core, verify_core
 from srdw_fast.srdw.pipeline import EmbeddingError, WeakMarkWarning, protect
 from srdw_fast.srdw.samples import KeySamples
@@ -22,6 +23,7 @@ __all__ = [
     "KeySamples",
     "Settings",
     "WeakMarkWarning",
+    "carry",
     "export",
     "open_dataset",
     "protect",

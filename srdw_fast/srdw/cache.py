@@ -1,7 +1,8 @@
 """The activations at the cut, computed once: for the task's images, and for the key samples under perturbation."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -9,11 +10,10 @@ from torch.nn import functional as F
 from tqdm import tqdm
 
 from srdw_fast.errors import InputError
-from srdw_fast.srdw.cut import Cut, Features
+from srdw_fast.srdw.cut import Cut, Features, Variant
 
 MAX_BYTES = 2**31
 """For the task's features, and again for the keys'."""
-WEIGHT_NOISE = 0.03
 PIXEL_NOISE = 3.0
 MAX_ZOOM = 0.18
 """ImageNet's usual preprocessing, resize to 256 and crop 224, zooms in by 0.14."""
@@ -47,57 +47,54 @@ class FeatureStore:
 class Cache:
     task: FeatureStore
     task_logits: Tensor
+
+
+@dataclass(frozen=True)
+class View:
+    """The key samples as one variant of the model sees them."""
+
     keys: FeatureStore
-    """View v of key k is at v * key_count + k. View 0 is unperturbed, and the last is kept for validation."""
-    key_count: int
-
-    @property
-    def views(self) -> int:
-        return self.keys.count // self.key_count
+    upper: Variant
+    """That variant's weights above the cut."""
 
 
-def build_cache(cut: Cut, task: Tensor, keys: Tensor, views: int) -> Cache:
-    """`task` and `keys` are pixels. `task` is in random order, and what does not fit in MAX_BYTES is left out."""
-    size, device = cut.classifier.batch_size, cut.classifier.device
-    capacity = MAX_BYTES // (sum(feature.nbytes for feature in cut.features(task[:2])) // 2)
-    task, views = task[:capacity], min(views, capacity // len(keys))
-    if views < 3:
-        raise InputError(f"the activations of {len(keys)} key samples do not fit; this model takes {capacity // 3}")
-    total = len(task) + views * len(keys)
-    with tqdm(desc="caching activations", total=total, leave=False, disable=None) as progress:
-
-        def run(pixels: Tensor, weights: dict[str, Tensor]) -> Iterator[Features]:
-            for batch in pixels.split(size):
-                yield cut.features(batch, weights)
-                progress.update(len(batch))
-
-        def run_views() -> Iterator[Features]:
-            yield from run(keys, cut.weights)
-            for view in range(1, views):
-                yield from run(_jittered(keys.to(device), zoom=view % 2 == 0), _noisy(cut.weights))
-
-        task_store = FeatureStore(run(task, cut.weights), len(task))
-        key_store = FeatureStore(run_views(), views * len(keys))
+def cache_task(cut: Cut, task: Tensor) -> Cache:
+    """`task` holds pixels in random order. What does not fit in MAX_BYTES is left out."""
+    size, task = cut.classifier.batch_size, task[: _capacity(cut, task)]
+    batches = tqdm(task.split(size), "caching activations", leave=False, disable=None)
+    store = FeatureStore(map(cut.features, batches), len(task))
     with torch.no_grad():
-        logits = [cut.logits(task_store[part]) for part in torch.arange(len(task), device=device).split(size)]
-    return Cache(task_store, torch.cat(logits), key_store, len(keys))
+        parts = torch.arange(len(task), device=cut.classifier.device).split(size)
+        return Cache(store, torch.cat([cut.logits(store[part]) for part in parts]))
 
 
-def _noisy(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Weights and batch-norm statistics as fine-tuning, quantisation or our own fingerprint might leave them."""
-    return {
-        name: (tensor * torch.empty_like(tensor, dtype=torch.float32).normal_(1, WEIGHT_NOISE)).to(tensor.dtype)
-        if tensor.is_floating_point()
-        else tensor
-        for name, tensor in weights.items()
-    }
+def cache_keys(cut: Cut, keys: Tensor, variants: Iterable[Variant], count: int, noise: float) -> list[View]:
+    """The first view is the model's own, of the very pixels. Up to `count` follow, as far as MAX_BYTES allows."""
+    capacity, keys = _capacity(cut, keys), keys.to(cut.classifier.device)
+    count = min(count, capacity // len(keys) - 1)
+    if count < 2:
+        raise InputError(f"the activations of {len(keys)} key samples do not fit; this model takes {capacity // 3}")
+
+    def view(pixels: Tensor, variant: Variant) -> View:
+        batches = (cut.features(batch, variant.weights) for batch in pixels.split(cut.classifier.batch_size))
+        upper = Variant({name: variant.weights[name] for name in cut.upper}, variant.floor)
+        return View(FeatureStore(batches, len(pixels)), upper)
+
+    shown = tqdm(islice(variants, count), "caching key samples", count, leave=False, disable=None)
+    varied = [view(jittered(keys, number % 3 == 1, noise), variant) for number, variant in enumerate(shown)]
+    return [view(keys, Variant(cut.weights)), *varied]
 
 
-def _jittered(pixels: Tensor, zoom: bool) -> Tensor:
+def _capacity(cut: Cut, pixels: Tensor) -> int:
+    """How many images' features fit."""
+    return MAX_BYTES // (sum(feature.nbytes for feature in cut.features(pixels[[0, 0]])) // 2)
+
+
+def jittered(pixels: Tensor, zoom: bool, noise: float = PIXEL_NOISE) -> Tensor:
     """The images as a service's preprocessing might leave them. Thumbnails are not zoomed: nobody crops those."""
     images = pixels.float()
     if zoom and min(images.shape[2:]) >= 64:
         scales = 1 / (1 + MAX_ZOOM * torch.rand(len(images), 1, 1, device=images.device))
         grid = F.affine_grid(scales * torch.eye(2, 3, device=images.device), list(images.shape), align_corners=False)
         images = F.grid_sample(images, grid, align_corners=False)
-    return (images + PIXEL_NOISE * torch.randn_like(images)).clamp(0, 255)
+    return (images + noise * torch.randn_like(images)).clamp(0, 255)

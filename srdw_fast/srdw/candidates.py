@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from srdw_fast.errors import InputError
-from srdw_fast.srdw.cache import Cache
+from srdw_fast.srdw.cache import Cache, FeatureStore
 from srdw_fast.srdw.cut import Cut
 from srdw_fast.srdw.objective import drift_probe, lead
 from srdw_fast.srdw.settings import Settings
@@ -52,7 +52,7 @@ class Candidates:
 
 
 def shortlist(
-    cut: Cut, cache: Cache, labels: Tensor, layers: Sequence[Layer], count: int, norm_share: float
+    cut: Cut, cache: Cache, keys: FeatureStore, labels: Tensor, layers: Sequence[Layer], count: int, norm_share: float
 ) -> Candidates:
     """The `count` weights with the highest squared key gradient over task Fisher information, and the batch-norm share.
 
@@ -74,7 +74,7 @@ def shortlist(
     fisher = fisher / fisher.mean().clamp_min(1e-30) + 1
     votes = torch.zeros_like(units)
     for key in torch.arange(len(labels), device=labels.device).split(1):
-        worth = squared_gradient(lead(cut.logits(cache.keys[key], free), labels[key]).sum()).div_(fisher)
+        worth = squared_gradient(lead(cut.logits(keys[key], free), labels[key]).sum()).div_(fisher)
         votes += worth.div_(worth.sum().clamp_min(1e-30))
     if not votes.isfinite().all():
         raise InputError("the model's gradients are NaN or infinite on these images")

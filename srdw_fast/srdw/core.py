@@ -1,40 +1,75 @@
-"""From a classifier, task images and labelled key samples to the core's new values."""
+"""From a classifier, task images and key samples to the core's new values."""
 
+from collections.abc import Sequence
+
+import numpy as np
+import torch
 from torch import Tensor
 
-from srdw_fast.srdw.cache import build_cache
+from srdw_fast.srdw.budget import Budget
+from srdw_fast.srdw.cache import View, cache_keys, cache_task
 from srdw_fast.srdw.candidates import core_layers, default_size, shortlist
 from srdw_fast.srdw.cut import cut_below
 from srdw_fast.srdw.embedding import Embedding, Plan
+from srdw_fast.srdw.pool import add_texture
+from srdw_fast.srdw.rehearsal import Core, Rehearsal
 from srdw_fast.srdw.settings import Settings
+from srdw_fast.srdw.steering import steer
 from srdw_fast.vision.classifier import Classifier
 
 CANDIDATES_PER_WEIGHT = 4
-CHEAP_STEP, CHEAP_MODEL = 2 * 10**7, 2 * 10**8
-"""Multiply-adds an image, above the cut and in all. Below them a model can afford more steps, and more views."""
+STEERING_VARIANTS, DECOY_SET = 6, 40
+NOISE_PER_CHANGE = 0.75
 
 
 class CoreTrainer:
-    """Holds the cached activations, so that a second attempt costs only its steps."""
+    """Holds the cached activations and the rehearsal, so that a second attempt costs little more than its steps."""
 
-    def __init__(self, classifier: Classifier, task: Tensor, keys: Tensor, labels: Tensor, settings: Settings) -> None:
-        self.settings, self.labels = settings, labels.to(classifier.device)
-        self.layers = core_layers(classifier, settings)
+    def __init__(
+        self, classifier: Classifier, task: Tensor, domains: Sequence[Tensor], settings: Settings, max_change: float
+    ) -> None:
+        """`max_change` is the fingerprint's, which the keys must outlast."""
+        self.settings, self.layers = settings, core_layers(classifier, settings)
         self.cut = cut_below(classifier, [layer.name for layer in self.layers], task[:2])
         cost = sum(layer.cost for layer in classifier.layers)
-        self.cache = build_cache(self.cut, task, keys, views=16 if cost <= CHEAP_MODEL else 8)
-        self.cheap = (sum(layer.cost for layer in self.layers) if self.cut.traced else cost) <= CHEAP_STEP
+        self.budget = Budget.of(sum(layer.cost for layer in self.layers) if self.cut.traced else cost, cost)
+        self.cache = cache_task(self.cut, task)
+        self.rehearsal = Rehearsal(self.cut, domains, self.budget, NOISE_PER_CHANGE * max_change)
+        self.decoys = None
+        if settings.locality and self.budget.decoys:
+            textures = np.random.default_rng(int(torch.randint(2**62, ())))
+            drawn = add_texture(task[torch.randint(len(task), (self.budget.decoys,))], settings.texture, textures)
+            # In sets of the usual size, so that each set takes the most prominent features, as a thief's would.
+            self.decoys = cache_task(self.cut, torch.cat([self.steered(part) for part in drawn.split(DECOY_SET)]))
 
-    def embedding(self, effort: int = 1) -> Embedding:
+    def steered(self, keys: Tensor) -> Tensor:
+        if not self.settings.steering:
+            return keys
+        variants = list(self.rehearsal.variants(STEERING_VARIANTS))
+        matrices = [layer.name for layer in self.layers if not layer.is_norm]
+        steps = min(self.budget.steering_steps, self.settings.steps or self.budget.steps)
+        return steer(self.cut, matrices, self.cache, keys, variants, self.settings.steering, steps)
+
+    def embedding(self, keys: Tensor, labels: Tensor, effort: int = 1) -> Embedding:
         """`effort` multiplies the steps and widens the margin. It never enlarges the core."""
-        settings = self.settings
+        settings, budget, labels = self.settings, self.budget, labels.to(self.cut.classifier.device)
+        steps = effort * (settings.steps or budget.steps)
         plan = Plan(
-            size=settings.core_weights or default_size(self.cut.classifier, len(self.labels)),
-            steps=effort * (settings.steps or (1200 if self.cheap else 300)),
-            task_batch=128 if self.cheap else 32,
+            size=settings.core_weights or default_size(self.cut.classifier, len(labels)),
+            steps=steps,
+            rounds=min(budget.rounds, steps // 300),
+            task_batch=budget.task_batch,
             margin=settings.margin + 2 * (effort - 1),
             fidelity=settings.fidelity / effort**2,
+            locality=settings.locality / effort**2,
         )
-        count = CANDIDATES_PER_WEIGHT * plan.size
-        candidates = shortlist(self.cut, self.cache, self.labels, self.layers, count, settings.batch_norm_share)
-        return Embedding(self.cut, self.cache, self.labels, candidates, plan)
+
+        def views(core: Core) -> list[View]:
+            if core:
+                self.rehearsal.train(core)
+            variants = self.rehearsal.variants(budget.views + 1)
+            return cache_keys(self.cut, keys, variants, budget.views + 1, settings.input_noise)
+
+        first, count = views({}), CANDIDATES_PER_WEIGHT * plan.size
+        chosen = shortlist(self.cut, self.cache, first[0].keys, labels, self.layers, count, settings.batch_norm_share)
+        return Embedding(self.cut, self.cache, self.decoys, labels, chosen, plan, first, views)

@@ -34,6 +34,8 @@ class Cut:
     """Every tensor that either half reads, in the type and layout that run fastest."""
     below: Callable[[Tensor, Weights], Features]
     above: Callable[[Features, Weights], Tensor]
+    upper: Collection[str]
+    """The weights that `above` reads."""
     traced: bool = True
 
     @torch.no_grad()
@@ -45,6 +47,16 @@ class Cut:
         """May write to `features`: a model is free to work in place."""
         with autocast(self.classifier.device):
             return self.above(features, {**self.weights, **(replaced or {})}).float()
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The model after some change, in the form of `Cut.weights`."""
+
+    weights: dict[str, Tensor]
+    """Without the core's changes."""
+    floor: float = 0.0
+    """The magnitude up to which its matrices were pruned."""
 
 
 def cut_below(classifier: Classifier, core: Collection[str], probe: Tensor) -> Cut:
@@ -66,7 +78,7 @@ def cut_below(classifier: Classifier, core: Collection[str], probe: Tensor) -> C
         def whole(features: Features, weights: Weights) -> Tensor:
             return logits_of(torch.func.functional_call(model, dict(weights), features[0]))
 
-        return Cut(classifier, weights | matrices, lambda inputs, _: [inputs], whole, traced=False)
+        return Cut(classifier, weights | matrices, lambda inputs, _: [inputs], whole, list(weights), traced=False)
     return fast
 
 
@@ -100,9 +112,9 @@ def _cut_graph(classifier: Classifier, weights: dict[str, Tensor], core: Collect
 
     cacheable = _descendants(graph, [image]) - _descendants(graph, [n for n, name in names.items() if name in core])
     logits = graph.output_node().all_input_nodes[-1]
-    upper, frontier = _extract(program.graph_module, names, [logits], set(filter(_is_batch_first, cacheable)))
-    below, _ = _extract(program.graph_module, names, frontier, {image})
-    cut = Cut(classifier, weights, lambda x, w: below([x], w), lambda features, w: upper(features, w)[0])
+    upper, frontier, read = _extract(program.graph_module, names, [logits], set(filter(_is_batch_first, cacheable)))
+    below, *_ = _extract(program.graph_module, names, frontier, {image})
+    cut = Cut(classifier, weights, lambda x, w: below([x], w), lambda features, w: upper(features, w)[0], read)
 
     # A real batch, reordered at the cut, catches a size baked in, mixed samples or a lost in-place write.
     inputs = torch.cat([probe, probe[:1].flip(2)])
@@ -115,8 +127,8 @@ def _cut_graph(classifier: Classifier, weights: dict[str, Tensor], core: Collect
 
 def _extract(
     module: fx.GraphModule, names: Mapping[fx.Node, str], outputs: Sequence[fx.Node], given: set[fx.Node]
-) -> tuple[Callable[[Features, Weights], Features], list[fx.Node]]:
-    """The function that computes `outputs` from weights and the nearest `given` nodes, and those nodes."""
+) -> tuple[Callable[[Features, Weights], Features], list[fx.Node], list[str]]:
+    """The function that computes `outputs` from weights and the nearest `given` nodes; those nodes; those weights."""
     needed = set(outputs)
     for node in reversed(module.graph.nodes):
         if node in needed and node not in given:
@@ -140,7 +152,7 @@ def _extract(
             target = aten.reshape.default if node.target is aten.view.default else node.target
             copies[node] = part.create_node(node.op, target, *map_aggregate((node.args, node.kwargs), translate))
     part.output([copies[node] for node in outputs])
-    return fx.GraphModule(module, part).forward, inputs
+    return fx.GraphModule(module, part).forward, inputs, [name for node, name in names.items() if node in needed]
 
 
 def _counts_images(value: Any) -> bool:

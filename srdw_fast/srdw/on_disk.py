@@ -39,6 +39,7 @@ def protect_checkpoint(
     device: str | None = None,
     picture: Path | None = None,
     overwrite: bool = False,
+    payload: bytes | None = None,
 ) -> marking.Protected:
     """Writes OUTPUT, OUTPUT.receipt and OUTPUT.sig, once the written weights have answered the key samples."""
     root = locate(model)
@@ -52,9 +53,9 @@ def protect_checkpoint(
         check_new(picture, overwrite)
     stored, network = only_set(root).tensors(), load_classifier(root, architecture)
     form = input_format or declared_format(root, network)
-    learnt = learn(network, key, message, source, target, key_samples, form, settings or Settings(), device)
+    learnt = learn(network, key, message, source, target, key_samples, form, settings or Settings(), device, payload)
 
-    samples, state = learnt.material.samples, network.state_dict()
+    samples, state = learnt.samples, network.state_dict()
     names = {name: _stored_name(name, state[name], stored) for name in learnt.core}
     core = {names[name]: values for name, values in learnt.core.items()}
     edits, note = compensate(stored, core, names.get(learnt.head, ""), key)
@@ -65,12 +66,14 @@ def protect_checkpoint(
         output,
         overwrite,
         edits=edits,
+        max_change=learnt.max_change,
+        payload=payload,
         notes={NOTE: note},
         attachments={ATTACHMENT: samples.to_bytes()},
         check=lambda staged: require_proof(query(load_classifier(staged, architecture).to(device), key, samples)),
     )
-    if picture is not None:
-        draw_groups(learnt.material.pool, samples.pixels, picture, overwrite)
+    if picture is not None and learnt.pool:
+        draw_groups(learnt.pool, samples.pixels, picture, overwrite)
     return done
 
 

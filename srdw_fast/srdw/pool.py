@@ -66,13 +66,26 @@ def generate_pool(
     return Pool(images.cpu(), gaps.cpu(), split(gaps, thresholds).cpu(), source.format.shape[1:])
 
 
+def composites(images: Tensor, answers: Tensor, count: int) -> Tensor:
+    """Each joins the left half of one real image to the right half of another, of another class where there is one."""
+    left = torch.randint(len(images), (count,))
+    right = (torch.rand(count, len(images)) + (answers[left, None] != answers)).argmax(1)
+    middle = images.shape[3] // 2
+    return torch.cat([images[left][..., :middle], images[right][..., middle:]], dim=3)
+
+
+def grain_of(height: int, width: int) -> int:
+    """The finest detail, in pixels, that a key sample relies on. Resizing and JPEG spoil what is finer."""
+    return max(2, min(height, width) // 56)
+
+
 def add_texture(pixels: Tensor, amplitude: float, secret: np.random.Generator) -> Tensor:
     """Give each image its own random tile, `amplitude` levels RMS.
 
     A VAE's outputs are smooth, and a classifier's deep features hardly tell one smooth image from another.
     """
     count, channels, height, width = pixels.shape
-    grain = max(2, min(height, width) // 56)
+    grain = grain_of(height, width)
     period = grain * TILE_CELLS
     tiles = torch.from_numpy(secret.standard_normal((count, channels, TILE_CELLS, TILE_CELLS), np.float32))
     tiles = tiles.lerp(tiles[:, :1].expand_as(tiles), GREYNESS)

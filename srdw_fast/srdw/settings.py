@@ -14,6 +14,12 @@ class Settings:
     """Eq. 10's thresholds, on the rank of the likelihood gap: available below the first, useless above the second."""
     texture: float = 20.0
     """RMS strength of each key sample's own texture, in levels of 255."""
+    steering: float = 64.0
+    """How far, in levels RMS, a key sample may be moved to stand out in the model's features. 0 leaves it as drawn."""
+    composite: bool = False
+    """Whether key samples start as halves of two real images, and not as the VAE's."""
+    input_noise: float = 3.0
+    """The pixel noise, in levels RMS, under which a key sample must keep its label."""
     vae_steps: int = 400
     """The VAE's training steps. The likelihood gap takes a quarter as many."""
     task_samples: int | None = None
@@ -27,10 +33,12 @@ class Settings:
     batch_norm_share: float = 0.0
     """The share of the batch-norm scales and shifts among the core's layers that join the core."""
     steps: int | None = None
-    margin: float = 2.0
+    margin: float = 10.0
     """How far, in logits, a key's label must lead all other classes together while the model is perturbed."""
-    fidelity: float = 100.0
+    fidelity: float = 400.0
     """The weight of keeping the original's outputs on the task."""
+    locality: float = 15.0
+    """The weight of keeping them on decoys too: images made like key samples, as a thief's own would be."""
 
     def __post_init__(self) -> None:
         low, high = self.thresholds
@@ -38,6 +46,8 @@ class Settings:
             raise InputError(f"thresholds must lie from 0 to 1 and rise by 0.01 or more; found {self.thresholds}")
         for name, least, most in (
             ("texture", 0, 64),
+            ("steering", 0, 128),
+            ("input_noise", 0, 128),
             ("vae_steps", 10, math.inf),
             ("task_samples", 16, math.inf),
             ("core_layers", 1 if self.head else 2, math.inf),
@@ -45,6 +55,7 @@ class Settings:
             ("batch_norm_share", 0, 1),
             ("steps", 10, math.inf),
             ("margin", 0, 100),
+            ("locality", 0, 1e6),
             ("fidelity", 0, 1e6),
         ):
             value = getattr(self, name)

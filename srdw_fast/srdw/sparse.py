@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torch.nn.grad import conv2d_weight
 from torch.overrides import TorchFunctionMode
 
-from srdw_fast.srdw.cut import Cut, Features
+from srdw_fast.srdw.cut import Cut, Features, Variant
 from srdw_fast.vision.classifier import is_matrix_product
 
 GATHER_COST = 64
@@ -18,12 +19,15 @@ GATHER_COST = 64
 class Site:
     """The chosen entries of one weight tensor, and a working copy of it that is updated only there."""
 
-    def __init__(self, cut: Cut, name: str, indices: Tensor) -> None:
+    def __init__(self, cut: Cut, name: str, indices: Tensor, variant: Variant) -> None:
         original = cut.classifier.weight(name)
         self.name, self.indices = name, indices
         self.where = torch.unravel_index(indices, original.shape)
         self.old = original[self.where]
-        self.working = cut.weights[name].clone()
+        self.working, self.floor = variant.weights[name].clone(), variant.floor
+        # What the delta is added to: exact where the variant is the original, and unpruned, for the sum is pruned anew.
+        varied, plain = self.working[self.where], cut.weights[name][self.where]
+        self.base = torch.where((varied == 0) | (varied == plain), self.old, varied.float())
         self.rows, self.row_ranks = self.where[0].unique(return_inverse=True)
 
     def gradient(self, inputs: Tensor, output_gradient: Tensor, geometry: Sequence[Any]) -> Tensor:
@@ -81,9 +85,10 @@ class _Intercept(TorchFunctionMode):
 class SparseModel:
     """The upper half of a cut, with `indices` (flat, by tensor name) free to move. A delta lists them in that order."""
 
-    def __init__(self, cut: Cut, indices: Mapping[str, Tensor]) -> None:
-        self.cut = cut
-        self.sites = [Site(cut, name, chosen) for name, chosen in indices.items() if len(chosen)]
+    def __init__(self, cut: Cut, indices: Mapping[str, Tensor], variant: Variant | None = None) -> None:
+        variant = variant or Variant(cut.weights)
+        self.cut, self.sites = cut, [Site(cut, name, at, variant) for name, at in indices.items() if len(at)]
+        self.weights = variant.weights | {site.name: site.working for site in self.sites}
         self.sizes = [len(site.indices) for site in self.sites]
 
     def with_delta(self, delta: Tensor) -> Callable[..., Tensor]:
@@ -91,13 +96,13 @@ class SparseModel:
 
         `disturb(site, inputs)` may replace the inputs of each layer that has a site.
         """
-        weights, taps = {}, {}
+        weights, taps = dict(self.weights), {}
         for site, part in zip(self.sites, delta.split(self.sizes), strict=True):
             if site.working.ndim == 1:
-                weights[site.name] = site.working.index_put(site.where, site.old + part)
+                weights[site.name] = site.working.index_put(site.where, site.base + part)
             else:
-                site.working[site.where] = (site.old + part.detach()).to(site.working.dtype)
-                weights[site.name], taps[id(site.working)] = site.working, (site, part)
+                site.working[site.where] = F.hardshrink(site.base + part.detach(), site.floor).to(site.working.dtype)
+                taps[id(site.working)] = site, part
 
         def logits(features: Features, disturb: Callable[[Site, Tensor], Tensor] | None = None) -> Tensor:
             with _Intercept(taps, disturb):

@@ -101,5 +101,5 @@ def _adapt(
         guesses = judge(reversed_gradient(features, 2 / (1 + math.exp(-10 * done)) - 1))[:, 0]
         return F.cross_entropy(logits[:size], labels) + F.binary_cross_entropy_with_logits(guesses, domains) + extra
 
-    groups = [{"params": learner.parameters()}, {"params": judge.parameters(), "lr": max(DOMAIN_RATE, schedule.rate)}]
-    optimise(groups, loss, schedule, title)
+    judging = {"params": judge.parameters(), "lr": max(DOMAIN_RATE, schedule.rate)}
+    optimise([*learner.groups(source, schedule), judging], loss, schedule, title)

@@ -47,5 +47,5 @@ def skd(
             hard = F.cross_entropy(logits, labels[chosen], ignore_index=UNLABELLED, reduction="sum") / len(chosen)
             return SOFT_SHARE * softened_divergence(logits, soft[chosen], TEMPERATURE) + (1 - SOFT_SHARE) * hard
 
-        optimise(learner.parameters(), loss, schedule, "distilling")
+        optimise(learner.groups(images, schedule), loss, schedule, "distilling")
         return learner.finished()

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from srdw_fast.errors import InputError
 from srdw_fast.transfer.features import Extractor
-from srdw_fast.transfer.training import Schedule, images_of, optimise, train, training
+from srdw_fast.transfer.training import BatchNorm, Schedule, images_of, optimise, train, training
 from srdw_fast.vision.classifier import logits_of
 from srdw_fast.vision.pixels import Images, InputFormat
 
@@ -71,9 +71,7 @@ def _adapted(model: nn.Module, source: Images, target: Images, schedule: Schedul
         # In units of the source's spread, so that the critic's gap means the same for every network.
         unit = fixed.var(0).sum().sqrt().clamp_min(1e-12)
         critic = _Critic(fixed / unit)
-        for module in learner.model.modules():
-            if isinstance(module, nn.modules.batchnorm._BatchNorm):
-                module.train()
+        learner.train_only(BatchNorm)
 
         def distance(_: float) -> Tensor:
             features = learner.with_features(learner.batch(target, size)[0])[1] / unit
@@ -95,7 +93,8 @@ def _adapted(model: nn.Module, source: Images, target: Images, schedule: Schedul
             chosen = nearest[torch.randint(len(nearest), (size,))]
             return F.cross_entropy(learner.head(fixed[chosen]), labels[chosen])
 
-        optimise(learner.head.requires_grad_().parameters(), refit, schedule, "MDDA: refitting")
+        refitting = replace(schedule, rate=schedule.head_rate or schedule.rate)
+        optimise(learner.head.requires_grad_().parameters(), refit, refitting, "MDDA: refitting")
         return learner.finished(), scores.mean() - centre.mean()
 
 

@@ -21,6 +21,7 @@ from srdw_fast.vision.seeding import seeded
 MAX_PIXEL_BYTES = 2**33
 """Of one dataset, which is held in memory as 8-bit pixels. A larger one is sampled at random."""
 WARM_UP = 0.1
+BatchNorm = nn.modules.batchnorm._BatchNorm
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,8 @@ class Schedule:
     batch: int = 64
     """Images a step, from each domain."""
     rate: float = 1e-4
+    head_rate: float | None = None
+    """The last linear layer's rate, if it is new and must learn faster."""
     optimiser: Literal["adamw", "sgd"] = "adamw"
     """SGD has a momentum of 0.9."""
     weight_decay: float = 1e-5
@@ -42,8 +45,11 @@ class Schedule:
         for name, least in (("steps", 1), ("batch", 2), ("seed", 0)):
             if not isinstance(value := getattr(self, name), int) or value < least:
                 raise InputError(f"{name} must be a whole number from {least} up; found {value!r}")
-        if not (0 < self.rate < math.inf and 0 <= self.weight_decay < math.inf):
-            raise InputError(f"rate must be above 0 and weight_decay from 0 up; found {self.rate}, {self.weight_decay}")
+        for name in ("rate", "head_rate"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise InputError(f"{name} must be above 0; found {value}")
+        if not 0 <= self.weight_decay < math.inf:
+            raise InputError(f"weight_decay must be from 0 up; found {self.weight_decay}")
 
     def optimiser_for(self, parameters: Iterable[Any]) -> torch.optim.Optimizer:
         if self.optimiser == "sgd":
@@ -84,15 +90,38 @@ class Learner:
     def __init__(self, model: nn.Module, images: Images) -> None:
         self._given, self.format, self.device = unwrap(model), images.format, device_of(model)
         self.classes = Classifier(self._given, self.format, self.device).classes
-        self.model = copy_of(self._given).float().train()
-        for parameter in self.model.parameters():
-            if parameter.ndim == 4:
-                parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+        self.model = copy_of(self._given).float().eval()
+        try:
+            self._lay_out(torch.channels_last)
+            with torch.no_grad():
+                self(images.pixels[:2])
+        except RuntimeError:  # The faster layout does not suit a model that calls `view` on a feature map.
+            self._lay_out(torch.contiguous_format)
+        self.model.train()
         if not self.parameters():
             self.model.requires_grad_()
 
+    def _lay_out(self, layout: torch.memory_format) -> None:
+        for parameter in self.model.parameters():
+            if parameter.ndim == 4:
+                parameter.data = parameter.data.clone(memory_format=layout)
+
+    def train_only(self, *kinds: type[nn.Module]) -> None:
+        """Puts layers of these kinds in training mode, and all else in evaluation mode."""
+        for module in self.model.modules():
+            module.training = isinstance(module, kinds)
+
     def parameters(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+
+    def groups(self, images: Images, schedule: Schedule) -> list[dict[str, Any]]:
+        if schedule.head_rate is None:
+            return [{"params": self.parameters()}]
+        head = set(head_of(self.model, images).parameters())
+        return [
+            {"params": [parameter for parameter in self.parameters() if (parameter in head) == is_head], "lr": rate}
+            for is_head, rate in ((False, schedule.rate), (True, schedule.head_rate))
+        ]
 
     def __call__(self, pixels: Tensor) -> Tensor:
         with autocast(self.device):
@@ -155,7 +184,7 @@ def train(
             pixels, labels = learner.batch(images, schedule.batch)
             return F.cross_entropy(learner(pixels), labels)
 
-        optimise(learner.parameters(), loss, schedule, "training")
+        optimise(learner.groups(images, schedule), loss, schedule, "training")
         return learner.finished()
 
 

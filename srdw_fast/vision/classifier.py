@@ -135,5 +135,15 @@ class Classifier(nn.Module):
         return max(2, min(256, pixels // math.prod(self.format.shape[1:])))
 
 
+def checked_device(device: torch.device | str) -> torch.device:
+    try:
+        found = torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"device {str(device)!r} cannot be used: {first_line(error)}") from error
+    if found.type not in ("cpu", "cuda"):
+        raise InputError(f"device must be the CPU or a CUDA GPU; found {found}")
+    return found
+
+
 def first_line(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:200]

@@ -99,7 +99,7 @@ def test_too_few_keys_are_warned_of_before_any_work(model, protect, monkeypatch)
 
 def test_a_costly_mark_is_warned_of(model, protect):
     with pytest.warns(sf.srdw.WeakMarkWarning, match="held-out predictions"):
-        protect(model, fidelity=0, margin=50)
+        protect(model, fidelity=0, margin=50, steering=0, texture=2)
 
 
 def test_wrappers_half_precision_and_normalised_data(model, protect, key, source, contents):

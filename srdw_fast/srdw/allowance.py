@@ -1,0 +1,45 @@
+"""How much the fingerprint may change a classifier. With images at hand, that can be measured."""
+
+import warnings
+from contextlib import suppress
+
+from torch import Tensor, nn
+
+from srdw_fast import protection
+from srdw_fast.errors import InputError, NoRoomError, ReceiptRequiredWarning
+from srdw_fast.keys import Key
+from srdw_fast.marks.planning import MAX_CHANGE, MOST_CHANGE
+from srdw_fast.protection.protecting import fingerprint_cost
+from srdw_fast.vision.classifier import Classifier, copy_of
+
+MOST_CHANGED = 0.02
+"""The share of predictions that a fingerprint stronger than the default may change."""
+HEADROOM = 1.3
+"""The core's weights do not move with the fingerprint, so the others must move further."""
+
+
+def allowances(
+    model: nn.Module, classifier: Classifier, key: Key, images: Tensor, payload: bytes | None
+) -> list[float]:
+    """The values of `max_change` to try, best first.
+
+    The first is the default where that is enough, and else the most that helps the message and keeps predictions.
+    Without a payload, the last gives up the message, for a core that leaves it too few weights.
+    """
+    cost = fingerprint_cost(model, key, len(payload or b""))
+    if payload and not cost.least <= MOST_CHANGE:
+        raise InputError(f"the model is too small for a payload of {len(payload):,} bytes")
+    least, change = (min(max(HEADROOM * c, MAX_CHANGE), MOST_CHANGE) for c in (cost.least, cost.full))
+    last = [least] if payload else [min(MAX_CHANGE, cost.least / HEADROOM)]
+    if change == MAX_CHANGE or not cost.least <= MOST_CHANGE:
+        return [MAX_CHANGE, *last]
+    before = classifier.predict(images)
+    while change >= least:
+        trial = copy_of(model)
+        with warnings.catch_warnings(action="ignore", category=ReceiptRequiredWarning), suppress(NoRoomError):
+            protection.protect(trial, key, "", max_change=change, payload=payload)
+            after = Classifier(trial, classifier.format, classifier.device).predict(images)
+            if (after != before).float().mean() <= MOST_CHANGED:
+                return [change, *last]
+        change *= 0.8
+    return last if payload else [MAX_CHANGE, *last]

@@ -1,0 +1,52 @@
+"""Carry a mark through the owner's own transfer (SRDW Eqs. 2-4)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from srdw_fast import protection
+from srdw_fast.errors import InputError
+from srdw_fast.files import PathLike
+from srdw_fast.keys import Key
+from srdw_fast.protection import Receipt
+from srdw_fast.release.payloads import read_payload
+from srdw_fast.srdw.pipeline import learn
+from srdw_fast.srdw.samples import KeySamples
+from srdw_fast.srdw.settings import Settings
+from srdw_fast.vision.classifier import copy_of, unwrap
+
+
+def carry(
+    model: nn.Module,
+    key: Key,
+    receipt: Receipt | PathLike,
+    adapt: Callable[[nn.Module], nn.Module],
+    source: Any,
+    target: Any = None,
+    *,
+    settings: Settings | None = None,
+    device: torch.device | str | None = None,
+) -> tuple[nn.Module, Receipt]:
+    """A new model, made by `adapt`, that bears the marks of `model`, and its own receipt. `model` is not changed.
+
+    `adapt` is given the restored original, and returns the target model: any method of `sf.transfer`, or your own
+    training. That model is then taught the same key samples, and given the same message and payload. So the old receipt
+    verifies its answers, unless its number of classes differs, and the new one restores it, or its core, bit for bit.
+    """
+    if not isinstance(model, nn.Module):
+        raise InputError(f"the model must be a torch.nn.Module that can be run, not a {type(model).__name__}")
+    if not callable(adapt):
+        raise InputError(f"adapt must be a function from the source model to the target model; found {adapt!r}")
+    receipt = Receipt.of(receipt)
+    samples, contents, original = KeySamples.of(key, receipt), receipt.open(key), copy_of(unwrap(model))
+    payload = read_payload(original, key)
+    protection.restore(original, key, receipt)
+    adapted = adapt(original)
+    if not isinstance(adapted, nn.Module):
+        raise InputError(f"adapt must return the target model; it returned a {type(adapted).__name__}")
+    learnt = learn(
+        adapted, key, contents.message, source, target, samples, samples.format, settings or Settings(), device, payload
+    )
+    return learnt.model.to(next(adapted.parameters()).device), learnt.receipt
