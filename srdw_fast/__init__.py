@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from srdw_fast.errors import InputError, ReceiptRequiredWarning, RestoreError, SrdwError
 
 if TYPE_CHECKING:
-    from srdw_fast import attacks, hidden, ops, reference, srdw, transfer
+    from srdw_fast import attacks, hidden, ops, reference, reproduction, srdw, transfer
     from srdw_fast.keys import Key
     from srdw_fast.ops import MaskedAdam, MaskedSGD, Weights
     from srdw_fast.protection import (
@@ -72,6 +72,7 @@ __all__ = [
     "protect_checkpoint",
     "read_payload",
     "reference",
+    "reproduction",
     "restore",
     "restore_checkpoint",
     "settle",

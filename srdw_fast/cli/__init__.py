@@ -26,6 +26,7 @@ _COMMANDS = [
     "dispute",
     "srdw",
     "attack",
+    "reproduce",
     "hidden",
     "demo",
     "doctor",
