@@ -16,6 +16,7 @@ from torch import nn
 from srdw_fast import progress, transfer
 from srdw_fast.attacks.containers import Files
 from srdw_fast.attacks.folding import FoldBatchNorm
+from srdw_fast.attacks.learning import NewHead
 from srdw_fast.attacks.networks import load_network, save_network
 from srdw_fast.attacks.preprocessing import Preprocess
 from srdw_fast.attacks.stack import Attack, apply, check_stack
@@ -32,7 +33,8 @@ from srdw_fast.srdw.blackbox import KeyReport, query
 from srdw_fast.srdw.loading import declared_format
 from srdw_fast.srdw.samples import ATTACHMENT, KeySamples
 from srdw_fast.staging import publish, staging, sync_all
-from srdw_fast.transfer.training import images_of
+from srdw_fast.transfer.training import device_of, images_of
+from srdw_fast.vision.classifier import Classifier
 from srdw_fast.vision.pixels import Images, InputFormat
 
 
@@ -84,6 +86,8 @@ def attack_checkpoint(
     subject = _Subject(root, architecture, input_format, _key_samples(key, receipt))
     attacks = [subject.fitted(attack) for attack in attacks]
     images = None if test_data is None else subject.images(test_data)
+    if images is not None and not any(isinstance(attack, NewHead) for attack in attacks):
+        _check_classes(test_data, Classifier(subject.network(), images.format, device_of(subject.network())).classes)
     if images is None and subject.samples is None and any(isinstance(attack, Preprocess) for attack in attacks):
         raise InputError("preprocessing changes no weight: it shows only in key samples (a receipt) or in accuracy")
 
@@ -181,6 +185,13 @@ class _Subject:
         if self._folder:
             shutil.rmtree(self._folder)
         self.root, self._folder, self._network = path, folder, None
+
+
+def _check_classes(data: Any, count: int) -> None:
+    """Folders are numbered in sorted order, so one that is missing shifts the labels of all that follow it."""
+    names = list(getattr(data, "classes", ()))
+    if names and len(names) != count and names != [str(number) for number in range(len(names))]:
+        raise InputError(f"the model has {count} classes and the labelled images {len(names)}: give a folder for each")
 
 
 def _key_samples(key: Key | None, receipt: Receipt | PathLike | None) -> KeySamples | None:

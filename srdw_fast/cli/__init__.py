@@ -1,5 +1,7 @@
 """The `srdw-fast` command. Each subcommand parses, calls the library and prints."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -46,6 +48,7 @@ class _Commands(click.Group):
         """Python and click exit with 1 on a crash or an interrupt, which would read as the verdict "changed"."""
         # When numpy loads, its BLAS threads otherwise spin on the cores that the kernels are about to need.
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+        atexit.register(gc.freeze)  # The last collection, over all that torch has loaded, frees nothing that matters.
         try:
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):

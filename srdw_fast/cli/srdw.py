@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from srdw_fast.cli.options import PATH, force_option, json_option, key_option
+from srdw_fast.cli.options import PATH, force_option, json_option, key_option, load_payload
 from srdw_fast.cli.output import EXIT_CODES, chance, note_lines, printable, show
 from srdw_fast.errors import ReceiptRequiredWarning
 from srdw_fast.keys import Key
@@ -82,6 +82,9 @@ def srdw(context: click.Context) -> None:
 @click.option("--core-layers", type=int, help="How many of the last layers the core is drawn from.")
 @click.option("--batch-norm-share", type=float, help="The share of their batch-norm weights to change.  [default: 0]")
 @click.option("--texture", type=float, help="The strength of each key sample's texture, in levels.  [default: 20]")
+@click.option("--steering", type=float, help="How far a key sample may be steered, in levels.  [default: 64]")
+@click.option("--margin", type=float, help="The lead, in logits, that each key should hold.  [default: 10]")
+@click.option("--payload", type=PATH, help="A file of up to 4,096 bytes to embed too.")
 @click.option("--steps", type=int, help="Embedding steps.")
 @click.option("--device", help="cpu or cuda.  [default: cuda, if there is one]")
 @click.option("--picture", type=PATH, help="Save a PNG of the available, key and useless samples. Keep it secret.")
@@ -99,6 +102,7 @@ def protect(
     shape: tuple[int, ...] | None,
     mean: tuple[float, ...] | None,
     std: tuple[float, ...] | None,
+    payload: Path | None,
     device: str | None,
     picture: Path | None,
     force: bool,
@@ -113,8 +117,11 @@ def protect(
     input_format = format_of(shape, mean, std)
     import torch
 
+    from srdw_fast.release.outputs import check_apart
     from srdw_fast.srdw import Settings, on_disk, open_dataset
 
+    for suffix in ("", ".receipt", ".sig"):
+        check_apart(Path(f"{output}{suffix}"), [payload] if payload else [])
     done = on_disk.protect_checkpoint(
         model,
         key,
@@ -129,6 +136,7 @@ def protect(
         device=device or ("cuda" if torch.cuda.is_available() else "cpu"),
         picture=picture,
         overwrite=force,
+        payload=load_payload(payload),
     )
     need = " and of what restores the original" if done.receipt_required else ""
     lines = [

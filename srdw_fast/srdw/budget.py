@@ -1,6 +1,6 @@
 """How much work each stage of the embedding gets. It follows from the model's cost alone, never from the device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 CHEAP_STEP, CHEAP_MODEL = 2 * 10**7, 2 * 10**8
 """Multiply-adds an image, above the cut and in all."""
@@ -8,33 +8,41 @@ CHEAP_STEP, CHEAP_MODEL = 2 * 10**7, 2 * 10**8
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    steps: int
-    task_batch: int
-    steering_steps: int
-    decoys: int
-    views: int
+    """The defaults are for a cheap model."""
+
+    steps: int = 1200
+    task_batch: int = 128
+    steering_steps: int = 80
+    decoys: int = 120
+    views: int = 12
     """Variants of the model that the keys are taught on at a time. One more is kept for validation."""
-    rounds: int
+    rounds: int = 3
     """How often the rehearsal starts again from the core so far."""
-    runs: int
+    runs: int = 3
     """Training runs in each rehearsal."""
-    run_steps: int
-    run_batch: int
-    probe_images: int
+    run_steps: int = 30
+    run_batch: int = 32
+    run_rate: float = 2e-3
+    """Adam's, at most."""
+    probe_images: int = 256
+    pressure: float = 100.0
+    """The most weight that a key may have in the loss. With few task images, more would be paid for in predictions."""
 
     @classmethod
     def of(cls, step_cost: int, model_cost: int) -> "Budget":
-        steps, task_batch = (1200, 128) if step_cost <= CHEAP_STEP else (300, 32)
-        if model_cost <= CHEAP_MODEL:
-            rest = {
-                "steering_steps": 80,
-                "decoys": 120,
-                "views": 12,
-                "rounds": 3,
-                "runs": 3,
-                "run_steps": 30,
-                "run_batch": 32,
-            }
-            return cls(steps=steps, task_batch=task_batch, probe_images=256, **rest)
-        rest = {"steering_steps": 24, "decoys": 0, "views": 6, "rounds": 0, "runs": 2, "run_steps": 8, "run_batch": 12}
-        return cls(steps=steps, task_batch=task_batch, probe_images=32, **rest)
+        budget = cls() if model_cost <= CHEAP_MODEL else _COSTLY
+        return budget if step_cost <= CHEAP_STEP else replace(budget, steps=300, task_batch=32)
+
+
+_COSTLY = Budget(
+    steering_steps=40,
+    decoys=0,
+    views=6,
+    rounds=0,
+    runs=2,
+    run_steps=8,
+    run_batch=12,
+    run_rate=5e-4,
+    probe_images=32,
+    pressure=3.0,
+)

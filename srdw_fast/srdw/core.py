@@ -62,6 +62,7 @@ class CoreTrainer:
             margin=settings.margin + 2 * (effort - 1),
             fidelity=settings.fidelity / effort**2,
             locality=settings.locality / effort**2,
+            pressure=budget.pressure,
         )
 
         def views(core: Core) -> list[View]:

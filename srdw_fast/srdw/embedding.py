@@ -35,7 +35,7 @@ DECAY = 0.5
 ENTROPY = 0.01
 REACH, UNIT_NOISE = (0.2, 0.6), (0.05, 0.2)
 """The ranges of the two kinds of bound: how far short of or past a view to go, and the noise on a layer's inputs."""
-MIN_PRESSURE, MAX_PRESSURE = 0.1, 100.0
+MIN_PRESSURE = 0.1
 MAX_KEY_BATCH, DECOY_BATCH = 128, 24
 
 
@@ -49,6 +49,7 @@ class Plan:
     margin: float
     fidelity: float
     locality: float
+    pressure: float
 
 
 class Embedding:
@@ -121,7 +122,7 @@ class Embedding:
                 self.change.clamp_(-MAX_CHANGE, MAX_CHANGE)
                 self.log_bounds.clamp_(*self.limits)
                 growth = (shortfall.clamp(-1, 1) * 20 / self.plan.steps).exp()
-                self.pressure[keys] = (self.pressure[keys] * growth).clamp(MIN_PRESSURE, MAX_PRESSURE)
+                self.pressure[keys] = (self.pressure[keys] * growth).clamp(MIN_PRESSURE, self.plan.pressure)
             progress.update()
 
     def _compiled(self, step: Step) -> Step:

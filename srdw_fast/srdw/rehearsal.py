@@ -16,11 +16,11 @@ from srdw_fast.vision.pixels import Images
 Core = Mapping[str, tuple[Tensor, Tensor]]
 """Flat indices and new values, by tensor."""
 
-PRUNING_RATES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95)
+PRUNING_RATES = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95)
 PRUNED_AGREEMENT, TUNED_AGREEMENT = 0.8, 0.6
 """The share of its predictions that a variant must keep. One that keeps fewer is of no use to a thief."""
-RELATIVE_RATE, MOST_RATE = 0.06, 2e-3
-"""Adam's, against the RMS of a typical matrix, and at most."""
+RELATIVE_RATE = 0.06
+"""Adam's, against the RMS of a typical matrix."""
 SMALL_TENSOR_NOISE = 0.03
 """The fingerprint leaves them alone."""
 WARP = 0.15
@@ -45,7 +45,7 @@ class Rehearsal:
         self._magnitudes = torch.cat([matrix.take(at.to(matrix.device)) for matrix, at in draws]).abs()
         self._most_pruning = self._bearable_pruning()
         typical = torch.stack([matrix.square().mean().sqrt() for matrix in matrices.values()]).median()
-        self._rate = max(min(RELATIVE_RATE * float(typical), MOST_RATE), 1e-12)
+        self._rate = max(min(RELATIVE_RATE * float(typical), budget.run_rate), 1e-12)
         self._trained: list[dict[str, Tensor]] = []
         self.train({})
 

@@ -77,7 +77,7 @@ def head_of(model: nn.Module, images: Images) -> nn.Linear:
     twins = dict(zip(probe.model.modules(), model.modules(), strict=True))
     for twin, layer in twins.items():
         if isinstance(layer, nn.Linear):
-            twin.register_forward_hook(lambda *_, layer=layer: ran.append(layer))  # type: ignore[misc]
+            twin.register_forward_hook(lambda *_, layer=layer: ran.append(layer))
     probe.predict(images.pixels[:2])
     if not ran:
         raise InputError("the model must end in a torch.nn.Linear, whose inputs are taken as its features")

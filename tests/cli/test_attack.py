@@ -108,6 +108,16 @@ def test_a_stack_on_a_network_reports_key_samples_and_accuracy(command, key):
     assert load_file("out.safetensors")["6.weight"].shape == (4, 64)
 
 
+def test_accuracy_is_refused_where_a_missing_folder_would_shift_the_labels(command):
+    write_images()
+    Path("data/1").rename("data/7")
+    Path("network.py").write_text(NETWORK)
+    exec(NETWORK, scope := {})
+    save_file(scope["build"]().state_dict(), "model.safetensors")
+    result = command(f"attack model.safetensors prune:0.1 --test-data data {RUNNABLE}", code=2)
+    assert "has 10 classes and the labelled images 4" in result.err
+
+
 def test_library_folders_load_again_in_their_library(command):
     timm, transformers = pytest.importorskip("timm"), pytest.importorskip("transformers")
     timm.models._hub.save_for_hf(timm.create_model("test_resnet"), "timm", safe_serialization=True)

@@ -1,0 +1,73 @@
+import pytest
+import torch
+from torch import nn
+
+import srdw_fast as sf
+from srdw_fast.srdw.allowance import allowances
+from srdw_fast.srdw.core import CoreTrainer
+from srdw_fast.srdw.pool import composites
+from srdw_fast.vision.classifier import Classifier
+from srdw_fast.vision.pixels import InputFormat
+
+FORMAT, CPU = InputFormat(3, 16, 16), torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def pixels(source):
+    return (source.tensors[0] * 255).round().byte()
+
+
+@pytest.fixture(scope="module")
+def trainer(original, pixels):
+    torch.manual_seed(0)
+    settings = sf.srdw.Settings(steering=30, steps=30, locality=0)
+    return CoreTrainer(Classifier(original, FORMAT, CPU), pixels, [pixels], settings, 0.04)
+
+
+def test_keys_outlast_pruning_and_fine_tuning(marked, key, source):
+    tuning = sf.attacks.FineTune(source, sf.transfer.Schedule(steps=60, batch=32, rate=3e-4))
+    for attack in (sf.attacks.Prune(0.6), tuning, sf.attacks.RecalibrateBatchNorm(source)):
+        assert sf.srdw.verify(attack(marked.model), key, marked.receipt).matches == 12
+
+
+def test_steering_keeps_to_its_reach_and_sets_alike_samples_apart(trainer, original, pixels):
+    alike = pixels[:120:10]  # of one class
+    steered = trainer.steered(alike)
+    moved = (steered.float() - alike).square().mean((1, 2, 3)).sqrt()
+    assert 10 < moved.min() <= moved.max() <= 30.5
+
+    def narrowest_extent(images):
+        seen = []
+        with torch.no_grad(), original.head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+            original(images / 255)
+        return torch.linalg.svdvals(seen[0])[-1]
+
+    assert narrowest_extent(steered) > 3 * narrowest_extent(alike)
+
+
+def test_variants_are_pruned_or_trained_and_leave_the_core_out(trainer):
+    before = {name: weight.clone() for name, weight in trainer.cut.weights.items()}
+    trainer.rehearsal.train({"head.weight": (torch.tensor([5]), torch.tensor([3.0]))})
+    pruned, trained = trainer.rehearsal.variants(2)
+    kept = pruned.weights["hidden.weight"].abs()
+    assert (kept == 0).float().mean() > 0.3 and kept[kept > 0].min() >= 0.99 * pruned.floor
+    assert not torch.allclose(trained.weights["norm.running_mean"], before["norm.running_mean"], rtol=0.06)
+    assert abs(trained.weights["head.weight"][0, 5] - before["head.weight"][0, 5]) < 0.3
+    assert all(torch.equal(weight, before[name]) for name, weight in trainer.cut.weights.items())
+
+
+def test_a_small_model_gets_the_message_unless_its_predictions_cannot_bear_it(source, pixels, key):
+    untrained = nn.Sequential(nn.Flatten(), nn.Linear(768, 128), nn.ReLU(), nn.Linear(128, 10))
+    model = sf.transfer.train(untrained, source, sf.transfer.Schedule(steps=80, rate=2e-3))
+    classifier, cost = Classifier(model, FORMAT, CPU), sf.fingerprint_cost(model, key)
+    assert allowances(model, classifier, key, pixels, None)[0] >= cost.full > 0.04
+
+    logits = classifier.logits(noise := torch.randint(256, (4000, 3, 16, 16), dtype=torch.uint8)).topk(2).values
+    undecided = noise[(logits[:, 0] - logits[:, 1]).argsort()[:100]]
+    assert allowances(model, classifier, key, undecided, None)[0] == 0.04
+
+
+def test_a_composite_joins_two_classes():
+    answers = torch.arange(12) % 3
+    joined = composites(answers.view(-1, 1, 1, 1).expand(-1, 1, 8, 8), answers, 20)
+    assert (joined[..., :4] != joined[..., 4:]).all()
