@@ -4,7 +4,6 @@ import argparse
 import hashlib
 import json
 import os
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,9 +23,6 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     arguments = argparse.ArgumentParser(description=description)
     data = os.environ.get("SRDW_FAST_DATA")
     arguments.add_argument("--data", type=Path, default=data, required=not data, help="default: $SRDW_FAST_DATA")
-    arguments.add_argument(
-        "--cache", type=Path, default=Path(tempfile.gettempdir(), "srdw-bench"), help="trained models"
-    )
     arguments.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     arguments.add_argument("--device", type=torch.device, default="cpu")
     return arguments

@@ -12,7 +12,9 @@ import torch
 
 import srdw_fast as sf
 from bench.srdw.harness import key_for, parser, predictions
-from bench.srdw.tasks import rotated_mnist, trained
+from srdw_fast.transfer import Schedule
+from srdw_fast.transfer.domains import Domain, rotated_mnist
+from srdw_fast.transfer.networks import lenet5
 
 MODELS, KEYS, CLASSES, FURTHER_KEYS = 20, 40, 10, 2000
 
@@ -36,14 +38,18 @@ def main() -> None:
     options.add_argument("--plot", type=Path)
     arguments = options.parse_args()
     warnings.simplefilter("ignore", sf.ReceiptRequiredWarning)
-    domains = rotated_mnist(arguments.data)
-    models = [
-        trained("lenet5", domains.source, seed, arguments.cache).to(arguments.device) for seed in range(MODELS + 1)
-    ]
+    source, target = (
+        Domain.joined([rotated_mnist(arguments.data, angle) for angle in angles]).train
+        for angles in ((15, 30, 45, 60), (0, 90))
+    )
+    models = []
+    for seed in range(MODELS + 1):
+        torch.manual_seed(seed)
+        models.append(sf.transfer.train(lenet5().to(arguments.device), source, Schedule(rate=1e-2, seed=seed)))
     chance = []
     for seed in arguments.seeds:
         marked, key = copy.deepcopy(models[0]), key_for(seed)
-        receipt = sf.srdw.protect(marked, key, "Acme", domains.source, domains.target, KEYS)
+        receipt = sf.srdw.protect(marked, key, "Acme", source, target, KEYS)
         reports = [sf.srdw.verify(model, key, receipt) for model in models]
         worst = max(reports, key=lambda report: report.matches)
         print(

@@ -3,7 +3,7 @@
 python -m bench.srdw.speed [--device cuda]
 
 Every loop takes the same step: 40 keys and 32 task images, the same losses, the same core. Ours also pays for its
-gates, perturbations and validation steps, which the plain loops leave out.
+gates, perturbations and validation steps, which the plain loops leave out. Steering is left out of both.
 """
 
 import copy
@@ -13,18 +13,18 @@ import torch
 from torch import Tensor, nn
 
 from bench.srdw.harness import key_for, parser, resnet50, stopwatch
-from srdw_fast.srdw import Settings
+from srdw_fast.marks.planning import MAX_CHANGE
+from srdw_fast.srdw import KeySamples, Settings
 from srdw_fast.srdw.core import CoreTrainer
+from srdw_fast.srdw.material import prepare
 from srdw_fast.srdw.objective import drift, lead
-from srdw_fast.srdw.pipeline import prepare
+from srdw_fast.srdw.rehearsal import Core
 from srdw_fast.vision.classifier import Classifier
 from srdw_fast.vision.pixels import infer_format
 from srdw_fast.vision.seeding import seeded
 
 
-def plain_step(
-    original: nn.Module, core: dict[str, tuple[Tensor, Tensor]], inputs: Tensor, labels: Tensor, tuned: bool
-) -> Callable[[], None]:
+def plain_step(original: nn.Module, core: Core, inputs: Tensor, labels: Tensor, tuned: bool) -> Callable[[], None]:
     """Only the core's tensors get gradients. `tuned` adds bfloat16 and channels_last."""
     layout = torch.channels_last if tuned else torch.contiguous_format
     model = copy.deepcopy(original).requires_grad_(False).to(memory_format=layout)
@@ -61,18 +61,17 @@ def main() -> None:
             classifier = Classifier(model, infer_format(model, source), device)
             with stopwatch(device) as generating:
                 material = prepare(classifier, key, source, None, 40, settings)
-            labels = material.samples.labels(key).to(device)
+            labels = KeySamples(material.keys, classifier.format, classifier.classes).labels(key).to(device)
             with stopwatch(device) as caching:
-                embedding = CoreTrainer(
-                    classifier, material.task, material.samples.pixels, labels, settings
-                ).embedding()
+                trainer = CoreTrainer(classifier, material.task, material.domains, settings, MAX_CHANGE)
+                embedding = trainer.embedding(material.keys, labels)
             with stopwatch(device) as looping:
                 core = embedding.run()
         steps = embedding.plan.steps
         print(f"seed {seed}: key samples {generating.wall:.1f} / {generating.cpu:.1f} s", end="; ")
-        print(f"tracing, caching and shortlist {caching.wall:.1f} / {caching.cpu:.1f} s")
+        print(f"tracing, caching, rehearsal and shortlist {caching.wall:.1f} / {caching.cpu:.1f} s")
         print(f"  ours: {1000 * looping.wall / steps:.0f} / {1000 * looping.cpu / steps:.0f} ms a step, {steps} steps")
-        inputs = classifier.inputs(torch.cat([material.samples.pixels, material.task[: embedding.plan.task_batch]]))
+        inputs = classifier.inputs(torch.cat([material.keys, material.task[: embedding.plan.task_batch]]))
         for name, tuned in {"plain, float32": False, "plain, bfloat16 and channels_last": True}.items():
             step, repeats = plain_step(model, core, inputs, labels, tuned), 30 if device.type == "cuda" else 2
             step()
