@@ -9,10 +9,9 @@ from typing import Any
 
 import click
 
+from srdw_fast.cli.exits import BAD_INPUT, CLOSED_PIPE, FAULT, INTERRUPTED
 from srdw_fast.errors import SrdwError
 from srdw_fast.text import printable
-
-BAD_INPUT, FAULT, INTERRUPTED, CLOSED_PIPE = 2, 70, 130, 141
 
 # A command's module loads only when it is run, so that file commands never import torch.
 _COMMANDS = [

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from srdw_fast.cli.classifiers import architecture_option, format_of, format_options
 from srdw_fast.cli.options import PATH, force_option, json_option, load_key, original_option, receipt_option
-from srdw_fast.cli.output import chance, show
-from srdw_fast.cli.srdw import architecture_option, format_of, format_options, show_warnings
+from srdw_fast.cli.output import chance, show, show_warnings
 from srdw_fast.keys import Key
 from srdw_fast.ops import collector
 

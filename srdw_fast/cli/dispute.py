@@ -5,8 +5,9 @@ from pathlib import Path
 
 import click
 
+from srdw_fast.cli.exits import EXIT_CODES
 from srdw_fast.cli.options import PATH, json_option
-from srdw_fast.cli.output import EXIT_CODES, chance, show
+from srdw_fast.cli.output import chance, show
 from srdw_fast.keys import Key
 
 

@@ -21,6 +21,15 @@ def load_payload(path: Path | None) -> bytes | None:
     return None if path is None else read_limited(path, MAX_BYTES, "a payload")
 
 
+def payload_for(output: Path, path: Path | None) -> bytes | None:
+    """The payload to embed in OUTPUT. Its file is an input, so nothing that `protect` writes may replace it."""
+    from srdw_fast.release.outputs import check_apart
+
+    for suffix in ("", ".receipt", ".sig"):
+        check_apart(Path(f"{output}{suffix}"), [path] if path else [])
+    return load_payload(path)
+
+
 key_option = click.option("--key", type=PATH, required=True, callback=load_key, help="The owner's secret key file.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 force_option = click.option("--force", is_flag=True, help="Replace existing outputs (never an input or a key).")

@@ -2,19 +2,22 @@
 
 import json
 import math
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from srdw_fast.errors import ReceiptRequiredWarning
 from srdw_fast.text import printable
 
 if TYPE_CHECKING:
     from srdw_fast.marks.changes import Change
     from srdw_fast.protection.report import Report
+    from srdw_fast.release.marking import Protected
 
-EXIT_CODES = {"intact": 0, "changed": 1, "unmarked": 3, "inconclusive": 4}
 HEADLINES = {
     "intact": "Owned and intact",
     "changed": "Owned, but changed",
@@ -30,6 +33,21 @@ def show(as_json: bool, fields: dict[str, Any], lines: Iterable[str]) -> None:
         return
     for line in lines:
         click.echo(printable(line))
+
+
+def show_warnings(context: click.Context) -> None:
+    context.with_resource(warnings.catch_warnings())
+    warnings.simplefilter("ignore", ReceiptRequiredWarning)  # The summary says so.
+    warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {printable(str(message))}", err=True)
+
+
+def show_protected(as_json: bool, done: "Protected", marks: Sequence[str], receipt_advice: str) -> None:
+    lines = [
+        f"Protected {done.output} ({', '.join(marks)})",
+        f"  receipt: {done.receipt} ({receipt_advice})",
+        f"  signature: {done.signature} (ship it)",
+    ]
+    show(as_json, asdict(done), lines + note_lines(done.notes))
 
 
 def chance(log10_p: float) -> str:

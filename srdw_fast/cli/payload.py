@@ -5,9 +5,10 @@ from pathlib import Path
 
 import click
 
+from srdw_fast.cli.exits import EXIT_CODES
 from srdw_fast.cli.options import PATH, force_option, json_option, key_option, load_payload
-from srdw_fast.cli.output import EXIT_CODES, show
-from srdw_fast.files import check_new, write_new
+from srdw_fast.cli.output import show
+from srdw_fast.files import write_new
 from srdw_fast.keys import Key
 
 
@@ -26,13 +27,12 @@ def payload(model: str, key: Key, output: Path | None, known: Path | None, force
     Exits with 0 if it was read, and with 3 if there is none under this key or it is too damaged.
     """
     from srdw_fast.checkpoints import locate
-    from srdw_fast.release.outputs import check_apart
+    from srdw_fast.release.outputs import check_file
     from srdw_fast.release.payloads import payload_error_rate, read_payload
 
     root, expected = locate(model), load_payload(known)
     if output:
-        check_apart(output, [root, known] if known else [root])
-        check_new(output, force)
+        check_file(output, force, [root, known])
     rate = None if expected is None else payload_error_rate(root, key, expected)
     found = read_payload(root, key)
     if found and output:

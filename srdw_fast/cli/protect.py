@@ -1,12 +1,11 @@
 """`srdw-fast protect`."""
 
-from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from srdw_fast.cli.options import PATH, force_option, json_option, key_option, load_payload
-from srdw_fast.cli.output import note_lines, show
+from srdw_fast.cli.options import PATH, force_option, json_option, key_option, payload_for
+from srdw_fast.cli.output import show_protected
 from srdw_fast.keys import Key
 
 
@@ -39,15 +38,8 @@ def protect(
     OUTPUT.receipt is for you to keep; OUTPUT.sig goes to the customer with the model.
     """
     from srdw_fast.release.marking import protect_checkpoint
-    from srdw_fast.release.outputs import check_apart
 
-    for suffix in ("", ".receipt", ".sig"):
-        check_apart(Path(f"{output}{suffix}"), [payload] if payload else [])
-    done = protect_checkpoint(model, key, message, output, force, max_change=max_change, payload=load_payload(payload))
+    embedded = payload_for(output, payload)
+    done = protect_checkpoint(model, key, message, output, force, max_change=max_change, payload=embedded)
     need = "the model had no room for its record, so only this can restore it" if done.receipt_required else "keep it"
-    lines = [
-        f"Protected {done.output} ({', '.join(done.marks)})",
-        f"  receipt: {done.receipt} ({need})",
-        f"  signature: {done.signature} (ship it)",
-    ]
-    show(as_json, asdict(done), lines + note_lines(done.notes))
+    show_protected(as_json, done, done.marks, need)

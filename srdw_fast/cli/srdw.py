@@ -1,64 +1,19 @@
 """`srdw-fast srdw`."""
 
 import sys
-import warnings
-from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
-from srdw_fast.cli.options import PATH, force_option, json_option, key_option, load_payload
-from srdw_fast.cli.output import EXIT_CODES, chance, note_lines, printable, show
-from srdw_fast.errors import ReceiptRequiredWarning
+from srdw_fast.cli.classifiers import architecture_option, format_of, format_options
+from srdw_fast.cli.exits import EXIT_CODES
+from srdw_fast.cli.options import PATH, force_option, json_option, key_option, payload_for
+from srdw_fast.cli.output import chance, show, show_protected, show_warnings
 from srdw_fast.keys import Key
+from srdw_fast.text import printable
 
 receipt_option = click.option("--receipt", type=PATH, required=True, help="The receipt that `srdw protect` wrote.")
-architecture_option = click.option(
-    "--architecture",
-    help="For a bare weight file: timm:NAME, torchvision:NAME, FILE.py:FUNCTION or MODULE:FUNCTION.",
-)
-
-
-def _numbers(kind: Callable[[str], Any], separator: str) -> Callable[..., tuple | None]:
-    def parse(_context: click.Context, _parameter: click.Parameter, text: str | None) -> tuple | None:
-        try:
-            return None if text is None else tuple(map(kind, text.split(separator)))
-        except ValueError:
-            raise click.BadParameter(f"expected numbers joined by {separator!r}; found {text!r}") from None
-
-    return parse
-
-
-def format_options(command: Any) -> Any:
-    command = click.option(
-        "--std", callback=_numbers(float, ","), help="With --shape: like 0.229,0.224,0.225.  [default: 1]"
-    )(command)
-    command = click.option(
-        "--mean", callback=_numbers(float, ","), help="With --shape: like 0.485,0.456,0.406.  [default: 0]"
-    )(command)
-    command = click.option(
-        "--shape", callback=_numbers(int, "x"), help="The model's input, like 3x224x224, if it declares none."
-    )(command)
-    return command
-
-
-def format_of(shape: tuple[int, ...] | None, mean: tuple[float, ...] | None, std: tuple[float, ...] | None) -> Any:
-    """The `InputFormat` that `format_options` describe, if any."""
-    if (shape is None and (mean or std)) or (shape is not None and len(shape) != 3):
-        raise click.UsageError("give --shape as CHANNELSxHEIGHTxWIDTH; --mean and --std need it")
-    if shape is None:
-        return None
-    from srdw_fast.vision.pixels import InputFormat
-
-    return InputFormat(shape[0], shape[1], shape[2], mean or (0.0,), std or (1.0,))
-
-
-def show_warnings(context: click.Context) -> None:
-    context.with_resource(warnings.catch_warnings())
-    warnings.simplefilter("ignore", ReceiptRequiredWarning)  # The summary says so.
-    warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {printable(str(message))}", err=True)
 
 
 @click.group()
@@ -117,11 +72,9 @@ def protect(
     input_format = format_of(shape, mean, std)
     import torch
 
-    from srdw_fast.release.outputs import check_apart
     from srdw_fast.srdw import Settings, on_disk, open_dataset
 
-    for suffix in ("", ".receipt", ".sig"):
-        check_apart(Path(f"{output}{suffix}"), [payload] if payload else [])
+    embedded = payload_for(output, payload)
     done = on_disk.protect_checkpoint(
         model,
         key,
@@ -136,15 +89,11 @@ def protect(
         device=device or ("cuda" if torch.cuda.is_available() else "cpu"),
         picture=picture,
         overwrite=force,
-        payload=load_payload(payload),
+        payload=embedded,
     )
     need = " and of what restores the original" if done.receipt_required else ""
-    lines = [
-        f"Protected {done.output} ({key_samples} key samples, {', '.join(done.marks)})",
-        f"  receipt: {done.receipt} (keep it: the only copy of the key samples{need})",
-        f"  signature: {done.signature} (ship it)",
-    ]
-    show(as_json, asdict(done), lines + note_lines(done.notes))
+    marks = [f"{key_samples} key samples", *done.marks]
+    show_protected(as_json, done, marks, f"keep it: the only copy of the key samples{need}")
 
 
 @srdw.command()

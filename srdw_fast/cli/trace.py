@@ -5,8 +5,9 @@ from pathlib import Path
 
 import click
 
+from srdw_fast.cli.exits import EXIT_CODES
 from srdw_fast.cli.options import PATH, json_option, key_option, original_option
-from srdw_fast.cli.output import EXIT_CODES, HEADLINES, chance, match_lines, note_lines, show
+from srdw_fast.cli.output import HEADLINES, chance, match_lines, note_lines, show
 from srdw_fast.keys import Key
 
 

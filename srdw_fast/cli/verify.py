@@ -6,8 +6,9 @@ from pathlib import Path
 
 import click
 
+from srdw_fast.cli.exits import EXIT_CODES
 from srdw_fast.cli.options import PATH, json_option, original_option, receipt_option
-from srdw_fast.cli.output import EXIT_CODES, change_lines, note_lines, report_lines, show
+from srdw_fast.cli.output import change_lines, note_lines, report_lines, show
 from srdw_fast.errors import InputError
 from srdw_fast.keys import Key
 

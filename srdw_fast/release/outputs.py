@@ -25,6 +25,12 @@ def check_output(source: Path, output: Path, overwrite: bool, inputs: Iterable[P
         raise InputError(f"the output is {what}, like the input, so it cannot be called {output.name}")
 
 
+def check_file(output: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:
+    """For an output that is one file of any kind. An input that was not given is None."""
+    check_apart(output, filter(None, inputs))
+    check_new(output, overwrite)
+
+
 def check_apart(output: Path, inputs: Iterable[Path]) -> None:
     place = Path(os.path.realpath(output))
     for path in inputs:

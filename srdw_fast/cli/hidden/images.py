@@ -1,0 +1,124 @@
+"""`srdw-fast hidden embed` and `extract`."""
+
+import dataclasses
+import secrets
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+import srdw_fast as sf
+from srdw_fast.cli.exits import BAD_INPUT, EXIT_CODES
+from srdw_fast.cli.hidden.options import device_option, load_codec, model_option, validation_option
+from srdw_fast.cli.options import PATH, force_option, json_option
+from srdw_fast.cli.output import show
+from srdw_fast.errors import InputError
+from srdw_fast.text import printable
+
+if TYPE_CHECKING:
+    from srdw_fast.hidden import Outcome
+
+
+def _usable(outcomes: Sequence["Outcome"]) -> Iterator[tuple[Path, "sf.hidden.Reading"]]:
+    for outcome in sorted(outcomes, key=lambda outcome: outcome.path):
+        if outcome.reading is None:
+            click.echo(f"Error: {printable(str(outcome.error))}", err=True)
+        else:
+            yield outcome.path, outcome.reading
+
+
+@click.command()
+@click.argument("image", type=PATH)
+@click.option("--message", metavar="BITS", help="The raw bits: 30 for the shipped model.")
+@click.option("--number", type=int, help="A number up to 65535, stored with a check.  [default: a random one]")
+@validation_option
+@click.option("-o", "--output", type=PATH, help="A file, or a folder for a folder.  [default: NAME.marked.EXT]")
+@click.option("--psnr", type=float, help="In dB: higher is fainter and frailer.  [default: by the image's size]")
+@model_option
+@device_option
+@force_option
+@json_option
+def embed(
+    image: Path,
+    message: str | None,
+    number: int | None,
+    validation: int,
+    output: Path | None,
+    psnr: float | None,
+    model: Path | None,
+    device: str | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Mark IMAGE, or every image under a folder, and read each result back.
+
+    Exits with 1 if a written file does not read back right, and with 2 if a file could not be marked.
+    """
+    from srdw_fast.hidden.images import find_images
+    from srdw_fast.hidden.payload import number_bits
+    from srdw_fast.release.outputs import check_file
+
+    if message is not None and (number is not None or validation):
+        raise click.UsageError("--message gives every bit, so it does not go with --number or --validation")
+    codec = load_codec(model, device)
+    if message is None:
+        number = secrets.randbits(number_bits(codec.bits)) if number is None else number
+        message = sf.hidden.pack(number, codec.bits, validation)
+
+    if image.is_dir():
+        output = output or Path(f"{image.resolve()}.marked")
+        if output.resolve().is_relative_to(image.resolve()):
+            raise InputError(f"the output {output} must lie outside {image}, or marked images would be marked again")
+        if output.exists() and not output.is_dir():
+            raise InputError(f"the output for a folder is a folder, but {output} is not a folder")
+        targets = {path: output / path.relative_to(image) for path in find_images(image)}
+    else:
+        output = output or image.with_stem(f"{image.stem}.marked")
+        image.stat()
+        check_file(output, force, [image, model])
+        targets = {image: output}
+
+    outcomes = sf.hidden.embed_files(codec, targets, message, psnr=psnr, overwrite=force)
+    written = dict(_usable(outcomes))
+    misread = [str(path) for path, reading in written.items() if reading.bits != message]
+    if written:
+        what = message if number is None else f"number {number} ({message})"
+        where = f"{len(written):,} images under {output}" if image.is_dir() else output
+        lines = [f"Hid {what} in {where}", *(f"  does not read back right: {path}" for path in misread)]
+        show(
+            as_json, {"bits": message, "number": number, "written": list(map(str, written)), "misread": misread}, lines
+        )
+    sys.exit(BAD_INPUT if len(written) < len(outcomes) else EXIT_CODES["changed"] if misread else 0)
+
+
+@click.command()
+@click.argument("image", type=PATH)
+@click.option("--number", "checked", is_flag=True, help='Print the checked number, or "no watermark" and exit with 3.')
+@validation_option
+@model_option
+@device_option
+@json_option
+def extract(image: Path, checked: bool, validation: int, model: Path | None, device: str | None, as_json: bool) -> None:
+    """Print the bits in IMAGE, or in every image under a folder.
+
+    An unmarked image gives bits too: only --number can tell that there is no watermark.
+    """
+    from srdw_fast.hidden.images import find_images
+    from srdw_fast.hidden.payload import VALIDATION_BITS
+
+    codec, folder = load_codec(model, device), image.is_dir()
+    if checked := checked or validation != 0:
+        sf.hidden.pack(0, codec.bits, validation)  # Refuses a model or a value that cannot be checked.
+    outcomes = sf.hidden.read_files(codec, find_images(image) if folder else [image])
+    results, lines = [], []
+    for path, reading in _usable(outcomes):
+        number = reading.number(validation) if codec.bits > VALIDATION_BITS else None
+        results.append({"path": str(path), **dataclasses.asdict(reading), "number": number})
+        text = reading.bits if not checked else "no watermark" if number is None else str(number)
+        lines.append(f"{text}  {path}" if folder else text)
+    if results:
+        show(as_json, {"images": results} if folder else results[0], lines)
+    missing = checked and any(result["number"] is None for result in results)
+    sys.exit(BAD_INPUT if len(results) < len(outcomes) else EXIT_CODES["unmarked"] if missing else 0)
