@@ -19,3 +19,8 @@ class RestoreError(SrdwError, ValueError):
 
 class ReceiptRequiredWarning(UserWarning):
     """The model had no room for its record, so only the receipt can restore the original."""
+
+
+def first_line(error: Exception, limit: int | None = 200) -> str:
+    """What another library's error says, in a form that fits into one of ours."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:limit]

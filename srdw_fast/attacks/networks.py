@@ -7,13 +7,12 @@ from typing import Any
 from torch import nn
 
 from srdw_fast.attacks.containers import Files
-from srdw_fast.errors import InputError
+from srdw_fast.errors import InputError, first_line
 from srdw_fast.extras import require
 from srdw_fast.marks.names import plain_names
 from srdw_fast.ops import Weights
 from srdw_fast.srdw.loading import load_classifier, read_json
 from srdw_fast.srdw.on_disk import only_set
-from srdw_fast.vision.classifier import first_line
 
 
 def load_network(root: Path, architecture: str | None) -> nn.Module:

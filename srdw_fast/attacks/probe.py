@@ -11,8 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from srdw_fast.errors import InputError
-from srdw_fast.vision.classifier import first_line
+from srdw_fast.errors import InputError, first_line
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _BATCH, _TOKENS = 2, 8

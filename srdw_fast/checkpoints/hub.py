@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from srdw_fast.checkpoints.kinds import FOREIGN, SUFFIXES
-from srdw_fast.errors import InputError
+from srdw_fast.errors import InputError, first_line
 
 _ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
@@ -25,7 +25,7 @@ def fetch(hub_id: str) -> Path:
         if not any(folder.rglob("*.safetensors")):
             folder = Path(snapshot_download(hub_id, ignore_patterns=foreign))
     except Exception as error:  # the client raises its own errors and those of its HTTP library
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        reason = first_line(error, limit=None)
         raise InputError(
             f"{hub_id} is no file or folder, and the hub did not give a model of that name: {reason}"
         ) from None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from srdw_fast.errors import InputError
+from srdw_fast.errors import InputError, first_line
 from srdw_fast.extras import require
 from srdw_fast.files import read_limited
 from srdw_fast.ops.entry import Entry
@@ -37,8 +37,7 @@ def read_tensors(path: Path) -> list[Entry]:
     except MemoryError:
         raise
     except Exception as error:  # protobuf, onnx and numpy each raise their own
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
-        raise InputError(f"{path} is not a readable ONNX model: {reason}") from None
+        raise InputError(f"{path} is not a readable ONNX model: {first_line(error)}") from None
     return [
         Entry.of_array(
             name, array.dtype.name, array.shape, array.itemsize, np.ascontiguousarray(array).reshape(-1).view(np.uint8)
