@@ -23,7 +23,7 @@ from srdw_fast.keys import Key, checked
 from srdw_fast.marks import chance
 from srdw_fast.marks.hosts import is_large
 from srdw_fast.protection import Edit, Receipt, Report, SealSettings
-from srdw_fast.protection.protecting import encoded
+from srdw_fast.protection.messages import encoded
 from srdw_fast.protection.report import convinces
 
 _FRAME = 128

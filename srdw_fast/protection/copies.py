@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from srdw_fast.errors import InputError
+from srdw_fast.errors import InputError, first_line
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import names, packing
 from srdw_fast.marks.planning import MAX_CHANGE
@@ -15,7 +15,9 @@ from srdw_fast.ops.transfers import fill, to_tensor
 from srdw_fast.ops.weights import Weights
 from srdw_fast.protection import interrupts
 from srdw_fast.protection.edits import Edit, from_patch
-from srdw_fast.protection.protecting import encoded, mark, read_back, study
+from srdw_fast.protection.messages import encoded
+from srdw_fast.protection.original import study
+from srdw_fast.protection.protecting import mark, read_back
 from srdw_fast.protection.receipt import Contents, Receipt
 from srdw_fast.protection.report import convinces
 from srdw_fast.protection.restoring import Restoration
@@ -95,5 +97,5 @@ def _mirrored(entry: Entry, device: str) -> Entry:
     try:
         tensor = to_tensor(entry, device)
     except (RuntimeError, AssertionError) as error:  # torch raises the second where it was built without CUDA
-        raise InputError(f"cannot mark on device {device!r}: {str(error).splitlines()[0]}") from None
+        raise InputError(f"cannot mark on device {device!r}: {first_line(error, limit=None)}") from None
     return replace(Weights({entry.name: tensor}).entries[0], names=entry.names)

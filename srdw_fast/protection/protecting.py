@@ -1,10 +1,9 @@
 """Applies the marks in order: edits, digits, fingerprint, record, seal."""
 
 import warnings
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,27 +11,24 @@ import numpy as np
 
 from srdw_fast.errors import InputError, NoRoomError, ReceiptRequiredWarning
 from srdw_fast.keys import Key, checked
-from srdw_fast.marks import codes, digits, fingerprint, names, packing, patches, payloads, planning
+from srdw_fast.marks import codes, digits, fingerprint, packing, patches, payloads, planning
 from srdw_fast.marks import record as hiding
 from srdw_fast.marks import seal as sealing
 from srdw_fast.marks.directory import PAYLOAD_VERSION
-from srdw_fast.marks.hosts import MIN_ELEMENTS, Hosts, find_hosts, is_large
 from srdw_fast.marks.patches import Patch, Patches, Places
 from srdw_fast.marks.planning import MAX_CHANGE, Cost
 from srdw_fast.marks.seal import SealSettings
 from srdw_fast.ops import collector
-from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.transfers import fill
 from srdw_fast.ops.weights import Weights
 from srdw_fast.progress import Step
 from srdw_fast.protection import interrupts
-from srdw_fast.protection.edits import Edit, to_patches
+from srdw_fast.protection.edits import Edit
+from srdw_fast.protection.messages import encoded
+from srdw_fast.protection.original import Original, renumbering, study
 from srdw_fast.protection.receipt import Receipt, named_bytes
-from srdw_fast.protection.recognition import Known, sketched
-from srdw_fast.protection.record import Record, model_digest, tensor_digests
+from srdw_fast.protection.record import Record
 from srdw_fast.protection.verifying import examine
-
-MAX_MESSAGE_BYTES = 1024
 
 
 @collector.paused()
@@ -76,89 +72,6 @@ def fingerprint_cost(model: Any, key: Key, payload_bytes: int = 0) -> Cost:
         raise InputError(f"payload_bytes must be from 0 to {payloads.MAX_BYTES:,}, not {payload_bytes!r}")
     original = study(Weights.of(model).read(), checked(key), payload=bytes(payload_bytes) or None)
     return planning.cost(_readings(original, key), original.hosts)
-
-
-def encoded(message: str) -> bytes:
-    if not isinstance(message, str):
-        raise InputError(f"message must be text, not {type(message).__name__}")
-    try:
-        data = message.encode()
-    except UnicodeError:
-        raise InputError(f"message {message!r} is not valid Unicode") from None
-    if len(data) > MAX_MESSAGE_BYTES:
-        raise InputError(f"message has {len(data):,} bytes in UTF-8; the limit is {MAX_MESSAGE_BYTES:,}")
-    return data
-
-
-@dataclass(frozen=True)
-class Original:
-    """What all marked copies of one model have in common."""
-
-    everything: list[Entry]  # in natural order
-    entries: list[Entry]  # the same, less the copies; their places here are their numbers
-    copies: dict[int, list[Entry]]
-    hosts: Hosts
-    digest: bytes
-    reading: fingerprint.Reading
-    sketches: list[Known]
-    edits: Patches
-    settings: SealSettings
-    max_change: float
-    payload: bytes | None
-    # Found while marking the first copy:
-    edges: dict[tuple[int, ...], Places] = field(default_factory=dict)
-    readings: list[fingerprint.Reading] = field(default_factory=list)  # of each pattern, after the edits
-
-    @property
-    def options(self) -> list[Any]:
-        """What else decides the marks. It is empty by default, which keeps such copies' ids the same."""
-        return [] if (self.max_change, self.payload) == (MAX_CHANGE, None) else [self.max_change, self.payload]
-
-
-@collector.paused()
-def study(
-    source: Sequence[Entry],
-    key: Key,
-    edits: Sequence[Edit] = (),
-    settings: SealSettings | None = None,
-    max_change: float = MAX_CHANGE,
-    payload: bytes | None = None,
-) -> Original:
-    """Reads the unmarked model, and refuses one that cannot or must not be marked."""
-    options = planning.checked_change(max_change), payloads.checked(payload)
-    everything, given = names.in_order(source)
-    settings = settings or SealSettings()
-    if unknown := settings.chunks.keys() - given.values():
-        raise InputError(f"the seal's settings name {min(unknown)!r}, but the model has no such tensor")
-    settings = settings.for_plain_names(given)
-    findings = examine(everything, key)
-    if findings.report.owned:
-        raise InputError("this model already bears this key's mark: restore it first, or protect the original")
-    # Equal large tensors are a tie that saving has undone. They get the same marks, so that it can be tied again.
-    edited = {everything[number]: patch for number, patch in to_patches(edits, everything, given).items()}
-    digests = tensor_digests(everything, key)
-    entries: list[Entry] = []
-    kept, copies, seen = [], defaultdict(list), dict[object, int]()
-    for entry, digest in zip(everything, digests, strict=True):
-        identity = (entry.dtype, entry.shape, digest) if is_large(entry) and entry not in edited else entry
-        if identity in seen:
-            copies[seen[identity]].append(entry)
-        else:
-            seen[identity] = len(entries)
-            entries.append(entry)
-            kept.append(digest)
-    hosts = find_hosts(entries)
-    if not hosts:
-        raise InputError(
-            f"the model is too small to mark: it needs a floating-point tensor of {MIN_ELEMENTS:,} or more trained, "
-            "unquantised weights"
-        )
-    reading = findings.recognition.blind.renumbered(_numbers(everything, entries))
-    sketches = list(sketched(entries, {n: slot for n, slot in reading.slots.items() if n in hosts}).values())
-    new_values = {number: edited[entry] for number, entry in enumerate(entries) if entry in edited}
-    return Original(
-        everything, entries, dict(copies), hosts, model_digest(kept), reading, sketches, new_values, settings, *options
-    )
 
 
 @collector.paused()
@@ -232,14 +145,9 @@ def read_back(original: Original, key: Key, receipt: Receipt) -> None:
         raise NoRoomError("the payload did not read back: raise max_change, or shorten the payload")
 
 
-def _numbers(everything: Sequence[Entry], entries: Sequence[Entry]) -> dict[int, int]:
-    numbers = {entry: number for number, entry in enumerate(entries)}
-    return {place: numbers[entry] for place, entry in enumerate(everything) if entry in numbers}
-
-
 def _read(original: Original, key: Key, layers: range) -> list[fingerprint.Reading]:
     """Those patterns as a verifier would read them now."""
-    everything, numbers = original.everything, _numbers(original.everything, original.entries)
+    everything, numbers = original.everything, renumbering(original.everything, original.entries)
     slots = fingerprint.slots(everything), payloads.slots(everything) if original.payload else {}
     return [fingerprint.read(everything, key, slots[layer > 0], layer).renumbered(numbers) for layer in layers]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, read_limited
-from srdw_fast.protection.protecting import encoded
+from srdw_fast.protection.messages import encoded
 from srdw_fast.release import tables
 
 MAX_LICENSEES = 1_000_000

@@ -15,7 +15,7 @@ from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import chance, codes, fingerprint
-from srdw_fast.protection.protecting import encoded
+from srdw_fast.protection.messages import encoded
 from srdw_fast.protection.receipt import Receipt, parts_in
 from srdw_fast.protection.report import Report, convinces, p_value
 from srdw_fast.protection.verifying import Findings

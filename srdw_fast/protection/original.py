@@ -1,0 +1,97 @@
+"""Reads an unmarked model once, for all the copies that are made of it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from srdw_fast.errors import InputError
+from srdw_fast.keys import Key
+from srdw_fast.marks import fingerprint, names, payloads, planning
+from srdw_fast.marks.hosts import MIN_ELEMENTS, Hosts, find_hosts, is_large
+from srdw_fast.marks.patches import Patches, Places
+from srdw_fast.marks.planning import MAX_CHANGE
+from srdw_fast.marks.seal import SealSettings
+from srdw_fast.ops import collector
+from srdw_fast.ops.entry import Entry
+from srdw_fast.protection.edits import Edit, to_patches
+from srdw_fast.protection.recognition import Known, sketched
+from srdw_fast.protection.record import model_digest, tensor_digests
+from srdw_fast.protection.verifying import examine
+
+
+@dataclass(frozen=True)
+class Original:
+    """What all marked copies of one model have in common."""
+
+    everything: list[Entry]  # in natural order
+    entries: list[Entry]  # the same, less the copies; their places here are their numbers
+    copies: dict[int, list[Entry]]
+    hosts: Hosts
+    digest: bytes
+    reading: fingerprint.Reading
+    sketches: list[Known]
+    edits: Patches
+    settings: SealSettings
+    max_change: float
+    payload: bytes | None
+    # Found while marking the first copy:
+    edges: dict[tuple[int, ...], Places] = field(default_factory=dict)
+    readings: list[fingerprint.Reading] = field(default_factory=list)  # of each pattern, after the edits
+
+    @property
+    def options(self) -> list[Any]:
+        """What else decides the marks. It is empty by default, which keeps such copies' ids the same."""
+        return [] if (self.max_change, self.payload) == (MAX_CHANGE, None) else [self.max_change, self.payload]
+
+
+@collector.paused()
+def study(
+    source: Sequence[Entry],
+    key: Key,
+    edits: Sequence[Edit] = (),
+    settings: SealSettings | None = None,
+    max_change: float = MAX_CHANGE,
+    payload: bytes | None = None,
+) -> Original:
+    """Reads the unmarked model, and refuses one that cannot or must not be marked."""
+    options = planning.checked_change(max_change), payloads.checked(payload)
+    everything, given = names.in_order(source)
+    settings = settings or SealSettings()
+    if unknown := settings.chunks.keys() - given.values():
+        raise InputError(f"the seal's settings name {min(unknown)!r}, but the model has no such tensor")
+    settings = settings.for_plain_names(given)
+    findings = examine(everything, key)
+    if findings.report.owned:
+        raise InputError("this model already bears this key's mark: restore it first, or protect the original")
+    # Equal large tensors are a tie that saving has undone. They get the same marks, so that it can be tied again.
+    edited = {everything[number]: patch for number, patch in to_patches(edits, everything, given).items()}
+    digests = tensor_digests(everything, key)
+    entries: list[Entry] = []
+    kept, copies, seen = [], defaultdict(list), dict[object, int]()
+    for entry, digest in zip(everything, digests, strict=True):
+        identity = (entry.dtype, entry.shape, digest) if is_large(entry) and entry not in edited else entry
+        if identity in seen:
+            copies[seen[identity]].append(entry)
+        else:
+            seen[identity] = len(entries)
+            entries.append(entry)
+            kept.append(digest)
+    hosts = find_hosts(entries)
+    if not hosts:
+        raise InputError(
+            f"the model is too small to mark: it needs a floating-point tensor of {MIN_ELEMENTS:,} or more trained, "
+            "unquantised weights"
+        )
+    reading = findings.recognition.blind.renumbered(renumbering(everything, entries))
+    sketches = list(sketched(entries, {n: slot for n, slot in reading.slots.items() if n in hosts}).values())
+    new_values = {number: edited[entry] for number, entry in enumerate(entries) if entry in edited}
+    return Original(
+        everything, entries, dict(copies), hosts, model_digest(kept), reading, sketches, new_values, settings, *options
+    )
+
+
+def renumbering(everything: Sequence[Entry], entries: Sequence[Entry]) -> dict[int, int]:
+    """For each place in `everything`, that tensor's number among `entries`, unless it is a copy."""
+    numbers = {entry: number for number, entry in enumerate(entries)}
+    return {place: numbers[entry] for place, entry in enumerate(everything) if entry in numbers}
