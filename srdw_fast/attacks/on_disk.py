@@ -32,7 +32,7 @@ from srdw_fast.release.marking import notes_on
 from srdw_fast.srdw.blackbox import KeyReport, query
 from srdw_fast.srdw.loading import declared_format
 from srdw_fast.srdw.samples import ATTACHMENT, KeySamples
-from srdw_fast.staging import publish, staging, sync_all
+from srdw_fast.staging import staging
 from srdw_fast.transfer.training import device_of, images_of
 from srdw_fast.vision.classifier import Classifier
 from srdw_fast.vision.pixels import Images, InputFormat
@@ -116,9 +116,7 @@ def attack_checkpoint(
         if target:
             if subject.root == root:
                 raise InputError("preprocessing changes no weight, so there is nothing to write")
-            sync_all(subject.root)
-            outputs.check_output(root, target, overwrite, inputs)
-            publish(subject.root, target)
+            outputs.deliver(subject.root, root, target, overwrite, inputs)
     return findings
 
 

@@ -14,7 +14,7 @@ from srdw_fast.ops.weights import Weights
 from srdw_fast.protection.receipt import Contents, Receipt, parts_in
 from srdw_fast.protection.report import Report, convinces
 from srdw_fast.protection.verifying import Findings, findings_on, references_for
-from srdw_fast.release.marking import naming, receipts_for
+from srdw_fast.release.parts import naming, receipts_for
 
 
 def verify_checkpoint(model: Any, key: Key, receipt: Receipt | PathLike | None = None, original: Any = None) -> Report:

@@ -25,7 +25,8 @@ from srdw_fast.protection.receipt import Contents, Receipt, parts_in
 from srdw_fast.release import manifest, outputs
 from srdw_fast.release.ledger import Ledger, Row, key_label, receipt_path
 from srdw_fast.release.licensees import licensees_from
-from srdw_fast.release.marking import naming, notes_on, receipts_for
+from srdw_fast.release.marking import notes_on
+from srdw_fast.release.parts import naming, receipts_for
 from srdw_fast.staging import publish, staging, sync_all
 
 

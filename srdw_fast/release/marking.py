@@ -1,23 +1,25 @@
 """Protects and restores checkpoints. The work is done on a temporary copy, which takes its name last."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from srdw_fast import progress
-from srdw_fast.checkpoints import Checkpoint, locate, pair_parts
-from srdw_fast.errors import SrdwError
+from srdw_fast.checkpoints import Checkpoint, locate
 from srdw_fast.files import PathLike, check_new
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import payloads
 from srdw_fast.marks.planning import MAX_CHANGE, checked_change
 from srdw_fast.ops import collector
 from srdw_fast.protection.edits import Edit
-from srdw_fast.protection.protecting import encoded, mark, read_back, study
+from srdw_fast.protection.messages import encoded
+from srdw_fast.protection.original import study
+from srdw_fast.protection.protecting import mark, read_back
 from srdw_fast.protection.receipt import Contents, Receipt, named_bytes, parts_in
 from srdw_fast.protection.restoring import Restoration
 from srdw_fast.release import manifest, outputs
+from srdw_fast.release.parts import naming, receipts_for
 from srdw_fast.staging import publish, staging, sync_all
 
 
@@ -117,16 +119,8 @@ def restore_checkpoint(
                 Restoration(entries, checked(key), contents).apply_and_check()
         step("write")
         copy.save(copy.root)
-        sync_all(copy.root)
-        outputs.check_output(root, output, overwrite, inputs)
-        publish(copy.root, output)
+        outputs.deliver(copy.root, root, output, overwrite, inputs)
     return notes_on(source)
-
-
-def receipts_for(parts: Collection[str], known: dict[str, Contents]) -> dict[str, Contents | None]:
-    """Each part's own receipt, where there is one. A receipt for a single set of weights goes to the largest part."""
-    pairs = pair_parts(list(parts)[: 1 if len(known) == 1 else None], known)
-    return {name: known[pairs[name]] if name in pairs else None for name in parts}
 
 
 def notes_on(source: Checkpoint, receipt: Contents | None = None) -> tuple[str, ...]:
@@ -137,14 +131,3 @@ def notes_on(source: Checkpoint, receipt: Contents | None = None) -> tuple[str, 
     elif receipt and (plan := receipt.record.fingerprint) and not plan.has_message:
         notes.append("the fingerprint has no room for the message: a larger --max-change lets it survive fine-tuning")
     return tuple(notes)
-
-
-@contextmanager
-def naming(parts: Collection[str], part: str) -> Iterator[None]:
-    """Says in an error which of several parts it is about."""
-    try:
-        yield
-    except SrdwError as error:
-        if len(parts) == 1:
-            raise
-        raise type(error)(f"{part}: {error}") from None

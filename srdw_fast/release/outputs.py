@@ -1,4 +1,4 @@
-"""Checks on where a command may write."""
+"""Where a command may write, and how a finished model gets there."""
 
 import os
 from collections.abc import Iterable
@@ -7,6 +7,7 @@ from pathlib import Path
 from srdw_fast.checkpoints import kinds
 from srdw_fast.errors import InputError
 from srdw_fast.files import check_new
+from srdw_fast.staging import publish, sync_all
 
 
 def check_output(source: Path, output: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
@@ -23,6 +24,13 @@ def check_output(source: Path, output: Path, overwrite: bool, inputs: Iterable[P
     ):
         what = "a folder" if source.is_dir() else f"a {form} file"
         raise InputError(f"the output is {what}, like the input, so it cannot be called {output.name}")
+
+
+def deliver(staged: Path, source: Path, output: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
+    """Gives a finished model its name. The output is checked again, since it may have appeared during the work."""
+    sync_all(staged)
+    check_output(source, output, overwrite, inputs)
+    publish(staged, output)
 
 
 def check_file(output: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:
