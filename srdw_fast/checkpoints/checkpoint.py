@@ -2,13 +2,14 @@
 
 import math
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
-from srdw_fast.checkpoints import folder, hub, kinds, onnx_file, safetensors_file
+from srdw_fast.checkpoints import folder, kinds, onnx_file, safetensors_file
+from srdw_fast.checkpoints.parts import beside
 from srdw_fast.errors import InputError
-from srdw_fast.files import PUBLIC_KEY, PathLike, owners_file
+from srdw_fast.files import PUBLIC_KEY, owners_file
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.transfers import to_tensor
 from srdw_fast.ops.weights import Weights
@@ -20,23 +21,6 @@ if TYPE_CHECKING:
     from srdw_fast.checkpoints.torch_file import TorchFile
 
 MAX_PARTS = 256
-
-
-def locate(source: PathLike) -> Path:
-    """The path itself, or the folder of a hub id, fetched if need be."""
-    path = Path(source)
-    if path.is_file() or path.is_dir():
-        return path
-    if path.exists():
-        raise InputError(f"{path} is neither a regular file nor a folder")
-    if hub.is_hub_id(str(source)):
-        return hub.fetch(str(source))
-    raise InputError(f"{path} does not exist")
-
-
-def files_of(root: Path) -> list[str]:
-    """Paths relative to `root`; for a single file, just the empty path."""
-    return folder.list_files(root) if root.is_dir() else [""]
 
 
 class Checkpoint:
@@ -162,7 +146,7 @@ class Checkpoint:
         if not groups:
             self._pickles.pop(name, None)
             return False
-        if any(kinds.INDEX.search(other) and _beside(other, name) for other in self.weight_files):
+        if any(kinds.INDEX.search(other) and beside(other, name) for other in self.weight_files):
             self.notes.append(f"no index names {name}: it counts as a set of weights of its own")
         self._add(name, groups)
         self.weight_files.append(name)
@@ -217,28 +201,6 @@ class Checkpoint:
             for tensor, entry in tensors.items():
                 entry.names = [tensor]
             self.parts[name] = Weights.of_entries(entries, self._writable)
-
-
-def label(parts: Sized, part: str, tensor: str) -> str:
-    return tensor if len(parts) == 1 else f"{part}:{tensor}"
-
-
-def pair_parts(found: Iterable[str], known: Iterable[str]) -> dict[str, str]:
-    """Each found part's known name: its own, or the only other one in its folder, since containers may change."""
-    found, known = list(found), list(known)
-    if len(found) == len(known) == 1:
-        return {found[0]: known[0]}
-    pairs = {name: name for name in found if name in known}
-    new, gone = [name for name in found if name not in pairs], [name for name in known if name not in pairs]
-    for name in new:
-        rivals, options = ([other for other in names if _beside(other, name)] for names in (new, gone))
-        if len(rivals) == len(options) == 1:
-            pairs[name] = options[0]
-    return pairs
-
-
-def _beside(one: str, other: str) -> bool:
-    return PurePosixPath(one).parent == PurePosixPath(other).parent
 
 
 def _has_weights(tensors: dict[str, Any]) -> bool:

@@ -1,26 +1,19 @@
-"""Loads PyTorch checkpoints without running them, and finds the weights in their nested entries."""
+"""Finds the weights in the nested entries of a PyTorch checkpoint."""
 
-import argparse
 import math
-import pathlib
-import re
-import types
-import warnings
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from srdw_fast.checkpoints.kinds import SMALLEST_WEIGHTS
+from srdw_fast.checkpoints.unpickling import NAMESPACES, NumberType, load
 from srdw_fast.errors import InputError
 
 MAX_DEPTH = 32
 MAX_ITEMS = 2_000_000
 _MAX_EXPANSION = 4  # views may repeat a file's bytes only so often
-_HARMLESS: list[Any] = [argparse.Namespace, types.SimpleNamespace]
 _OPTIMISER = {"state", "param_groups"}
 _TWIN_SAMPLE, _TWIN_DISTANCE = 4096, 0.3
 
@@ -32,7 +25,7 @@ class TorchFile:
 
     def __init__(self, path: Path) -> None:
         self.path, self._items = path, 0
-        self._root = _load(path)
+        self._root = load(path)
         if not isinstance(self._root, dict):
             raise InputError(f"{path} holds a {type(self._root).__name__}, not a dictionary of tensors")
         self._everything = list(self._walk(self._root, "", 0, weights_only=False))
@@ -85,7 +78,7 @@ class TorchFile:
     def _walk(self, value: Any, prefix: str, depth: int, weights_only: bool) -> Iterator[Slot]:
         if depth > MAX_DEPTH:
             raise InputError(f"{self.path} nests entries more than {MAX_DEPTH} deep")
-        if isinstance(value, tuple(_HARMLESS)):
+        if isinstance(value, tuple(NAMESPACES)):
             value = vars(value)
         if not isinstance(value, dict | list | tuple):
             return
@@ -97,7 +90,7 @@ class TorchFile:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if torch.is_tensor(item):
                 yield f"{prefix}{key}", value, key
-            elif isinstance(item, _NumberType):
+            elif isinstance(item, NumberType):
                 raise InputError(
                     f"{self.path} holds a numpy dtype ({prefix}{key}), which is not loaded: save it without"
                 )
@@ -128,59 +121,6 @@ class TorchFile:
         claimed = sum({_identity(tensor): tensor.numel() * tensor.element_size() for tensor in dense}.values())
         if claimed > _MAX_EXPANSION * self.path.stat().st_size + (1 << 26):
             raise InputError(f"{self.path} claims {claimed:,} bytes of tensors, far more than the file holds")
-
-
-class _NumberType:
-    """Stands in for numpy's dtype, whose real constructor could make a pickle's bytes into object pointers."""
-
-    def __init__(self, code: object, *_: object) -> None:
-        if not isinstance(code, str) or not re.fullmatch(r"[biuf][1248]", code):
-            raise ValueError("it holds a numpy value that is not a plain number")
-        self.code = code
-
-    def __setstate__(self, _: object) -> None:
-        pass
-
-
-def _number(kind: _NumberType, data: bytes) -> Any:
-    return np.frombuffer(data, f"<{kind.code}", 1)[0]
-
-
-_ALLOWED: list[Any] = [*_HARMLESS, pathlib.PosixPath, (_NumberType, "numpy.dtype")]
-_ALLOWED += [(_number, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
-
-
-def _load(path: Path) -> Any:
-    try:
-        with path.open("rb") as file:
-            archived = file.read(2) == b"PK"
-        if archived:
-            _check_archive(path)
-        with torch.serialization.safe_globals(_ALLOWED), warnings.catch_warnings(action="ignore"):
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=archived)
-    except (InputError, MemoryError):
-        raise
-    except zipfile.BadZipFile:
-        raise InputError(f"{path} is cut off or damaged: download or copy it again") from None
-    except Exception as error:  # a damaged pickle can raise anything
-        if found := re.search(r"GLOBAL (\S+)", str(error)):
-            raise InputError(
-                f"{path} needs the Python object {found[1]} to load, which could run code, so it was not loaded: "
-                "if you trust the file, save its state dict alone"
-            ) from None
-        reason = str(error).partition("WeightsUnpickler error:")[2].strip() or str(error) or type(error).__name__
-        raise InputError(
-            f"{path} is not a PyTorch checkpoint that loads safely: {reason.splitlines()[0][:200]}"
-        ) from None
-
-
-def _check_archive(path: Path) -> None:
-    with zipfile.ZipFile(path) as archive:
-        members = archive.infolist()
-    if any(member.filename.endswith("/constants.pkl") for member in members):
-        raise InputError(f"{path} is a TorchScript program: save the model's state dict instead")
-    if any(member.compress_type != zipfile.ZIP_STORED for member in members):
-        raise InputError(f"{path} is a compressed archive, which torch.save never writes: unpack it, or save it again")
 
 
 def _is_optimiser(value: Any) -> bool:
