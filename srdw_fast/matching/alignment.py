@@ -13,43 +13,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from srdw_fast import progress
+from srdw_fast.matching.units import MIN_SIDE, Order, Pair, across, signs_of
 from srdw_fast.ops.entry import Entry
-from srdw_fast.ops.transfers import ALL, Selection, to_matrix
+from srdw_fast.ops.transfers import ALL, to_matrix
 
 MAX_UNITS = 32768  # a longer side is a vocabulary, whose order is fixed
-_MIN_SIDE = 8
-_PROBES, _PROBE_SIGNS = 32, 192  # units tried before all are matched, and the signs compared for each
-_SIGNS = 1024
 _MIN_CLARITY, _MIN_AGREEMENT = 0.3, 0.4
-_CLEAR_LEAD = 0.25
-_ROUNDS = 3
-_CHUNK = 256
+_FITTING_ROUNDS = 3
 _GLANCE = 32  # places of each unit that show whether it has moved
 _STRAYS, _SLIGHT = 0.02, 0.1  # the share of units that may disagree, and a relative change that needs no fitting
-
-
-@dataclass(frozen=True, eq=False)
-class Order:
-    """The original's unit i is the suspect's unit indices[i], times signs[i]."""
-
-    indices: np.ndarray
-    signs: np.ndarray
-
-    @classmethod
-    def kept(cls, length: int) -> "Order":
-        return cls(np.arange(length), np.ones(length, np.float32))
-
-    @property
-    def is_kept(self) -> bool:
-        return bool((self.indices[1:] > self.indices[:-1]).all())
-
-    @property
-    def moved(self) -> bool:
-        return bool((self.indices != np.arange(len(self.indices))).mean() > 0.1)
-
-    def widened(self, width: int) -> "Order":
-        """For a side on which each unit has `width` consecutive places, as a convolution's inputs do."""
-        return Order((self.indices[:, None] * width + np.arange(width)).ravel(), np.repeat(self.signs, width))
 
 
 @dataclass(frozen=True)
@@ -98,7 +70,7 @@ def _fitted(row_sums: np.ndarray, column_sums: np.ndarray, found: np.ndarray) ->
     Not by BLAS, whose threads would go on spinning while the kernels read the result.
     """
     columns = np.ones(found.shape[1], np.float32)
-    for _ in range(_ROUNDS):
+    for _ in range(_FITTING_ROUNDS):
         rows = _finite(row_sums / np.einsum("ij,j->i", found, columns))
         columns = _finite(column_sums / np.einsum("ij,i->j", found, rows))
     return rows, columns
@@ -156,8 +128,8 @@ def _unmoved(suspect: Entry, original: Entry) -> Alignment | None:
     unscaled, (height, width) = True, original.matrix
     for axis, length in enumerate((height, width)):
         places = slice(None, None, -(-length // _GLANCE))
-        ours, theirs = (np.ascontiguousarray(_across(entry, axis, places).T) for entry in (original, suspect))
-        signs, their_signs = _signs(ours), _signs(theirs)
+        ours, theirs = (np.ascontiguousarray(across(entry, axis, places).T) for entry in (original, suspect))
+        signs, their_signs = signs_of(ours), signs_of(theirs)
         agreement, possible = (signs * their_signs).sum(0, np.int8), np.abs(signs).sum(0, np.int8)
         by_chance = (signs[:, 1:] * their_signs[:, :-1]).sum(0, np.int8)
         clear = agreement.sum() - by_chance.sum() > _MIN_CLARITY * possible.sum()
@@ -191,7 +163,7 @@ class _Search:
             known = order.widened(width) if order else Order.kept(self.entry.matrix[axis])
             unit = 1 if axis else self._width
             # The clearest wins: in a trained MLP, the second matrix's transpose resembles the first.
-            pairs = ((_Pair(self.entry, view, axis, known, unit), view) for view in untried)
+            pairs = ((Pair(self.entry, view, axis, known, unit), view) for view in untried)
             clarity, pair, view = max(((pair.clarity(), pair, view) for pair, view in pairs), key=lambda item: item[0])
             if clarity > _MIN_CLARITY:
                 units, self.used = pair.matched(), order
@@ -212,75 +184,6 @@ class _Search:
                 yield axis, None, 1
 
 
-class _Pair:
-    """Two matrices whose order along one axis is known. Along the other they have units of `width` places each."""
-
-    def __init__(self, ours: Entry, theirs: tuple[Entry, bool], axis: int, known: Order, width: int) -> None:
-        self._ours, self._axis, self._theirs, self._their_axis = ours, axis, theirs[0], axis ^ theirs[1]
-        self._known, self._width, self._count = known, width, ours.matrix[1 - axis] // width
-
-    def clarity(self) -> float:
-        """How far a few units' best correlations stand above their second best, as a share of what is possible."""
-        if self._count < _MIN_SIDE:
-            return 0.0
-        own, other = self._samples(_PROBE_SIGNS * math.isqrt(self._width))  # a kernel's weights are alike
-        strongest = np.argsort(-np.abs(own).sum(1))[: max(self._count // 2, _MIN_SIDE)]  # dead units keep no signs
-        probes = np.abs(_unit_signs(own[strongest[:: -(-len(strongest) // _PROBES)]]) @ _unit_signs(other).T)
-        second, best = np.median(np.partition(probes, -2, axis=1)[:, -2:], axis=0)
-        return float((best - second) / (1.05 - second))
-
-    def matched(self) -> Order:
-        """A few signs settle the units that have one clear partner. More are compared only for the rest."""
-        count, few = self._count, _PROBE_SIGNS * math.isqrt(self._width)
-        indices, signs = np.empty(count, np.int64), np.ones(count, np.float32)
-        left, free = np.arange(count), np.arange(count)
-        for length, least_lead, rounds in ((few, _CLEAR_LEAD, 1), (_SIGNS, 0, _ROUNDS)):
-            if len(left):
-                own, other = map(_unit_signs, self._samples(length))
-            while len(left) and (rounds := rounds - 1) >= 0:
-                # Each partner goes to the unit that fits it best; the others choose again.
-                partners = other[free].T
-                picks = [_best(own[left[at : at + _CHUNK]] @ partners) for at in range(0, len(left), _CHUNK)]
-                choice, score, lead = (np.concatenate(parts) for parts in zip(*picks, strict=True))
-                ranked = np.argsort(-np.abs(score), kind="stable")
-                winners = ranked[np.unique(choice[ranked], return_index=True)[1]]
-                winners = winners[lead[winners] >= least_lead]
-                indices[left[winners]] = free[choice[winners]]
-                signs[left[winners]] = np.where(score[winners] < 0, -1, 1)
-                left, free = np.delete(left, winners), np.delete(free, choice[winners])
-        indices[left] = free
-        return Order(indices, signs)
-
-    def _samples(self, length: int) -> tuple[np.ndarray, np.ndarray]:
-        places = len(self._known.indices)
-        at = np.linspace(0, places - 1, min(places, -(-length // self._width))).astype(np.int64)
-        theirs = _across(self._theirs, self._their_axis, self._known.indices[at]) * self._known.signs[at]
-        return _across(self._ours, self._axis, at).reshape(self._count, -1), theirs.reshape(self._count, -1)
-
-
-def _best(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """In each row: where the score of greatest magnitude lies, that score, and its lead over the next."""
-    rows, magnitudes = np.arange(len(scores)), np.abs(scores)
-    choice = magnitudes.argmax(1)
-    score, magnitudes[rows, choice] = scores[rows, choice], 0
-    return choice, score, np.abs(score) - magnitudes.max(1)
-
-
-def _across(entry: Entry, axis: int, places: Selection) -> np.ndarray:
-    """Those places along the axis, as columns."""
-    return to_matrix(entry, ALL, places) if axis else to_matrix(entry, places).T
-
-
-def _signs(values: np.ndarray) -> np.ndarray:
-    return (values > 0).view(np.int8) - (values < 0).view(np.int8)
-
-
-def _unit_signs(values: np.ndarray) -> np.ndarray:
-    signs = _signs(values).astype(np.float32)
-    signs /= np.sqrt(np.maximum(np.einsum("ij,ij->i", signs, signs), 1))[:, None]
-    return signs
-
-
 def _alike(one: Order, other: Order) -> bool:
     return bool(((one.indices == other.indices) & (one.signs == other.signs)).mean() > 0.98)
 
@@ -290,4 +193,4 @@ def _namesakes(one: Entry, other: Entry) -> bool:
 
 
 def _has_units(entry: Entry) -> bool:
-    return entry.count >= _MIN_SIDE**2 and entry.is_float and min(entry.matrix) >= _MIN_SIDE
+    return entry.count >= MIN_SIDE**2 and entry.is_float and min(entry.matrix) >= MIN_SIDE
