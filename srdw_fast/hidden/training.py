@@ -5,21 +5,19 @@ codec = train(TrainingImages.from_folder("photos"), FAST, checkpoint="run.checkp
 
 import copy
 import math
-import os
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-import torch.distributed as dist
 from tqdm import tqdm
 
 from srdw_fast.errors import InputError, SrdwError
 from srdw_fast.files import PathLike, check_new, new_file
 from srdw_fast.hidden.codec import Codec
 from srdw_fast.hidden.dataset import TrainingImages
+from srdw_fast.hidden.devices import choose_device, has_bfloat16, is_first_process, process_group
 from srdw_fast.hidden.evaluation import Evaluation, evaluate
 from srdw_fast.hidden.recipes import FAST, Recipe
 from srdw_fast.hidden.storage import read_torch_file
@@ -39,47 +37,6 @@ class Validation:
     message_loss: float
     """The mean since the last validation."""
     evaluation: Evaluation
-
-
-def is_first_process() -> bool:
-    """Under `torchrun`, whether this is the process that reports and writes."""
-    return os.environ.get("RANK", "0") == "0"
-
-
-def choose_device(name: str | torch.device | None = None) -> torch.device:
-    """By default a GPU if there is one; under `torchrun`, this process's."""
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except RuntimeError:
-        device = None
-    if device is None or device.type not in ("cpu", "cuda"):
-        raise InputError(f"the device must be cpu, cuda or cuda:N, not {name}")
-    if device.type == "cuda":
-        index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
-        if index >= torch.cuda.device_count():
-            raise InputError(f"cannot use cuda:{index}: torch finds {torch.cuda.device_count()} GPUs")
-        return torch.device("cuda", index)
-    return device
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.cpu._is_avx512_bf16_supported()
-
-
-@contextmanager
-def _process_group(device: torch.device) -> Iterator[None]:
-    ours = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized()
-    if ours:
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield
-    finally:
-        if ours:
-            dist.destroy_process_group()
 
 
 def _resume(trainer: Trainer, path: Path, run: dict[str, str]) -> None:
@@ -117,10 +74,10 @@ def train(
     if checkpoint is not None:
         check_new(checkpoint, overwrite=True)
     device = choose_device(device)
-    mixed = _has_bfloat16(device) if mixed_precision is None else mixed_precision
+    mixed = has_bfloat16(device) if mixed_precision is None else mixed_precision
     first = is_first_process()
 
-    with _process_group(device), torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
+    with process_group(device), torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
         torch.default_generator.manual_seed(recipe.seed % 2**63)
         codec = (Codec(recipe.architecture) if start is None else copy.deepcopy(start)).to(device)
         trainer = Trainer(codec, recipe, images.training, mixed, regulariser)

@@ -19,6 +19,6 @@ validation_option = click.option(
 
 
 def load_codec(model: Path | None, device: str | None) -> "Codec":
-    from srdw_fast.hidden.training import choose_device
+    from srdw_fast.hidden.devices import choose_device
 
     return sf.hidden.load(model).to(choose_device(device))

@@ -52,8 +52,8 @@ def train(
     """
     from tqdm import tqdm
 
+    from srdw_fast.hidden.devices import choose_device, is_first_process
     from srdw_fast.hidden.recipes import PRESETS
-    from srdw_fast.hidden.training import choose_device, is_first_process
 
     def changed(defaults: Any, **given: Any) -> Any:
         return dataclasses.replace(defaults, **{name: value for name, value in given.items() if value is not None})
