@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from srdw_fast.errors import InputError
-from srdw_fast.files import PathLike, write_new
+from srdw_fast.files import PathLike, head, write_new
 from srdw_fast.hidden import port
 from srdw_fast.hidden.architecture import Architecture
 from srdw_fast.hidden.codec import Codec
@@ -24,19 +24,18 @@ _SETTINGS_KEY = "srdw_fast.hidden"
 _MAX_BYTES = 2**28
 
 
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        head = file.read(64)
+def _checked_head(path: Path) -> bytes:
+    start = head(path)
     if path.stat().st_size > _MAX_BYTES:
         raise InputError(f"{path} is not a HiDDeN model: it is larger than {_MAX_BYTES >> 20} MiB")
-    if head.startswith(b"version https://git-lfs"):
+    if start.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the model: run `git lfs pull`")
-    return head
+    return start
 
 
 def read_torch_file(path: Path) -> Any:
     """The tensors and plain values in a `torch.save` file. Nothing in the file is run."""
-    _head(path)
+    _checked_head(path)
     try:
         with warnings.catch_warnings(action="ignore"):
             return torch.load(path, map_location="cpu", weights_only=True)
@@ -77,7 +76,7 @@ def _read_port(path: Path) -> tuple[Architecture, dict[str, Tensor]]:
 def load(path: PathLike | None = None) -> Codec:
     """Our model file or a checkpoint of the common PyTorch port; by default, the model that ships with the package."""
     path = SHIPPED if path is None else Path(path)
-    architecture, state = _read_ours(path) if _head(path)[8:9] == b"{" else _read_port(path)
+    architecture, state = _read_ours(path) if _checked_head(path)[8:9] == b"{" else _read_port(path)
     with torch.random.fork_rng([]), torch.inference_mode(False):
         codec = Codec(architecture)
     expected = codec.state_dict()

@@ -84,7 +84,7 @@ class Batch:
     """Slots on one device, each with its step count and then its state arrays."""
 
     def __init__(self, slots: Sequence[Slot], states: Sequence[Sequence[Tensor]]) -> None:
-        self._slots, self._states = slots, states
+        self._slots, self._states = slots, states  # the kernel has only their addresses, so they must live
         self._params, self._device = [slot.param for slot in slots], slots[0].view.device
         self._versioned = [param for param in self._params if not param.is_inference()]
         (self._part,) = Table([slot.span() for slot in slots]).parts

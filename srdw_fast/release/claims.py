@@ -108,9 +108,8 @@ def _ruling(
     # Showing an unrelated "original" must not get a thief a draw.
     credible = [marked and _descends(suspect, claim.original) for marked, claim in zip(direct, claims, strict=True)]
     if credible.count(True) == 1:
-        return parties[
-            credible.index(True)
-        ], "it alone has a mark in the model and an original that the model came from"
+        owner = parties[credible.index(True)]
+        return owner, "it alone has a mark in the model and an original that the model came from"
     if any(credible):
         return None, "both marks are in the model, but neither is in the rival's original"
     return None, "neither party has both a mark in the model and an original that the model came from"

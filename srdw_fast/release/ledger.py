@@ -1,5 +1,6 @@
 """The ledger: an append-only CSV file with a row for each issued copy."""
 
+import codecs
 import csv
 import fcntl
 import io
@@ -76,9 +77,9 @@ class Ledger:
             raise InputError(f"{self.path} is not a ledger: it is larger than {tables.MAX_BYTES:,} bytes")
         self._file.seek(self._read)
         data = self._file.read()
-        if not self._read and (b"\xef\xbb\xbf" + self._line(COLUMNS)).startswith(data):
+        if not self._read and (codecs.BOM_UTF8 + self._line(COLUMNS)).startswith(data):
             self._file.truncate(0)  # a new ledger, or one whose heading was cut short
-            data = b"\xef\xbb\xbf" + self._line(COLUMNS)  # the mark tells spreadsheets that this is UTF-8
+            data = codecs.BOM_UTF8 + self._line(COLUMNS)  # the mark tells spreadsheets that this is UTF-8
             self._write(data)
             self._read = 0
         if not data:

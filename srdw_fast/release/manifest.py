@@ -1,5 +1,6 @@
 """The signed manifest, with which a customer checks a copy. It holds only hashes that they could compute themselves."""
 
+import codecs
 import hashlib
 import struct
 from collections.abc import Callable, Iterable, Sequence
@@ -124,7 +125,7 @@ def _open(data: bytes, path: Path, public: Ed25519PublicKey) -> Any:
 
 def _load_public_key(path: Path) -> Ed25519PublicKey:
     try:
-        public = load_pem_public_key(read_limited(path, 4096, "a public key").strip().removeprefix(b"\xef\xbb\xbf"))
+        public = load_pem_public_key(read_limited(path, 4096, "a public key").strip().removeprefix(codecs.BOM_UTF8))
     except InputError:
         raise
     except (ValueError, UnsupportedAlgorithm):
@@ -141,9 +142,8 @@ def _load_public_key(path: Path) -> Ed25519PublicKey:
 
 def _describe(part: Weights) -> tuple[list[tuple[Any, ...]], bytes]:
     tensors = [(e, Layout(e.dtype, e.shape, BLOCK_BYTES // e.itemsize, None)) for e in names.in_order(part.read())[0]]
-    return [Listing(tuple(entry.names), True, layout).to_row() for entry, layout in tensors], _measure(
-        tensors
-    ).tobytes()
+    rows = [Listing(tuple(entry.names), True, layout).to_row() for entry, layout in tensors]
+    return rows, _measure(tensors).tobytes()
 
 
 def _compare(part: Weights, rows: list[list[Any]], digests: bytes) -> tuple[Change, ...]:
