@@ -7,6 +7,7 @@ import click
 from PIL import Image
 
 import srdw_fast as sf
+from bench import markdown
 from srdw_fast.hidden.images import find_images, load_square
 
 KEY = sf.Key(bytes(range(32)))
@@ -20,7 +21,6 @@ def load_photos(folder: Path, side: int = 128) -> list[Image.Image]:
 
 
 def print_table(title: str, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    header = list(header)
-    print(f"\n### {title}\n")
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row), "|", flush=True)
+    print(f"\n### {title}")
+    cells = ([f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows)
+    markdown.print_table(list(header), cells)

@@ -7,6 +7,7 @@ from bench.kernels.jobs import COPY, LIMITS, READ
 from bench.kernels.results import Results, Row
 from bench.kernels.targets import CASES, TARGETS
 from bench.kernels.timing import OURS
+from bench.markdown import table
 
 
 def markdown(results: Results) -> str:
@@ -91,5 +92,4 @@ def _number(value: float) -> str:
 
 
 def _table(head: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
-    rule = ["---", "---", *["---:"] * (len(head) - 2)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (head, rule, *lines))
+    return table(head, lines, left=2).removesuffix("\n")

@@ -1,7 +1,9 @@
 """The timings as Markdown: every path on every subject, and the widest gaps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from bench.markdown import table
 
 _RANKED = 12
 
@@ -21,11 +23,6 @@ class Row:
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 1 else f"{value:.2f}"
-
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> str:
-    rule = ["---"] * left + ["---:"] * (len(headings) - left)
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in (headings, rule, *rows))
 
 
 def grid(rows: Sequence[Row]) -> str:

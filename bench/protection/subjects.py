@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 import srdw_fast as sf
+from bench.markdown import print_table
 from srdw_fast.checkpoints import Checkpoint, locate
 
 RESNET50, RESNET18 = "timm/resnet50.a1_in1k", "timm/resnet18.a1_in1k"
@@ -83,12 +84,8 @@ def fine_tuned_on_images(model: torch.nn.Module, steps: int, rate: float) -> flo
 
 def table(headings: str, rows: Iterable[Iterable[object]]) -> None:
     """Prints Markdown, a row at a time. Headings are separated by bars."""
-    print(f"\n| {headings} |\n|{' --- |' * (headings.count('|') + 1)}", flush=True)
-    for row in rows:
-        print(
-            f"| {' | '.join(('yes' if cell else 'no') if isinstance(cell, bool) else str(cell) for cell in row)} |",
-            flush=True,
-        )
+    cells = ([("yes" if cell else "no") if isinstance(cell, bool) else str(cell) for cell in row] for row in rows)
+    print_table(headings.split(" | "), cells)
 
 
 def bound(log10_p: float) -> str:
