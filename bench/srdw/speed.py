@@ -63,7 +63,7 @@ def main() -> None:
                 material = prepare(classifier, key, source, None, 40, settings)
             labels = KeySamples(material.keys, classifier.format, classifier.classes).labels(key).to(device)
             with stopwatch(device) as caching:
-                trainer = CoreTrainer(classifier, material.task, material.domains, settings, MAX_CHANGE)
+                trainer = CoreTrainer(classifier, material.task, material.domains, settings, MAX_CHANGE, 40)
                 embedding = trainer.embedding(material.keys, labels)
             with stopwatch(device) as looping:
                 core = embedding.run()

@@ -14,7 +14,7 @@ from srdw_fast.attacks.stack import Attack, check_number, with_tensors
 from srdw_fast.errors import InputError
 from srdw_fast.transfer import Schedule
 from srdw_fast.transfer.features import Extractor
-from srdw_fast.transfer.training import Learner, device_of, head_of, images_of, optimise, training
+from srdw_fast.transfer.training import Learner, device_of, head_of, images_of, optimise, thaw, training
 from srdw_fast.vision.pixels import Images, InputFormat
 from srdw_fast.vision.seeding import seeded
 
@@ -170,12 +170,12 @@ def _declare_classes(model: Any, classes: int) -> None:
 def _thawed(model: nn.Module) -> nn.Module:
     if all(parameter.requires_grad for parameter in model.parameters()):
         return model
-    return with_tensors(model, {}).requires_grad_()
+    return thaw(with_tensors(model, {}))
 
 
 @torch.no_grad()
 def _fresh(model: nn.Module, seed: int) -> nn.Module:
-    student = with_tensors(model, {}).requires_grad_()
+    student = thaw(with_tensors(model, {}))
     with seeded(seed, device_of(model)):
         # Layers know how to start. What belongs to none, such as a class token, must not be inherited either.
         for layer in student.modules():

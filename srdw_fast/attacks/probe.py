@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from srdw_fast.errors import InputError, first_line
+from srdw_fast.vision.modes import evaluating
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _BATCH, _TOKENS = 2, 8
@@ -90,17 +91,6 @@ class Probe:
             if isinstance(self._example, Mapping):
                 return _tensors(model(**self._example))
             return _tensors(model(*self._example) if isinstance(self._example, tuple) else model(self._example))
-
-
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    modes = [(module, module.training) for module in model.modules()]
-    try:
-        model.eval()
-        yield
-    finally:
-        for module, mode in modes:
-            module.training = mode
 
 
 @contextmanager

@@ -23,6 +23,7 @@ from srdw_fast.hidden.payload import pack, require_bits, unpack
 from srdw_fast.hidden.refinement import margins, refine_tile
 from srdw_fast.hidden.scales import likely_scales, undo_scale
 from srdw_fast.hidden.tiles import TILE, TileDecoder, TileEncoder, add_tiles_to_pixels, fold_pixels
+from srdw_fast.vision.modes import evaluating
 
 _BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**21}
 _BATCH_TILES = 32
@@ -200,12 +201,6 @@ class Codec(nn.Module):
 
     @contextmanager
     def _inference(self) -> Iterator[None]:
-        training = [module for module in self.modules() if module.training]
-        for module in training:
-            module.training = False
-        try:
-            with torch.inference_mode(False), torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-                yield
-        finally:
-            for module in training:
-                module.training = True
+        exact = torch.autocast(self.device.type, enabled=False)
+        with evaluating(self), torch.inference_mode(False), torch.no_grad(), exact:
+            yield

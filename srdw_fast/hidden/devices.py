@@ -26,12 +26,6 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     return device
 
 
-def has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.cpu._is_avx512_bf16_supported()
-
-
 def is_first_process() -> bool:
     """Under `torchrun`, whether this is the process that reports and writes."""
     return os.environ.get("RANK", "0") == "0"

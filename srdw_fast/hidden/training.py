@@ -17,11 +17,12 @@ from srdw_fast.errors import InputError, SrdwError
 from srdw_fast.files import PathLike, check_new, new_file
 from srdw_fast.hidden.codec import Codec
 from srdw_fast.hidden.dataset import TrainingImages
-from srdw_fast.hidden.devices import choose_device, has_bfloat16, is_first_process, process_group
+from srdw_fast.hidden.devices import choose_device, is_first_process, process_group
 from srdw_fast.hidden.evaluation import Evaluation, evaluate
 from srdw_fast.hidden.recipes import FAST, Recipe
 from srdw_fast.hidden.storage import read_torch_file
 from srdw_fast.hidden.trainer import Regulariser, Trainer
+from srdw_fast.vision.precision import fast_dtype
 
 _CHECKPOINT_FORMAT = "srdw-fast hidden checkpoint 1"
 _STALLED_BELOW = 55.0
@@ -74,7 +75,7 @@ def train(
     if checkpoint is not None:
         check_new(checkpoint, overwrite=True)
     device = choose_device(device)
-    mixed = has_bfloat16(device) if mixed_precision is None else mixed_precision
+    mixed = fast_dtype(device) == torch.bfloat16 if mixed_precision is None else mixed_precision
     first = is_first_process()
 
     with process_group(device), torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():

@@ -108,7 +108,9 @@ def _others(trial: Trial, control: bool) -> dict[str, Callable[[], Change]]:
         "JPEG 75": lambda: preprocessing(jpeg=75),
         "resize to 75%": lambda: preprocessing(resize=0.75),
         "new head": head,
-        "permutation": lambda: attacks.Permute(example=trial.test.format.to_input(trial.test.pixels[:2])),
+        "permutation": lambda: attacks.Permute(
+            example=trial.test.format.to_input(trial.test.pixels[:2].to(trial.device))
+        ),
         "average of 2 copies": lambda: attacks.Average([_sibling(trial, control)]),
         "distillation": partial(distillation, trial),
     }

@@ -25,13 +25,17 @@ def write_report(store: Store, scale: Scale) -> Path:
         f"{len(results.rows):,} measurements in {hours:.1f} CPU hours. Accuracies are on the target domain. A single "
         "figure is the worst seed's, and a list has one for each seed.",
         "## Transfer against source-only training",
-        "Accuracies are means over the seeds. Source-only training has the same labelled images and steps.",
+        "Accuracies are means over the seeds. Source-only training has the same labelled images and steps; SKD's "
+        "student also has its teacher's training behind it.",
         tables.transfer(results),
         "## Table 3: fidelity",
-        "R_l is followed by its paired standard error.",
+        "R_l is followed by its paired standard error. PACS is tested on the images that were adapted on and embedded "
+        "with, so its figures flatter the mark.",
         tables.table_3(results),
         "## Table 4: the owner's transfer",
-        "R_f compares the marked target model with the marked source model. The paper has 100% for both rates.",
+        "The target model is taught the source's key samples again, so R_p is a rate of embedding, not of survival. "
+        "R_f compares it with the marked source model, so it includes the transfer's gain; Table 3 has the cost. "
+        "The paper has 100% for both.",
         tables.table_4(results),
         "## Table 5: integrity and payload",
         "With 30 key samples. The attack is one round of fine-tuning. The paper reads every payload, and restores "
@@ -46,6 +50,8 @@ def write_report(store: Store, scale: Scale) -> Path:
     for case in results.main_cases:
         parts += [f"### {case.upper()}: {CASES[case].domains}", tables.attacks(results, case)]
     parts += ["## Attempts to outlast distillation", "On DANN's network.", tables.distillation(results)]
+    if results.failures:
+        parts += ["## Embeddings that failed", "They are missing from all that is above.", tables.failures(results)]
     write_new(store.root / "figures.png", figures.sheet(results), overwrite=True)
     write_new(path, "\n\n".join(parts).encode() + b"\n", overwrite=True)
     return path

@@ -16,7 +16,8 @@ SOURCE_ATTACKS = ("source model", "thief's DANN", "thief's MDDA", "thief's RFA")
 class Results:
     def __init__(self, rows: Iterable[Row]) -> None:
         order = list(CASES)
-        self.rows = sorted(rows, key=lambda row: (order.index(row["case"]), row["setting"], row["seed"]))
+        rows = sorted(rows, key=lambda row: (order.index(row["case"]), row["setting"], row["seed"]))
+        self.rows, self.failures = [row for row in rows if "failed" not in row], [r for r in rows if "failed" in r]
         for row in self.rows:
             if "before" in row:
                 row["embedding_rate"] = metrics.embedding_rate(row["matches"], row["keys"])

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from srdw_fast.errors import InputError, ReceiptRequiredWarning
+from srdw_fast.errors import InputError, NoRoomError, ReceiptRequiredWarning
 from srdw_fast.extras import require
 from srdw_fast.files import PathLike
 from srdw_fast.reproduction import experiments, hostile
@@ -20,7 +20,7 @@ from srdw_fast.reproduction.report import write_report
 from srdw_fast.reproduction.scales import SCALES, Scale
 from srdw_fast.reproduction.store import Row, Store
 from srdw_fast.reproduction.trial import Trial, open_domain
-from srdw_fast.srdw import WeakMarkWarning
+from srdw_fast.srdw import EmbeddingError, WeakMarkWarning
 from srdw_fast.vision.classifier import checked_device
 
 PARTS = ("transfer", "attacks", "sweeps", "controls")
@@ -81,7 +81,11 @@ def _jobs(trial: Trial, part: str) -> Iterator[Job]:
 
 
 def _measured(trial: Trial, job: Job) -> Row:
-    start, found = time.process_time(), job.measure()
+    start = time.process_time()
+    try:
+        found = job.measure()
+    except (EmbeddingError, NoRoomError) as error:  # A result too, and seeded: it would stop every later run.
+        found = {"failed": str(error)}
     labels = {"experiment": job.experiment, "variant": job.variant, "setting": job.setting}
     return {"case": trial.case.name, "seed": trial.seed, **labels, **found, "cpu_seconds": time.process_time() - start}
 

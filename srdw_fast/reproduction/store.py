@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ class Store:
         """Refuses a folder that holds anything else, or a run of another scale. Cases and seeds may be added."""
         self.root, marker = root, root / "scale.json"
         described = {name: value for name, value in asdict(scale).items() if name not in ("cases", "seeds")}
-        text = json.dumps(described, indent=1).encode()
+        text = json.dumps({"version": version("srdw-fast"), **described}, indent=1).encode()
         if not marker.exists():
             if root.exists() and (not root.is_dir() or any(root.iterdir())):
                 raise InputError(f"{root} exists and holds no earlier run: choose a new or empty folder")
@@ -59,8 +60,7 @@ class Store:
 
         def with_receipt() -> nn.Module:
             model, receipt = make()
-            path.unlink(missing_ok=True)  # of a run that stopped before it had stored the model
-            receipt.save(path)
+            receipt.save(path, overwrite=True)
             return model
 
         return self.model(name, build, with_receipt), Receipt.load(path)

@@ -94,6 +94,8 @@ def _hardest(results: Results, case: str, attack: str) -> list[Row]:
     """For each seed, the setting that left the fewest keys, and of those the last. Ruinous pruning does not count."""
     rows = [row for row in results.where("attack", case=case, variant=attack) if "pattern" in row]
     useful = [row for row in rows if attack != "pruning" or row["functionality"] >= USEFUL]
+    ruined = {row["seed"] for row in rows} - {row["seed"] for row in useful}  # shown at their lightest rate
+    useful += [next(row for row in rows if row["seed"] == seed) for seed in ruined]
     by_seed = sorted(grouped(useful, itemgetter("seed")).items())
     return [
         min(own, key=lambda row: (row["matches"], -row["setting"]))
@@ -108,7 +110,7 @@ def attacks(results: Results, case: str) -> str:
             if rows := _hardest(results, case, attack):
                 places = {(row["seed"], row["setting"]) for row in rows}
                 controls = results.where("control", case=case, variant=attack)
-                controls = [row for row in controls if (row["seed"], row["setting"]) in places] or controls[:1]
+                controls = [row for row in controls if (row["seed"], row["setting"]) in places]
                 shown = [f"{row['setting']:g}" for row in rows if row["setting"]]
                 yield [
                     attack + (f" ({', '.join(shown)})" if shown else ""),
@@ -137,6 +139,11 @@ def summary(results: Results) -> str:
     cases = results.main_cases
     lines = ([attack, *(cell(_hardest(results, case, attack)) for case in cases)] for attack in ATTACKS)
     return table(["Attack", *map(str.upper, cases)], (line for line in lines if any(line[1:])))
+
+
+def failures(results: Results) -> str:
+    fields = ["case", "seed", "experiment", "variant", "setting", "failed"]
+    return table([name.title() for name in fields], map(itemgetter(*fields), results.failures))
 
 
 def distillation(results: Results) -> str:

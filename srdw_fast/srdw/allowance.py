@@ -14,6 +14,8 @@ from srdw_fast.vision.classifier import Classifier, copy_of
 
 MOST_CHANGED = 0.02
 """The share of predictions that a fingerprint stronger than the default may change."""
+LEAST_IMAGES = 150
+"""Fewer cannot show that."""
 HEADROOM = 1.3
 """The core's weights do not move with the fingerprint, so the others must move further."""
 
@@ -34,7 +36,7 @@ def allowances(
     if change == MAX_CHANGE or not cost.least <= MOST_CHANGE:
         return [MAX_CHANGE, *last]
     before = classifier.predict(images)
-    while change >= least:
+    while change >= least and len(images) >= LEAST_IMAGES:
         trial = copy_of(model)
         with warnings.catch_warnings(action="ignore", category=ReceiptRequiredWarning), suppress(NoRoomError):
             protection.protect(trial, key, "", max_change=change, payload=payload)
@@ -42,4 +44,7 @@ def allowances(
             if (after != before).float().mean() <= MOST_CHANGED:
                 return [change, *last]
         change *= 0.8
-    return last if payload else [MAX_CHANGE, *last]
+    if payload and least > MAX_CHANGE:
+        remedy = f"shorten it, give {LEAST_IMAGES} images or more, or set max_change to {least:.3f} to accept that"
+        raise InputError(f"the payload may change over {MOST_CHANGED:.0%} of the model's predictions: {remedy}")
+    return [MAX_CHANGE, *last]

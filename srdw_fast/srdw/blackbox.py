@@ -20,6 +20,7 @@ from srdw_fast.protection.receipt import Receipt
 from srdw_fast.protection.report import convinces, p_value
 from srdw_fast.srdw.samples import KeySamples
 from srdw_fast.vision.classifier import logits_of
+from srdw_fast.vision.modes import evaluating
 from srdw_fast.vision.pixels import to_picture
 
 
@@ -95,16 +96,12 @@ def judge(answers: Sequence[int | None], key: Key, samples: KeySamples) -> KeyRe
 @contextmanager
 def _ready(predict: Callable[[Any], Any]) -> Iterator[Callable[[Tensor], Tensor]]:
     """Gives the function that puts a batch where `predict` wants it."""
-    modules = list(predict.modules()) if isinstance(predict, nn.Module) else []
-    modes = [module.training for module in modules]
-    weight = next((p for module in modules for p in module.parameters() if p.is_floating_point()), torch.zeros(0))
-    try:
-        if isinstance(predict, nn.Module):
-            predict.eval()
+    if not isinstance(predict, nn.Module):
+        yield lambda batch: batch
+        return
+    weight = next((parameter for parameter in predict.parameters() if parameter.is_floating_point()), torch.zeros(0))
+    with evaluating(predict):
         yield lambda batch: batch.to(weight)
-    finally:
-        for module, mode in zip(modules, modes, strict=True):
-            module.training = mode
 
 
 def _labels_of(output: Any, count: int) -> list[int]:

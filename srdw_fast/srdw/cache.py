@@ -13,7 +13,7 @@ from srdw_fast.errors import InputError
 from srdw_fast.srdw.cut import Cut, Features, Variant
 
 MAX_BYTES = 2**31
-"""For the task's features, and again for the keys'."""
+"""For the task's features, again for the keys', and again for the variants' weights."""
 PIXEL_NOISE = 3.0
 MAX_ZOOM = 0.18
 """ImageNet's usual preprocessing, resize to 256 and crop 224, zooms in by 0.14."""
@@ -70,10 +70,7 @@ def cache_task(cut: Cut, task: Tensor) -> Cache:
 
 def cache_keys(cut: Cut, keys: Tensor, variants: Iterable[Variant], count: int, noise: float) -> list[View]:
     """The first view is the model's own, of the very pixels. Up to `count` follow, as far as MAX_BYTES allows."""
-    capacity, keys = _capacity(cut, keys), keys.to(cut.classifier.device)
-    count = min(count, capacity // len(keys) - 1)
-    if count < 2:
-        raise InputError(f"the activations of {len(keys)} key samples do not fit; this model takes {capacity // 3}")
+    count, keys = view_count(cut, keys, len(keys), count), keys.to(cut.classifier.device)
 
     def view(pixels: Tensor, variant: Variant) -> View:
         batches = (cut.features(batch, variant.weights) for batch in pixels.split(cut.classifier.batch_size))
@@ -83,6 +80,14 @@ def cache_keys(cut: Cut, keys: Tensor, variants: Iterable[Variant], count: int, 
     shown = tqdm(islice(variants, count), "caching key samples", count, leave=False, disable=None)
     varied = [view(jittered(keys, number % 3 == 1, noise), variant) for number, variant in enumerate(shown)]
     return [view(keys, Variant(cut.weights)), *varied]
+
+
+def view_count(cut: Cut, pixels: Tensor, key_count: int, wanted: int) -> int:
+    """How many varied views fit, each with the keys' features and two copies of the weights above the cut."""
+    capacity, weights = _capacity(cut, pixels), 2 * sum(cut.weights[name].nbytes for name in cut.upper)
+    if capacity // key_count < 3:
+        raise InputError(f"the activations of {key_count} key samples do not fit; this model takes {capacity // 3}")
+    return min(wanted, capacity // key_count - 1, max(2, MAX_BYTES // weights))
 
 
 def _capacity(cut: Cut, pixels: Tensor) -> int:

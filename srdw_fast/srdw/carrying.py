@@ -1,13 +1,13 @@
 """Carry a mark through the owner's own transfer (SRDW Eqs. 2-4)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import nn
 
 from srdw_fast import protection
-from srdw_fast.errors import InputError
+from srdw_fast.errors import InputError, SrdwError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import Key
 from srdw_fast.protection import Receipt
@@ -15,7 +15,9 @@ from srdw_fast.release.payloads import read_payload
 from srdw_fast.srdw.pipeline import learn
 from srdw_fast.srdw.samples import KeySamples
 from srdw_fast.srdw.settings import Settings
-from srdw_fast.vision.classifier import copy_of, unwrap
+from srdw_fast.vision.classifier import checked_device, copy_of, unwrap
+from srdw_fast.vision.pixels import MIN_IMAGES, read_images
+from srdw_fast.vision.seeding import seeded
 
 
 def carry(
@@ -34,6 +36,7 @@ def carry(
     `adapt` is given the restored original, and returns the target model: any method of `sf.transfer`, or your own
     training. That model is then taught the same key samples, and given the same message and payload. So the old receipt
     verifies its answers, unless its number of classes differs, and the new one restores it, or its core, bit for bit.
+    If marking the target model fails, the error holds that model as `.adapted`, so that its training is not lost.
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"the model must be a torch.nn.Module that can be run, not a {type(model).__name__}")
@@ -41,12 +44,20 @@ def carry(
         raise InputError(f"adapt must be a function from the source model to the target model; found {adapt!r}")
     receipt = Receipt.of(receipt)
     samples, contents, original = KeySamples.of(key, receipt), receipt.open(key), copy_of(unwrap(model))
+    checked_device(device or next(original.parameters()).device)
+    for name, data in {"source": source, "target": target}.items():  # Bad data shows now, and not after the training.
+        if not isinstance(data, Iterator) and (data is not None or name == "source"):
+            with seeded(0, torch.device("cpu")):
+                read_images(data, samples.format, MIN_IMAGES, name)
     payload = read_payload(original, key)
     protection.restore(original, key, receipt)
     adapted = adapt(original)
     if not isinstance(adapted, nn.Module):
         raise InputError(f"adapt must return the target model; it returned a {type(adapted).__name__}")
-    learnt = learn(
-        adapted, key, contents.message, source, target, samples, samples.format, settings or Settings(), device, payload
-    )
+    settings, form = settings or Settings(), samples.format
+    try:
+        learnt = learn(adapted, key, contents.message, source, target, samples, form, settings, device, payload)
+    except SrdwError as error:
+        error.adapted = adapted  # type: ignore[attr-defined]
+        raise
     return learnt.model.to(next(adapted.parameters()).device), learnt.receipt

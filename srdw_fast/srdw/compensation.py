@@ -15,6 +15,7 @@ from srdw_fast.errors import InputError, RestoreError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import Key
 from srdw_fast.marks.names import plain_names
+from srdw_fast.marks.schema import fits, insist
 from srdw_fast.ops import Weights
 from srdw_fast.protection import Edit, Receipt, interrupts, verify
 
@@ -109,14 +110,24 @@ class _Found:
     """In the suspect, where the layer is intact."""
 
 
+def _rows(note: bytes) -> list[list[Any]]:
+    try:
+        fields = msgpack.unpackb(note)
+    except ValueError:
+        fields = None
+    insist(isinstance(fields, list) and fields and isinstance(fields[0], int), "the receipt's core")
+    if fields[0] != VERSION:
+        raise InputError(f"the receipt's core has format {fields[0]}, and this srdw-fast reads {VERSION}")
+    insist(fits(fields, (int, [(str, [int], bool, float, float, str, bytes)])), "the receipt's core")
+    return fields[1]
+
+
 def _find(weights: Weights, key: Key, receipt: Receipt | PathLike) -> list[_Found]:
     """Each layer of the core, by its name or, since a backbone is often wrapped and renamed, by its hash."""
     contents = Receipt.of(receipt).open(key)
     if NOTE not in contents.notes:
         raise InputError("the receipt describes no core: it comes from plain protect, not from srdw's")
-    version, rows = msgpack.unpackb(contents.notes[NOTE])
-    if version != VERSION:
-        raise InputError(f"the receipt's core has format {version}, and this srdw-fast reads {VERSION}")
+    rows = _rows(contents.notes[NOTE])
     tensors = _by_name(weights)
     plain = plain_names(list(tensors))
     named = {plain[name]: tensor for name, tensor in tensors.items()}
@@ -127,6 +138,7 @@ def _find(weights: Weights, key: Key, receipt: Receipt | PathLike) -> list[_Foun
     }
     found = []
     for name, shape, is_head, distance, error, grid, digest in rows:
+        insist(name in old_values and grid in GRIDS, "the receipt's core")
         old = old_values[name]
         fitting = [n for n, tensor in named.items() if list(tensor.shape) == shape and tensor.dtype == old.values.dtype]
         same = [n for n in fitting if _hash(named[n].take(old.indices.to(named[n].device)).cpu(), grid, key) == digest]

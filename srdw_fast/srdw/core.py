@@ -7,18 +7,20 @@ import torch
 from torch import Tensor
 
 from srdw_fast.srdw.budget import Budget
-from srdw_fast.srdw.cache import View, cache_keys, cache_task
+from srdw_fast.srdw.cache import View, cache_keys, cache_task, view_count
 from srdw_fast.srdw.candidates import core_layers, default_size, shortlist
 from srdw_fast.srdw.cut import cut_below
 from srdw_fast.srdw.embedding import Embedding, Plan
 from srdw_fast.srdw.pool import add_texture
 from srdw_fast.srdw.rehearsal import Core, Rehearsal
 from srdw_fast.srdw.settings import Settings
-from srdw_fast.srdw.steering import steer
+from srdw_fast.srdw.steering import steer, steerable
 from srdw_fast.vision.classifier import Classifier
 
 CANDIDATES_PER_WEIGHT = 4
 STEERING_VARIANTS, DECOY_SET = 6, 40
+STEERING_SET = 128
+"""The most keys that are set apart from each other. The cost of that grows as their cube."""
 NOISE_PER_CHANGE = 0.75
 
 
@@ -26,13 +28,21 @@ class CoreTrainer:
     """Holds the cached activations and the rehearsal, so that a second attempt costs little more than its steps."""
 
     def __init__(
-        self, classifier: Classifier, task: Tensor, domains: Sequence[Tensor], settings: Settings, max_change: float
+        self,
+        classifier: Classifier,
+        task: Tensor,
+        domains: Sequence[Tensor],
+        settings: Settings,
+        max_change: float,
+        key_count: int,
     ) -> None:
         """`max_change` is the fingerprint's, which the keys must outlast."""
         self.settings, self.layers = settings, core_layers(classifier, settings)
         self.cut = cut_below(classifier, [layer.name for layer in self.layers], task[:2])
         cost = sum(layer.cost for layer in classifier.layers)
         self.budget = Budget.of(sum(layer.cost for layer in self.layers) if self.cut.traced else cost, cost)
+        view_count(self.cut, task, key_count, 2)  # refuses too many keys before the work
+        self.steerable = steerable(self.cut, [layer.name for layer in self.layers if not layer.is_norm], task)
         self.cache = cache_task(self.cut, task)
         self.rehearsal = Rehearsal(self.cut, domains, self.budget, NOISE_PER_CHANGE * max_change)
         self.decoys = None
@@ -43,12 +53,12 @@ class CoreTrainer:
             self.decoys = cache_task(self.cut, torch.cat([self.steered(part) for part in drawn.split(DECOY_SET)]))
 
     def steered(self, keys: Tensor) -> Tensor:
-        if not self.settings.steering:
+        if not self.settings.steering or not self.steerable:
             return keys
         variants = list(self.rehearsal.variants(STEERING_VARIANTS))
-        matrices = [layer.name for layer in self.layers if not layer.is_norm]
         steps = min(self.budget.steering_steps, self.settings.steps or self.budget.steps)
-        return steer(self.cut, matrices, self.cache, keys, variants, self.settings.steering, steps)
+        sets, reach = keys.split(STEERING_SET), self.settings.steering
+        return torch.cat([steer(self.cut, self.steerable, self.cache, part, variants, reach, steps) for part in sets])
 
     def embedding(self, keys: Tensor, labels: Tensor, effort: int = 1) -> Embedding:
         """`effort` multiplies the steps and widens the margin. It never enlarges the core."""

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, fx
 from torch.fx.node import map_aggregate
 
-from srdw_fast.vision.classifier import Classifier, aten, first_line, logits_of
+from srdw_fast.errors import first_line
+from srdw_fast.vision.classifier import Classifier, aten, logits_of
 from srdw_fast.vision.precision import autocast, fast_dtype
 
 Weights = Mapping[str, Tensor]

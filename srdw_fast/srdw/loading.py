@@ -10,11 +10,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from srdw_fast.checkpoints import Checkpoint
-from srdw_fast.errors import InputError, SrdwError
+from srdw_fast.errors import InputError, SrdwError, first_line
 from srdw_fast.extras import require
 from srdw_fast.files import read_limited
 from srdw_fast.marks.names import plain_names
-from srdw_fast.vision.classifier import first_line
 from srdw_fast.vision.pixels import IMAGENET, InputFormat
 
 ARCHITECTURES = "timm:NAME, torchvision:NAME, FILE.py:FUNCTION or MODULE:FUNCTION"

@@ -20,7 +20,7 @@ from srdw_fast.srdw.picture import draw_groups
 from srdw_fast.srdw.pipeline import learn, require_proof
 from srdw_fast.srdw.samples import ATTACHMENT
 from srdw_fast.srdw.settings import Settings
-from srdw_fast.staging import publish, staging, sync_all
+from srdw_fast.staging import staging
 from srdw_fast.vision.pixels import InputFormat
 
 
@@ -93,9 +93,7 @@ def restore_core_of_checkpoint(
                 if not set(entry.names).isdisjoint(restored):
                     fill(entry, Weights(tensors[entry.name]).read()[0])
         copy.save(copy.root)
-        sync_all(copy.root)
-        outputs.check_output(root, output, overwrite, [receipt])
-        publish(copy.root, output)
+        outputs.deliver(copy.root, root, output, overwrite, [receipt])
     return restored
 
 

@@ -16,7 +16,8 @@ from srdw_fast.files import PathLike, check_new
 from srdw_fast.keys import Key, checked
 from srdw_fast.ops import Weights
 from srdw_fast.protection import THRESHOLD, Receipt, interrupts
-from srdw_fast.protection.protecting import encoded, study
+from srdw_fast.protection.messages import encoded
+from srdw_fast.protection.original import study
 from srdw_fast.srdw.allowance import allowances
 from srdw_fast.srdw.blackbox import KeyReport, query
 from srdw_fast.srdw.candidates import core_layers
@@ -142,8 +143,11 @@ def _embed(
     settings: Settings,
 ) -> Learnt:
     """Tries harder until a copy, fingerprint and seal included, answers every key sample as the receipt stores it."""
-    changes = allowances(model, classifier, key, material.task[:TRIAL_IMAGES], payload)
-    trainer = CoreTrainer(classifier, material.task, material.domains, settings, changes[0])
+    if settings.max_change is None:
+        changes = allowances(model, classifier, key, material.task[:TRIAL_IMAGES], payload)
+    else:
+        changes = [settings.max_change]
+    trainer = CoreTrainer(classifier, material.task, material.domains, settings, changes[0], len(material.keys))
     pixels = material.keys if material.pool is None else trainer.steered(material.keys)
     samples = KeySamples(pixels, classifier.format, classifier.classes)
     head = next(layer.name for layer in reversed(classifier.layers) if not layer.is_norm)

@@ -24,6 +24,7 @@ RELATIVE_RATE = 0.06
 SMALL_TENSOR_NOISE = 0.03
 """The fingerprint leaves them alone."""
 WARP = 0.15
+KEPT_RUNS = 9
 MAGNITUDE_SAMPLE = 100_000
 
 
@@ -39,7 +40,8 @@ class Rehearsal:
         self._mixes = [*reversed(domains), torch.cat([pixels[: min(map(len, domains))] for pixels in domains])]
         self._probe = torch.cat([pixels[: budget.probe_images // len(domains)] for pixels in domains])
         self._answers = self._answers_of(cut.weights)
-        matrices = {n: p.detach() for n, p in cut.classifier.model.named_parameters() if p.ndim > 1 and p.numel()}
+        named = cut.classifier.model.named_parameters()
+        matrices = {name: p.detach() for name, p in named if p.ndim > 1 and p.numel() and p.is_floating_point()}
         self._matrices, total = list(matrices), sum(matrix.numel() for matrix in matrices.values())
         draws = [(m, torch.randint(m.numel(), (-(-MAGNITUDE_SAMPLE * m.numel() // total),))) for m in matrices.values()]
         self._magnitudes = torch.cat([matrix.take(at.to(matrix.device)) for matrix, at in draws]).abs()
@@ -57,7 +59,7 @@ class Rehearsal:
             while share > 0.02 and self._agreement(self._towards(trained, share)) < TUNED_AGREEMENT:
                 share /= 2
             self._rate *= share
-            self._trained.insert(0, self._towards(trained, share))
+            self._trained = [self._towards(trained, share), *self._trained[: KEPT_RUNS - 1]]
 
     def variants(self, number: int) -> Iterator[Variant]:
         """Made one at a time, since each is a whole model. The latest training runs come first."""

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from srdw_fast.errors import InputError
+from srdw_fast.marks.planning import MOST_CHANGE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,8 @@ class Settings:
     """How far, in logits, a key's label must lead all other classes together while the model is perturbed."""
     fidelity: float = 400.0
     """The weight of keeping the original's outputs on the task."""
+    max_change: float | None = None
+    """As for `sf.protect`."""
     locality: float = 15.0
     """The weight of keeping them on decoys too: images made like key samples, as a thief's own would be."""
 
@@ -55,6 +58,7 @@ class Settings:
             ("batch_norm_share", 0, 1),
             ("steps", 10, math.inf),
             ("margin", 0, 100),
+            ("max_change", 0, MOST_CHANGE),
             ("locality", 0, 1e6),
             ("fidelity", 0, 1e6),
         ):

@@ -40,11 +40,22 @@ class _Inputs(TorchFunctionMode):
 
 
 def _through(cut: Cut, layers: Collection[str], features: Features, weights: Mapping[str, Tensor]) -> list[Tensor]:
-    """The logits, and then the inputs of each of the layers that sees the images one by one."""
+    """The logits, and then the inputs of each of the layers, in rows of one image."""
     with _Inputs([weights[name] for name in layers]) as spy:
         logits = cut.logits(features, weights)
-    batched = [inputs for inputs in spy.found.values() if len(inputs) % len(logits) == 0]
-    return [logits, *(inputs.reshape(len(logits), -1, inputs.shape[-1]).mean(1).float() for inputs in batched)]
+    return [logits, *(x.reshape(len(logits), -1, x.shape[-1]).mean(1).float() for x in spy.found.values())]
+
+
+def steerable(cut: Cut, layers: Collection[str], pixels: Tensor) -> list[str]:
+    """The layers whose inputs follow the images, batch first and with a gradient. A detached backbone leaves none."""
+    inputs, shapes = cut.classifier.inputs(pixels[[0, 0, 0]]).requires_grad_(), []
+    for batch in (inputs[:2], inputs):
+        with _Inputs([cut.weights[name] for name in layers]) as spy:
+            with autocast(cut.classifier.device):
+                features = cut.below(batch.clone(), cut.weights)
+            cut.logits(features)
+        shapes.append({weight: len(found) / len(batch) for weight, found in spy.found.items() if found.requires_grad})
+    return [name for name in layers if shapes[0].get(id(cut.weights[name]), 0) == shapes[1].get(id(cut.weights[name]))]
 
 
 def _whitening(task: Tensor) -> Callable[[Tensor], Tensor]:
@@ -64,7 +75,7 @@ def steer(
     reach: float,
     steps: int,
 ) -> Tensor:
-    """The key samples' pixels, each moved by at most `reach` levels RMS. `layers` names the core's matrices."""
+    """The key samples' pixels, each moved by at most `reach` levels RMS. `layers` must be steerable."""
     device, size = cut.classifier.device, cut.classifier.batch_size
     start, grain = keys.to(device).float(), grain_of(*keys.shape[2:])
     with torch.no_grad():

@@ -1,4 +1,4 @@
-"""Transfer learning, as in the SRDW paper's section 5.1, and carrying a mark through it (its Eqs. 2-4).
+"""Transfer learning, as in the SRDW paper's section 5.1. `sf.srdw.carry` takes a mark through it.
 
 adapted = sf.transfer.dann(model, source, target)
 

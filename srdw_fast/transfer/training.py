@@ -84,6 +84,12 @@ def head_of(model: nn.Module, images: Images) -> nn.Linear:
     return ran[-1]
 
 
+def thaw(model: nn.Module) -> nn.Module:
+    for parameter in model.parameters():
+        parameter.requires_grad_(parameter.is_floating_point())
+    return model
+
+
 class Learner:
     """A float32 copy of a classifier, in training mode. Frozen parameters stay frozen, unless all of them are."""
 
@@ -99,7 +105,7 @@ class Learner:
             self._lay_out(torch.contiguous_format)
         self.model.train()
         if not self.parameters():
-            self.model.requires_grad_()
+            thaw(self.model)
 
     def _lay_out(self, layout: torch.memory_format) -> None:
         for parameter in self.model.parameters():

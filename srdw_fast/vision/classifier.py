@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from srdw_fast.errors import InputError
+from srdw_fast.errors import InputError, first_line
 from srdw_fast.vision.pixels import InputFormat
 from srdw_fast.vision.precision import autocast
 
@@ -143,7 +143,3 @@ def checked_device(device: torch.device | str) -> torch.device:
     if found.type not in ("cpu", "cuda"):
         raise InputError(f"device must be the CPU or a CUDA GPU; found {found}")
     return found
-
-
-def first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]

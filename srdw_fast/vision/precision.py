@@ -6,7 +6,7 @@ import torch
 def fast_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where it runs natively, else float32. Emulated bfloat16 is far slower than float32."""
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        native = torch.cuda.get_device_capability(device) >= (8, 0)
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32

@@ -55,5 +55,10 @@ def test_bad_input_is_named(marked, key, source):
         sf.srdw.carry(marked.model, key, marked.receipt, lambda _: None, source)
     with pytest.raises(sf.InputError, match="adapt must be a function"):
         sf.srdw.carry(marked.model, key, marked.receipt, "dann", source)
+    with pytest.raises(sf.InputError, match="source has 0 readable"):
+        sf.srdw.carry(marked.model, key, marked.receipt, pytest.fail, [])
+    with pytest.raises(sf.InputError, match="fails on images") as failure:
+        sf.srdw.carry(marked.model, key, marked.receipt, lambda _: nn.Linear(99, 99), source)
+    assert failure.value.adapted.in_features == 99
     with pytest.raises(sf.RestoreError, match="has changed"):
         sf.srdw.carry(sf.attacks.Noise(1e-9)(sf.attacks.Prune(0.001)(marked.model)), key, marked.receipt, id, source)

@@ -65,3 +65,13 @@ def test_a_frozen_note(key):
     assert (edits[0].indices.tolist(), edits[0].values.tolist()) == ([3], [6.0])
     digest = bytes.fromhex("ef7fd0cd28fc8cc3ba7b8cc0be7b737286b2bb53f64d4d450ad4e2b495a6573b")
     assert msgpack.unpackb(note) == [1, [["w", [2, 2], False, 2.0, 1.95, "bfloat16", digest]]]
+
+
+@pytest.mark.parametrize(
+    "note",
+    [b"", b"\xc1", *map(msgpack.packb, ([], [1], [1, [[7]]], [1, [["absent", [1], False, 0.0, 0.0, "float32", b""]]]))],
+)
+def test_a_forged_note_is_refused(model, key, note):
+    receipt = sf.protect(model, key, "Acme", notes={"srdw core": note})
+    with pytest.raises(sf.InputError, match="core is malformed"):
+        sf.srdw.verify_core(model, key, receipt)

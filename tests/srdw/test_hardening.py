@@ -21,7 +21,7 @@ def pixels(source):
 def trainer(original, pixels):
     torch.manual_seed(0)
     settings = sf.srdw.Settings(steering=30, steps=30, locality=0)
-    return CoreTrainer(Classifier(original, FORMAT, CPU), pixels, [pixels], settings, 0.04)
+    return CoreTrainer(Classifier(original, FORMAT, CPU), pixels, [pixels], settings, 0.04, 12)
 
 
 def test_keys_outlast_pruning_and_fine_tuning(marked, key, source):
@@ -63,8 +63,33 @@ def test_a_small_model_gets_the_message_unless_its_predictions_cannot_bear_it(so
     assert allowances(model, classifier, key, pixels, None)[0] >= cost.full > 0.04
 
     logits = classifier.logits(noise := torch.randint(256, (4000, 3, 16, 16), dtype=torch.uint8)).topk(2).values
-    undecided = noise[(logits[:, 0] - logits[:, 1]).argsort()[:100]]
+    undecided = noise[(logits[:, 0] - logits[:, 1]).argsort()[:150]]
     assert allowances(model, classifier, key, undecided, None)[0] == 0.04
+    assert allowances(model, classifier, key, pixels[:16], None)[0] == 0.04
+    with pytest.raises(sf.InputError, match="set max_change"):
+        allowances(model, classifier, key, undecided, b"terms")
+
+
+class Odd(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.kind, self.body, self.hidden, self.head = kind, nn.Linear(768, 64), nn.Linear(64, 64), nn.Linear(64, 10)
+        self.prototypes = nn.Parameter(torch.randn(10, 64))
+        self.table = nn.Parameter(torch.ones(4, 4, dtype=torch.long), requires_grad=False)
+
+    def forward(self, images):
+        features = self.body(images.flatten(1)).relu()
+        if self.kind == "prototypes":
+            return features @ self.hidden(self.prototypes).T
+        return self.head(self.hidden(features.detach() if self.kind == "detached" else features).relu())
+
+
+@pytest.mark.filterwarnings("ignore::srdw_fast.srdw.WeakMarkWarning")
+@pytest.mark.parametrize("kind", ["detached", "prototypes"])
+def test_models_that_cannot_be_steered_throughout_are_still_marked(kind, protect, key):
+    model = Odd(kind).eval()
+    receipt = protect(model, core_layers=2, locality=0, texture=60, margin=2, fidelity=10)
+    assert sf.srdw.verify(model, key, receipt).owned
 
 
 def test_a_composite_joins_two_classes():

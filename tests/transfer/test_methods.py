@@ -45,12 +45,14 @@ def trained():
     return sf.transfer.train(network(), SOURCE, Schedule(steps=80, batch=32, rate=3e-3))
 
 
-@pytest.mark.parametrize("method", ["dann", "mdda", "rfa"])
-def test_adapting_beats_the_source_alone(trained, method):
-    schedule = Schedule(steps=120, batch=32, rate=3e-3)
+def test_adapting_beats_the_source_alone(trained):
+    schedule = Schedule(steps=100, batch=32, rate=5e-4)  # An encoder as fast as its adversary oscillates.
     alone = METHODS["train"](trained, schedule)
     assert accuracy(alone, SOURCE) > 0.95
-    assert accuracy(METHODS[method](trained, schedule), TARGET) > accuracy(alone, TARGET) + 0.15
+    adapted = {method: METHODS[method](trained, schedule) for method in ("dann", "mdda")}
+    adapted["rfa"] = sf.transfer.rfa(trained, SOURCE, TARGET.unlabelled(), schedule)
+    for method, model in adapted.items():
+        assert accuracy(model, TARGET) > accuracy(alone, TARGET) + 0.15, method
 
 
 def test_a_student_learns_from_the_teacher_without_labels(trained):
