@@ -59,13 +59,13 @@ def sweep_jobs(trial: Trial) -> Iterator[Job]:
 
     method, lesser = trial.case.method, "mdda" not in trial.scale.cases
     yield Job("integrity", "payload", 0, partial(_integrity, trial))
-    yield from (Job("capacity", "keys", count, partial(marked_with, count)) for count in trial.scale.key_counts)
     yield from (Job("compensation", "bytes", size, partial(_compensation, trial, size)) for size in COMPENSATION_BYTES)
     if method == ("dann" if lesser else "mdda"):
         for pair in THRESHOLDS:
             yield Job("thresholds", str(pair), pair[0], partial(marked_with, ABLATION_KEYS, thresholds=pair))
     if method == "dann":
         yield from (Job("batch norm", "share", s, partial(_batch_norm, trial, s)) for s in BATCH_NORM_SHARES)
+    yield from (Job("capacity", "keys", count, partial(marked_with, count)) for count in trial.scale.key_counts)
 
 
 def distillation_jobs(trial: Trial) -> Iterator[Job]:
