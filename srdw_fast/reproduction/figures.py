@@ -54,7 +54,7 @@ def sheet(results: Results) -> bytes:
         7: ("Pruning", "share pruned", retention),
         8: ("Overwriting", "thieves' marks added", retention),
         9: ("Capacity", "key samples", embedding),
-        10: ("Compensation (hollow: no room, so only in the receipt)", "bits added to the record", "R_f (%)"),
+        10: ("Compensation (hollow: only in the receipt)", "bits added to the record", "R_f (%)"),
         11: ("Thresholds", "lower and upper threshold", embedding),
         12: ("Batch norm in the core, then pruning", "share of its scales and shifts", retention),
     }.items():

@@ -110,7 +110,7 @@ def attacks(results: Results, case: str) -> str:
             if rows := _hardest(results, case, attack):
                 places = {(row["seed"], row["setting"]) for row in rows}
                 controls = results.where("control", case=case, variant=attack)
-                controls = [row for row in controls if (row["seed"], row["setting"]) in places]
+                controls = [row for row in controls if (row["seed"], row["setting"]) in places] or controls[-1:]
                 shown = [f"{row['setting']:g}" for row in rows if row["setting"]]
                 yield [
                     attack + (f" ({', '.join(shown)})" if shown else ""),
@@ -125,7 +125,8 @@ def attacks(results: Results, case: str) -> str:
 
 
 def _control(row: Row) -> str:
-    return f"{row['accuracy']:.1%}, {row['matches']} keys, {'OWNED' if row['weights_owned'] else 'no mark'}"
+    setting, weights = f"({row['setting']:g}) " * bool(row["setting"]), "OWNED" if row["weights_owned"] else "no mark"
+    return f"{setting}{row['accuracy']:.1%}, {row['matches']} of 40, {weights}"
 
 
 def summary(results: Results) -> str:
