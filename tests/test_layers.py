@@ -12,7 +12,7 @@ import srdw_fast as sf
 # Lowest first. Packages on one line may not import each other. "__init__" is the public names: `import srdw_fast`.
 LAYERS = [
     {"errors", "_native", "text"},
-    {"extras", "files", "progress"},
+    {"devices", "extras", "files", "progress"},
     {"keys", "staging", "ops"},
     {"reference", "checkpoints", "marks", "matching"},
     {"protection"},
