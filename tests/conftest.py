@@ -13,7 +13,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available() or not _native.CUDA_ARCHITECTURES, reason="needs a GPU")
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not (torch.cuda.is_available() and _native.CUDA_ARCHITECTURES):
+        pytest.skip("needs a GPU")
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +24,7 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=[*_native.host_backends(), pytest.param("cuda", marks=NEEDS_GPU)])
+@pytest.fixture(params=[*_native.host_backends(), pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     """Runs a test on each instruction set, on the CUDA emulator if it was built, and on a GPU's side stream."""
     if request.param == "cuda":

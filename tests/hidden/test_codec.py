@@ -135,7 +135,7 @@ def test_a_damaged_image_file_opens_or_is_refused(picture, tmp_path, kind, posit
         assert str(path) in str(error)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_a_gpu_and_a_cpu_read_each_others_marks(codec, picture):
     gpu = sf.hidden.load().to("cuda")
     assert codec.extract(gpu.embed(picture, BITS)) == gpu.extract(codec.embed(picture, BITS)) == BITS

@@ -5,9 +5,8 @@ import torch
 from samples import cloned, same_bits
 
 import srdw_fast as sf
-from srdw_fast import _native
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available() or not _native.CUDA_ARCHITECTURES, reason="needs a GPU")
+pytestmark = pytest.mark.gpu
 
 
 OPERATIONS = {

@@ -10,22 +10,22 @@ import torch
 from samples import raw, same_bits
 
 import srdw_fast as sf
-from srdw_fast import _native
 from srdw_fast.ops import elements, fingerprint, survey
 from srdw_fast.ops.table import Span
 
 ROWS, COLUMNS = 2**15 + 8, 2**16
 COUNT = ROWS * COLUMNS
-HAS_GPU = torch.cuda.is_available() and _native.CUDA_ARCHITECTURES and torch.cuda.mem_get_info()[1] > 2**35
 DEVICES = [
     pytest.param("cpu", marks=pytest.mark.skipif(not os.environ.get("SRDW_FAST_HUGE"), reason="needs SRDW_FAST_HUGE")),
-    pytest.param("cuda", marks=pytest.mark.skipif(not HAS_GPU, reason="needs a GPU of over 32 GiB")),
+    pytest.param("cuda", marks=pytest.mark.gpu),
 ]
 
 
 @pytest.fixture(params=DEVICES)
 def huge(request):
     """Every row is the same, but for the last eight, which lie past 2^31."""
+    if request.param == "cuda" and torch.cuda.mem_get_info()[1] <= 2**35:
+        pytest.skip("needs a GPU of over 32 GiB")
     tensor = (torch.randn(COLUMNS) * 0.03).to(request.param, torch.bfloat16).repeat(ROWS, 1)
     tensor[-8:] = torch.randn(8, COLUMNS) * 0.03
     yield tensor

@@ -126,7 +126,7 @@ def test_zeros_stay_zero_and_a_coarse_grid_stays_coarse(model, protect, key):
     assert sf.srdw.verify_core(model, key, receipt).intact
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_on_a_gpu_through_cuda_graphs(model, original, protect, key, contents):
     receipt = protect(model.cuda())
     assert sf.srdw.verify(model, key, receipt).matches == 12
