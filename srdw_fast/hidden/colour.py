@@ -1,5 +1,7 @@
 """JPEG's colour space and PSNR, for batches of RGB images in [-1, 1] with shape [N, 3, H, W]."""
 
+from functools import cache
+
 import torch
 from torch import Tensor
 
@@ -10,21 +12,29 @@ TO_YCBCR = torch.tensor([[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.
 _TO_RGB = torch.linalg.inv(TO_YCBCR).contiguous()
 
 
-def _mix(matrix: Tensor, images: Tensor) -> Tensor:
-    rows = matrix.to(images).expand(len(images), -1, -1)
+@cache
+def _matrices(device: torch.device, dtype: torch.dtype) -> Tensor:
+    """The rows of both matrices. They are kept on each device, since an upload makes the host wait for it."""
+    with torch.inference_mode(False):
+        return torch.cat([TO_YCBCR, _TO_RGB]).to(device, dtype)
+
+
+def _mix(which: slice, images: Tensor) -> Tensor:
+    matrices = _matrices.__wrapped__ if torch.compiler.is_compiling() else _matrices  # A trace's tensors hold nothing.
+    rows = matrices(images.device, images.dtype)[which].expand(len(images), -1, -1)
     return torch.bmm(rows, images.flatten(2)).unflatten(2, images.shape[2:])
 
 
 def to_ycbcr(images: Tensor) -> Tensor:
-    return _mix(TO_YCBCR, images)
+    return _mix(slice(0, 3), images)
 
 
 def to_rgb(planes: Tensor) -> Tensor:
-    return _mix(_TO_RGB, planes)
+    return _mix(slice(3, 6), planes)
 
 
 def luma(images: Tensor) -> Tensor:
-    return _mix(TO_YCBCR[:1], images)
+    return _mix(slice(0, 1), images)
 
 
 def from_bytes(pixels: Tensor) -> Tensor:

@@ -13,15 +13,20 @@ from torch import Tensor
 from srdw_fast.hidden.colour import LEVEL, to_rgb, to_ycbcr
 
 
-@cache
 def quantisation_tables(quality: int) -> Tensor:
     """libjpeg's steps for luma and chroma, shape [2, 8, 8], read from a file that it wrote."""
     file = io.BytesIO()
     Image.new("RGB", (8, 8)).save(file, "JPEG", quality=quality)
     file.seek(0)
     tables = JpegImagePlugin.JpegImageFile(file).quantization
+    return torch.tensor([tables[0], tables[1]], dtype=torch.float32).view(2, 8, 8)
+
+
+@cache
+def tables_on(device: torch.device) -> Tensor:
+    """The tables of the qualities 0 to 100, in one upload: training draws a new quality at every step."""
     with torch.inference_mode(False):
-        return torch.tensor([tables[0], tables[1]], dtype=torch.float32).view(2, 8, 8)
+        return torch.stack([quantisation_tables(quality) for quality in range(101)]).to(device)
 
 
 @lru_cache(maxsize=16)
@@ -50,14 +55,15 @@ def _in_ycbcr(images: Tensor, transform: Callable[[Tensor], Tensor]) -> Tensor:
 
 def jpeg_mask(images: Tensor) -> Tensor:
     """JPEG-Mask: keep the lowest 5 x 5 luma and 3 x 3 chroma coefficients of each block."""
-    keep = torch.zeros(3, 8, 8)
+    keep = torch.zeros(3, 8, 8, device=images.device)
     keep[0, :5, :5] = keep[1:, :3, :3] = 1
     return _in_ycbcr(images, lambda planes: _edit_coefficients(planes, keep, torch.mul))
 
 
 def jpeg_drop(images: Tensor) -> Tensor:
     """JPEG-Drop: zero each coefficient with a chance that grows with JPEG's step for it. Block means stay."""
-    steps = quantisation_tables(50)[[0, 1, 1]]
+    luma_steps, chroma_steps = tables_on(images.device)[50]
+    steps = torch.stack([luma_steps, chroma_steps, chroma_steps])
     chance = steps / steps.max()
     chance[:, 0, 0] = 0
 
@@ -78,7 +84,7 @@ def _round_to(coefficients: Tensor, steps: Tensor) -> Tensor:
 
 def jpeg_quantise(images: Tensor, quality: int) -> Tensor:
     """Baseline JPEG with 4:2:0 chroma and real rounding."""
-    luma_steps, chroma_steps = quantisation_tables(quality) * LEVEL
+    luma_steps, chroma_steps = tables_on(images.device)[min(max(quality, 0), 100)] * LEVEL
 
     def compress(planes: Tensor) -> Tensor:
         luma, chroma = planes.split([1, 2], 1)

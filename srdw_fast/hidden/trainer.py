@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from srdw_fast.hidden import losses
 from srdw_fast.hidden.codec import Codec
 from srdw_fast.hidden.colour import from_bytes, luma, quantise
+from srdw_fast.hidden.jpeg import tables_on
 from srdw_fast.hidden.networks import Adversary, Blocks
 from srdw_fast.hidden.recipes import IMAGE_SIDE, Recipe
 from srdw_fast.hidden.tiles import TileDecoder, TileEncoder, fold
@@ -56,6 +57,7 @@ class Trainer:
     ) -> None:
         self.codec, self.recipe, self.regulariser = codec, recipe, regulariser
         self.images = images.to(codec.device)
+        tables_on(codec.device)  # now, and not in the first step that draws a JPEG layer
         self.steps_done = 0
         self.networks = nn.ModuleDict({"codec": codec})
         self.kernels = [] if recipe.kernel_rate is None else [p for p in codec.decoder.parameters() if p.ndim == 4]
