@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from srdw_fast.errors import InputError, first_line
 from srdw_fast.vision.modes import evaluating
+from srdw_fast.vision.precision import exact_float32
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _BATCH, _TOKENS = 2, 8
@@ -95,11 +96,11 @@ class Probe:
 
 @contextmanager
 def _unfused() -> Iterator[None]:
-    """Attention as plain products, and no cuDNN, which has operations of its own and rounds to TF32."""
+    """Attention as plain products, no rounding to TF32, and no cuDNN, which has operations of its own."""
     fast = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
-        with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=False):
+        with sdpa_kernel(SDPBackend.MATH), exact_float32():
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fast)

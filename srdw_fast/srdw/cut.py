@@ -14,7 +14,7 @@ from torch.fx.node import map_aggregate
 
 from srdw_fast.errors import first_line
 from srdw_fast.vision.classifier import Classifier, aten, logits_of
-from srdw_fast.vision.precision import autocast, fast_dtype
+from srdw_fast.vision.precision import autocast, fast_dtype, precision_untouched
 
 Weights = Mapping[str, Tensor]
 Features = list[Tensor]
@@ -96,7 +96,7 @@ def _quietly() -> Iterator[None]:
 
 
 def _cut_graph(classifier: Classifier, weights: dict[str, Tensor], core: Collection[str], probe: Tensor) -> Cut:
-    with _quietly():
+    with _quietly(), precision_untouched():
         program = torch.export.export(classifier, (probe[:1].expand(TRACED_BATCH, -1, -1, -1),), strict=False)
     graph, signature = program.graph, program.graph_signature
     canonical = {id(tensor): name for name, tensor in classifier.model.named_parameters()}
