@@ -68,7 +68,7 @@ class Embedding:
         self.cache, self.labels, self.candidates, self.plan, self.rehearse = cache, labels, candidates, plan, rehearse
         self.model, self.decoys = SparseModel(cut, candidates.indices), decoys
         self._adopt(views)
-        self.device = labels.device
+        self.device, self.capturable = labels.device, cut.traced
         self.change = torch.zeros_like(candidates.units, requires_grad=True)
         self.gates = torch.full_like(candidates.units, 2.0, requires_grad=True)
         self.mask = torch.ones_like(candidates.required)
@@ -126,7 +126,9 @@ class Embedding:
             progress.update()
 
     def _compiled(self, step: Step) -> Step:
-        return replayable(step, self.device) if self.model.cut.traced else step
+        compiled = replayable(step, self.device) if self.capturable else step
+        self.capturable = compiled is not step  # All steps run the same layers, so one refusal stands for all.
+        return compiled
 
     def _train(self, view: int, gated: bool) -> Sequence[Tensor]:
         """Eq. 13: the keys drawn, how far each falls short of the margin, and the gradients."""
