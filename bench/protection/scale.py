@@ -24,6 +24,7 @@ from safetensors.torch import save_file
 import srdw_fast as sf
 from bench.protection.subjects import MESSAGE, RESNET50, key, load, table
 from srdw_fast.checkpoints import locate
+from srdw_fast.devices import choose_device
 from srdw_fast.files import sync
 
 Rows = Iterator[tuple[object, ...]]
@@ -47,7 +48,7 @@ def run(line: str, cap: int | None = None) -> None:
 
 
 def in_memory(count: int) -> Rows:
-    for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
+    for device in dict.fromkeys(["cpu", choose_device().type]):
         model, memory = {name: tensor.to(device) for name, tensor in load(RESNET50).items()}, []
         start = time.perf_counter()
         for _ in sf.marked_copies(model, key(), (f"Licensee {number}" for number in range(count))):

@@ -21,6 +21,7 @@ from srdw_fast.attacks.networks import load_network, save_network
 from srdw_fast.attacks.preprocessing import Preprocess
 from srdw_fast.attacks.stack import Attack, apply, check_stack
 from srdw_fast.checkpoints import Checkpoint, locate
+from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import Key
@@ -60,6 +61,7 @@ def attack_checkpoint(
     test_data: Any = None,
     architecture: str | None = None,
     input_format: InputFormat | None = None,
+    device: torch.device | str | None = None,
     overwrite: bool = False,
     on_finding: Callable[[Finding], None] | None = None,
 ) -> list[Finding]:
@@ -67,8 +69,10 @@ def attack_checkpoint(
 
     With `key` or `test_data` it examines the model before the attacks and after each. `receipt` and `original` are as
     for `verify`, and the receipt also gives the key samples. `on_finding` is called as each finding is made.
+    The network runs on `device`, by default a GPU if one can be used.
     """
     check_stack(attacks)
+    place = choose_device(device) if device else None  # Attacks on the weights alone leave the GPU untouched.
     examining = key is not None or test_data is not None
     if key is None and (receipt or original):
         raise InputError("a receipt or an original is of use only with the key")
@@ -83,7 +87,7 @@ def attack_checkpoint(
         outputs.check_output(root, target, overwrite, inputs)
         for note in notes_on(Checkpoint(root)):
             warnings.warn(note, stacklevel=2)
-    subject = _Subject(root, architecture, input_format, _key_samples(key, receipt))
+    subject = _Subject(root, architecture, input_format, _key_samples(key, receipt), place)
     attacks = [subject.fitted(attack) for attack in attacks]
     images = None if test_data is None else subject.images(test_data)
     if images is not None and not any(isinstance(attack, NewHead) for attack in attacks):
@@ -123,8 +127,15 @@ def attack_checkpoint(
 class _Subject:
     """The checkpoint as it is now, and the filters that stand before it."""
 
-    def __init__(self, root: Path, architecture: str | None, form: InputFormat | None, samples: KeySamples | None):
-        self.root, self.samples, self._architecture = root, samples, architecture
+    def __init__(
+        self,
+        root: Path,
+        architecture: str | None,
+        form: InputFormat | None,
+        samples: KeySamples | None,
+        device: torch.device | None,
+    ) -> None:
+        self.root, self.samples, self._architecture, self._device = root, samples, architecture, device
         self._format = form or (samples.format if samples else None)
         self._network: nn.Module | None = None
         self._images: dict[int, Images] = {}
@@ -136,9 +147,8 @@ class _Subject:
 
     def network(self) -> nn.Module:
         if self._network is None:
-            self._network = load_network(self.root, self._architecture).to(
-                "cuda" if torch.cuda.is_available() else "cpu"
-            )
+            self._device = self._device or choose_device()
+            self._network = load_network(self.root, self._architecture).to(self._device)
             self._format = self._format or declared_format(self.root, self._network)
         return self._network
 

@@ -7,8 +7,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from srdw_fast.cli.classifiers import architecture_option, format_of, format_options
-from srdw_fast.cli.options import PATH, force_option, json_option, load_key, original_option, receipt_option
+from srdw_fast.cli.options import (
+    PATH,
+    device_option,
+    force_option,
+    json_option,
+    load_key,
+    original_option,
+    receipt_option,
+)
 from srdw_fast.cli.output import chance, show, show_warnings
+from srdw_fast.devices import choose_device
 from srdw_fast.keys import Key
 from srdw_fast.ops import collector
 
@@ -30,6 +39,7 @@ if TYPE_CHECKING:
 )
 @architecture_option
 @format_options
+@device_option
 @force_option
 @json_option
 @click.pass_context
@@ -45,6 +55,7 @@ def attack(
     shape: tuple[int, ...] | None,
     mean: tuple[float, ...] | None,
     std: tuple[float, ...] | None,
+    device: str | None,
     force: bool,
     as_json: bool,
     **options: Any,
@@ -70,7 +81,7 @@ def attack(
     from srdw_fast.release.outputs import check_apart
     from srdw_fast.vision.datasets import UNLABELLED, open_dataset
 
-    input_format = format_of(shape, mean, std)
+    input_format, place = format_of(shape, mean, std), choose_device(device) if device else None
     source, other, test = (path and open_dataset(path) for path in (data, target, test_data))
     steps = [attacks.parse(text, source, other) for text in stack]
     if not test and key and source and UNLABELLED not in source.labels:
@@ -90,6 +101,7 @@ def attack(
         key=key,
         test_data=test,
         input_format=input_format,
+        device=place,
         overwrite=force,
         on_finding=None if as_json else tell,
         **options,

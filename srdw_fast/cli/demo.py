@@ -10,6 +10,7 @@ import click
 import srdw_fast as sf
 from srdw_fast.cli.options import json_option
 from srdw_fast.cli.output import report_lines, show
+from srdw_fast.devices import choose_device
 from srdw_fast.text import printable
 
 T = TypeVar("T")
@@ -23,7 +24,6 @@ def demo(model: str, as_json: bool) -> None:
     """Protect a real model in memory, tamper with it, damage it heavily, and restore it."""
     import torch
 
-    from srdw_fast import _native
     from srdw_fast.checkpoints import Checkpoint, locate
 
     steps: list[dict[str, Any]] = []
@@ -40,7 +40,7 @@ def demo(model: str, as_json: bool) -> None:
             show(False, {}, lines)
         return result
 
-    device = "cuda" if torch.cuda.is_available() and _native.CUDA_ARCHITECTURES else "cpu"
+    device = str(choose_device())
     original = timed(
         f"Load {model} on {device}",
         lambda: Checkpoint(locate(model)).tensors(device),

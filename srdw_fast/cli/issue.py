@@ -17,7 +17,7 @@ from srdw_fast.keys import Key
 @click.option("--column", help="The CSV column with the names.  [default: licensee, name or customer]")
 @click.option("-o", "--output", type=PATH, required=True, help="The folder for copies/, receipts/ and ledger.csv.")
 @receipt_option
-@click.option("--device", help="Mark on this torch device, such as cuda, instead of in the files.")
+@click.option("--device", help="Mark on cuda, cuda:N or cpu, instead of in the files.")
 @json_option
 def issue(
     model: str,

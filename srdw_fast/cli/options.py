@@ -31,6 +31,7 @@ def payload_for(output: Path, path: Path | None) -> bytes | None:
 
 
 key_option = click.option("--key", type=PATH, required=True, callback=load_key, help="The owner's secret key file.")
+device_option = click.option("--device", help="cpu, cuda or cuda:N.  [default: a GPU if one can be used]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 force_option = click.option("--force", is_flag=True, help="Replace existing outputs (never an input or a key).")
 receipt_option = click.option("--receipt", type=PATH, help="The receipt that was written with the marked model.")

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from srdw_fast.cli.options import PATH
+from srdw_fast.cli.options import PATH, device_option
+from srdw_fast.devices import choose_device
 from srdw_fast.text import printable
 
 
@@ -17,7 +18,7 @@ from srdw_fast.text import printable
 @click.option("--case", "cases", multiple=True, help="Only this case, such as skd, dann, mdda or rfa. Repeatable.")
 @click.option("--seed", "seeds", type=int, multiple=True, help="Only this seed. Repeatable.")
 @click.option("--part", "parts", multiple=True, help="Only transfer, attacks, sweeps or controls. Repeatable.")
-@click.option("--device", help="cpu or cuda.  [default: cuda, if there is one]")
+@device_option
 @click.option("--download", is_flag=True, help="Let torchvision fetch MNIST, CIFAR-10 and STL-10 into the data folder.")
 def reproduce(
     data: Path,
@@ -33,13 +34,10 @@ def reproduce(
 
     Stop it at any time: the same command goes on from the last finished measurement.
     """
-    import torch
-
     from srdw_fast.reproduction import running
 
-    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     parts = parts or running.PARTS
     report = running.reproduce(
-        data, output, scale, cases=cases, seeds=seeds, parts=parts, device=device, download=download
+        data, output, scale, cases=cases, seeds=seeds, parts=parts, device=choose_device(device), download=download
     )
     click.echo(printable(f"Wrote {report}"))

@@ -8,8 +8,9 @@ import click
 
 from srdw_fast.cli.classifiers import architecture_option, format_of, format_options
 from srdw_fast.cli.exits import EXIT_CODES
-from srdw_fast.cli.options import PATH, force_option, json_option, key_option, payload_for
+from srdw_fast.cli.options import PATH, device_option, force_option, json_option, key_option, payload_for
 from srdw_fast.cli.output import chance, show, show_protected, show_warnings
+from srdw_fast.devices import choose_device
 from srdw_fast.keys import Key
 from srdw_fast.text import printable
 
@@ -41,7 +42,7 @@ def srdw(context: click.Context) -> None:
 @click.option("--margin", type=float, help="The lead, in logits, that each key should hold.  [default: 10]")
 @click.option("--payload", type=PATH, help="A file of up to 4,096 bytes to embed too.")
 @click.option("--steps", type=int, help="Embedding steps.")
-@click.option("--device", help="cpu or cuda.  [default: cuda, if there is one]")
+@device_option
 @click.option("--picture", type=PATH, help="Save a PNG of the available, key and useless samples. Keep it secret.")
 @force_option
 @json_option
@@ -69,9 +70,7 @@ def protect(
     MODEL is a timm or transformers folder or hub id, or a weight file with --architecture. OUTPUT.receipt holds the
     only copy of the key samples.
     """
-    input_format = format_of(shape, mean, std)
-    import torch
-
+    input_format, place = format_of(shape, mean, std), choose_device(device)
     from srdw_fast.srdw import Settings, on_disk, open_dataset
 
     embedded = payload_for(output, payload)
@@ -86,7 +85,7 @@ def protect(
         architecture=architecture,
         input_format=input_format,
         settings=Settings(**{name: value for name, value in settings.items() if value is not None}),
-        device=device or ("cuda" if torch.cuda.is_available() else "cpu"),
+        device=place,
         picture=picture,
         overwrite=force,
         payload=embedded,

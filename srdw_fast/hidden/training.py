@@ -13,12 +13,13 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
+from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError, SrdwError
 from srdw_fast.files import PathLike, check_new, new_file
 from srdw_fast.hidden.codec import Codec
 from srdw_fast.hidden.dataset import TrainingImages
-from srdw_fast.hidden.devices import choose_device, is_first_process, process_group
 from srdw_fast.hidden.evaluation import Evaluation, evaluate
+from srdw_fast.hidden.processes import is_first_process, process_group
 from srdw_fast.hidden.recipes import FAST, Recipe
 from srdw_fast.hidden.storage import read_torch_file
 from srdw_fast.hidden.trainer import Regulariser, Trainer
@@ -74,7 +75,7 @@ def train(
         raise InputError(f"validations must be at least one step apart, not {validate_every}")
     if checkpoint is not None:
         check_new(checkpoint, overwrite=True)
-    device = choose_device(device)
+    device = choose_device(device, kernels=False)
     mixed = fast_dtype(device) == torch.bfloat16 if mixed_precision is None else mixed_precision
     first = is_first_process()
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from srdw_fast import _native
+from srdw_fast.devices import require_kernels
 from srdw_fast.errors import InputError
 from srdw_fast.ops.entry import HOST, Entry
 
@@ -47,8 +47,8 @@ def device_of(name: str, tensor: Any) -> int:
         raise InputError(f"tensor {name!r} is on device {tensor.device.type!r}: only CPU and CUDA are supported")
     if tensor.numel() and not tensor.untyped_storage().data_ptr():
         raise InputError(f"tensor {name!r} has no memory: its storage was freed")
-    if tensor.is_cuda and _native.CUDA_ARCHITECTURES is None:
-        raise InputError(f"tensor {name!r} is on CUDA, but srdw_fast was built without nvcc: see `srdw-fast doctor`")
+    if tensor.is_cuda:
+        require_kernels(tensor.get_device())
     return tensor.get_device() if tensor.is_cuda else HOST
 
 

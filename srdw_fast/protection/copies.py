@@ -96,6 +96,6 @@ class Copier:
 def _mirrored(entry: Entry, device: str) -> Entry:
     try:
         tensor = to_tensor(entry, device)
-    except (RuntimeError, AssertionError) as error:  # torch raises the second where it was built without CUDA
+    except RuntimeError as error:  # such as too little memory
         raise InputError(f"cannot mark on device {device!r}: {first_line(error, limit=None)}") from None
     return replace(Weights({entry.name: tensor}).entries[0], names=entry.names)

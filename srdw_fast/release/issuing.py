@@ -16,6 +16,7 @@ from pathlib import Path
 
 from srdw_fast import progress
 from srdw_fast.checkpoints import Checkpoint, locate
+from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import Key, checked
@@ -56,6 +57,7 @@ def issue(
     first, with `receipt` if it needs one, and keeps its core subnetwork. `device` is where to mark, such as "cuda".
     Under torchrun, the ranks share the list, each on its own GPU.
     """
+    device = str(choose_device(device)) if device else None
     names, root, output = licensees_from(licensees, column), locate(model), Path(output)
     known = parts_in(receipt, key)
     rank, ranks = _rank()
@@ -92,7 +94,7 @@ class _Press:
         receipts = receipts_for(self._copy.parts, known)
         for name, part in self._copy.parts.items():
             with naming(self._copy.parts, name):
-                self._copiers[name] = Copier.of_scratch(part, key, receipts[name], _own_device(device))
+                self._copiers[name] = Copier.of_scratch(part, key, receipts[name], device)
         self.model = (
             f"model:{hashlib.sha256(b''.join(copier.identity for copier in self._copiers.values())).hexdigest()}"
         )
@@ -181,7 +183,3 @@ def _rank() -> tuple[int, int]:
     if "TORCHELASTIC_RUN_ID" in os.environ:
         return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     return 0, 1
-
-
-def _own_device(device: str | None) -> str | None:
-    return f"cuda:{os.environ['LOCAL_RANK']}" if device == "cuda" and "LOCAL_RANK" in os.environ else device

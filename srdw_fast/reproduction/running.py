@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
+from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError, NoRoomError, ReceiptRequiredWarning
 from srdw_fast.extras import require
 from srdw_fast.files import PathLike
@@ -21,7 +22,6 @@ from srdw_fast.reproduction.scales import SCALES, Scale
 from srdw_fast.reproduction.store import Row, Store
 from srdw_fast.reproduction.trial import Trial, open_domain
 from srdw_fast.srdw import EmbeddingError, WeakMarkWarning
-from srdw_fast.vision.classifier import checked_device
 
 PARTS = ("transfer", "attacks", "sweeps", "controls")
 
@@ -47,7 +47,7 @@ def reproduce(
     if not all(isinstance(seed, int) and 0 <= seed < 2**32 for seed in seeds):
         raise InputError(f"seeds must be whole numbers from 0 up; found {list(seeds)}")
     require("matplotlib", "plotting the results")
-    place = checked_device(device)
+    place = choose_device(device)
     domain = cache(lambda name: open_domain(Path(data), name, chosen.pacs_side, download))
     for case in map(CASES.__getitem__, cases):  # A missing data set shows now, and not hours later.
         for name in (*case.sources, *case.expanded, *case.targets):

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from srdw_fast import protection
+from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError, SrdwError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import Key
@@ -15,7 +16,7 @@ from srdw_fast.release.payloads import read_payload
 from srdw_fast.srdw.pipeline import learn
 from srdw_fast.srdw.samples import KeySamples
 from srdw_fast.srdw.settings import Settings
-from srdw_fast.vision.classifier import checked_device, copy_of, unwrap
+from srdw_fast.vision.classifier import copy_of, unwrap
 from srdw_fast.vision.pixels import MIN_IMAGES, read_images
 from srdw_fast.vision.seeding import seeded
 
@@ -42,9 +43,9 @@ def carry(
         raise InputError(f"the model must be a torch.nn.Module that can be run, not a {type(model).__name__}")
     if not callable(adapt):
         raise InputError(f"adapt must be a function from the source model to the target model; found {adapt!r}")
+    choose_device(device or next(model.parameters(), torch.empty(0)).device)
     receipt = Receipt.of(receipt)
     samples, contents, original = KeySamples.of(key, receipt), receipt.open(key), copy_of(unwrap(model))
-    checked_device(device or next(original.parameters()).device)
     for name, data in {"source": source, "target": target}.items():  # Bad data shows now, and not after the training.
         if not isinstance(data, Iterator) and (data is not None or name == "source"):
             with seeded(0, torch.device("cpu")):

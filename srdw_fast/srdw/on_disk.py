@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from srdw_fast.checkpoints import Checkpoint, locate
+from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, check_new
 from srdw_fast.keys import Key
@@ -36,13 +37,13 @@ def protect_checkpoint(
     architecture: str | None = None,
     input_format: InputFormat | None = None,
     settings: Settings | None = None,
-    device: str | None = None,
+    device: torch.device | str | None = None,
     picture: Path | None = None,
     overwrite: bool = False,
     payload: bytes | None = None,
 ) -> marking.Protected:
     """Writes OUTPUT, OUTPUT.receipt and OUTPUT.sig, once the written weights have answered the key samples."""
-    root = locate(model)
+    device, root = choose_device(device or "cpu"), locate(model)
     outputs.check_output(root, output, overwrite)
     check_new(f"{output}.receipt", overwrite, is_receipt=True)
     check_new(manifest.signature_path(output), overwrite)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from srdw_fast import protection
+from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError, NoRoomError, SrdwError
 from srdw_fast.files import PathLike, check_new
 from srdw_fast.keys import Key, checked
@@ -29,7 +30,7 @@ from srdw_fast.srdw.pool import Pool
 from srdw_fast.srdw.rehearsal import Core
 from srdw_fast.srdw.samples import ATTACHMENT, MAX_KEY_SAMPLES, KeySamples
 from srdw_fast.srdw.settings import Settings
-from srdw_fast.vision.classifier import Classifier, checked_device, copy_of, unwrap
+from srdw_fast.vision.classifier import Classifier, copy_of, unwrap
 from srdw_fast.vision.pixels import InputFormat, infer_format
 from srdw_fast.vision.seeding import seeded
 
@@ -108,11 +109,12 @@ def learn(
     payload: bytes | None,
 ) -> Learnt:
     """All of `protect`, on a copy. Key samples that are given are taught as they are."""
+    device = choose_device(device) if device else None
     model = _checked_model(model, checked(key), message, payload)
     wanted = len(key_samples) if isinstance(key_samples, KeySamples) else key_samples
     if not isinstance(wanted, int) or not 1 <= wanted <= MAX_KEY_SAMPLES:
         raise InputError(f"key_samples must be a whole number from 1 to {MAX_KEY_SAMPLES:,}; found {key_samples!r}")
-    device = checked_device(device or next(model.parameters(), torch.empty(0)).device)
+    device = device or choose_device(next(model.parameters(), torch.empty(0)).device)
     with torch.inference_mode(False), torch.enable_grad(), seeded(key.seed("srdw training"), device):
         classifier = Classifier(model, input_format or infer_format(model, source), device)
         core_layers(classifier, settings)  # refuses bad settings before the work

@@ -133,13 +133,3 @@ class Classifier(nn.Module):
         """Images a pass. A CPU is fastest while a batch's activations stay in its cache."""
         pixels = 2**19 if self.device.type == "cpu" else 2**23
         return max(2, min(256, pixels // math.prod(self.format.shape[1:])))
-
-
-def checked_device(device: torch.device | str) -> torch.device:
-    try:
-        found = torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"device {str(device)!r} cannot be used: {first_line(error)}") from error
-    if found.type not in ("cpu", "cuda"):
-        raise InputError(f"device must be the CPU or a CUDA GPU; found {found}")
-    return found

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 import srdw_fast as sf
-from srdw_fast.cli.hidden.options import device_option, load_codec, model_option
-from srdw_fast.cli.options import PATH, json_option
+from srdw_fast.cli.hidden.options import load_codec, model_option
+from srdw_fast.cli.options import PATH, device_option, json_option
 from srdw_fast.cli.output import show
 
 

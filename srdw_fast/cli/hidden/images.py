@@ -11,8 +11,8 @@ import click
 
 import srdw_fast as sf
 from srdw_fast.cli.exits import BAD_INPUT, EXIT_CODES
-from srdw_fast.cli.hidden.options import device_option, load_codec, model_option, validation_option
-from srdw_fast.cli.options import PATH, force_option, json_option
+from srdw_fast.cli.hidden.options import load_codec, model_option, validation_option
+from srdw_fast.cli.options import PATH, device_option, force_option, json_option
 from srdw_fast.cli.output import show
 from srdw_fast.errors import InputError
 from srdw_fast.text import printable

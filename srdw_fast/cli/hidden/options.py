@@ -1,4 +1,4 @@
-"""The options that choose a model and a device."""
+"""The options that choose a model."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,18 +7,17 @@ import click
 
 import srdw_fast as sf
 from srdw_fast.cli.options import PATH
+from srdw_fast.devices import choose_device
 
 if TYPE_CHECKING:
     from srdw_fast.hidden import Codec
 
 model_option = click.option("--model", type=PATH, help="A model file, ours or the port's.  [default: the shipped one]")
-device_option = click.option("--device", help="cpu, cuda or cuda:N.  [default: a GPU if there is one]")
 validation_option = click.option(
     "--validation", type=int, default=0, help="The value that `hidden protect` printed, to pair images with its model."
 )
 
 
 def load_codec(model: Path | None, device: str | None) -> "Codec":
-    from srdw_fast.hidden.devices import choose_device
-
-    return sf.hidden.load(model).to(choose_device(device))
+    place = choose_device(device, kernels=False)
+    return sf.hidden.load(model).to(place)

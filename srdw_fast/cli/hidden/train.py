@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import srdw_fast as sf
-from srdw_fast.cli.hidden.options import device_option
-from srdw_fast.cli.options import PATH, force_option
+from srdw_fast.cli.options import PATH, device_option, force_option
 from srdw_fast.files import check_new
 from srdw_fast.text import printable
 
@@ -52,7 +51,8 @@ def train(
     """
     from tqdm import tqdm
 
-    from srdw_fast.hidden.devices import choose_device, is_first_process
+    from srdw_fast.devices import choose_device
+    from srdw_fast.hidden.processes import is_first_process
     from srdw_fast.hidden.recipes import PRESETS
 
     def changed(defaults: Any, **given: Any) -> Any:
@@ -66,7 +66,7 @@ def train(
     architecture = changed(PRESETS[preset].architecture, bits=bits, psnr=psnr)
     recipe = changed(PRESETS[preset], architecture=architecture, **settings)
     check_new(output, force)
-    place, checkpoint = choose_device(device), Path(f"{output}.checkpoint")
+    place, checkpoint = choose_device(device, kernels=False), Path(f"{output}.checkpoint")
     if images is None:
         data = sf.hidden.TrainingImages.generated(validation=validation)
     else:
