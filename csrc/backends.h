@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/probe.h"
 #include "core/table.h"
 
 namespace srdw {
@@ -25,6 +26,14 @@ inline std::vector<std::string> host_backends() {
   return names;
 }
 
+inline std::optional<std::string> cuda_problem([[maybe_unused]] int device) {
+#ifdef SRDW_CUDA
+  return cuda::problem(device);
+#else
+  return "this build has no CUDA kernels";
+#endif
+}
+
 template <class Op>
 auto cpu_runner([[maybe_unused]] const std::string& host_backend) -> void (*)(const Launch&, const Op&) {
 #ifdef SRDW_X86
@@ -40,7 +49,7 @@ auto runner(int device, const std::string& host_backend) -> void (*)(const Launc
 #ifdef SRDW_CUDA
     return cuda::run<Op>;
 #else
-    throw std::runtime_error("this build has no CUDA kernels");
+    throw std::runtime_error(*cuda_problem(device));
 #endif
   }
 #ifdef SRDW_CUDA_EMULATOR

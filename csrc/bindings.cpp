@@ -138,6 +138,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("host_backend", [] { return host_backend; });
   module.def("use_host_backend", use_host_backend);
   module.def("usable_threads", usable_threads);
+  module.def("cuda_problem", cuda_problem, py::arg("device"), py::call_guard<py::gil_scoped_release>());
 
   module.def("check_digits", [](const Where& where, const DigitSettings& settings, Address bits, int64_t period,
                                 const FoundList& refused) {

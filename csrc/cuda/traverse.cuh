@@ -2,12 +2,10 @@
 // tests also by the host compiler against tests/cuda_emulator, each time into namespace SRDW_BACKEND.
 #pragma once
 
-#include <cuda_runtime.h>
-
 #include <stdexcept>
-#include <string>
 
 #include "core/table.h"
+#include "cuda/device.cuh"
 
 namespace srdw::SRDW_BACKEND {
 
@@ -15,25 +13,6 @@ constexpr int kThreads = 256;
 constexpr int kWarp = 32;
 constexpr int kWarps = kThreads / kWarp;
 constexpr unsigned kAllLanes = ~0u;
-
-inline void check(cudaError_t status) {
-  if (status != cudaSuccess) throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status));
-}
-
-// Makes the launch's device current, and the caller's again afterwards.
-class OnDevice {
- public:
-  explicit OnDevice(int device) : device_(device) {
-    check(cudaGetDevice(&previous_));
-    if (previous_ != device_) check(cudaSetDevice(device_));
-  }
-  ~OnDevice() {
-    if (previous_ != device_) cudaSetDevice(previous_);
-  }
-
- private:
-  int device_, previous_;
-};
 
 // Queues kernel(table, op) on the launch's stream.
 template <class Op>

@@ -1,28 +1,39 @@
 // Just enough of CUDA to run csrc/cuda on a machine without a GPU, so that its indexing and barriers are tested there.
 //
-// Blocks run one after another. A block's threads are coroutines that take turns at each barrier, last thread first on
-// every other turn, which exposes most missing barriers. It says nothing of speed, of the device's compiler or of
-// races between blocks.
+// Blocks run side by side, on real threads. A block's threads are coroutines that take turns at each barrier, last
+// thread first on every other turn, which exposes most missing barriers. It says nothing of speed or of the device's
+// compiler.
 #pragma once
 
 #include <cstdint>
 #include <cstring>
 #include <functional>
 
+#define CUDART_VERSION 12080
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __shared__ static
+#define __shared__ static thread_local
 #define __launch_bounds__(...)
 
 struct dim3 {
   unsigned x;
-  dim3(unsigned x = 1) : x(x) {}
+  constexpr dim3(unsigned x = 1) : x(x) {}
 };
 struct alignas(16) uint4 { uint32_t x, y, z, w; };
-extern dim3 threadIdx, blockIdx, blockDim, gridDim;
+inline thread_local dim3 threadIdx, blockIdx;
+inline dim3 blockDim, gridDim;
 
-enum cudaError_t { cudaSuccess, cudaErrorLaunchFailure };
+enum cudaError_t {
+  cudaSuccess,
+  cudaErrorLaunchFailure,
+  cudaErrorInsufficientDriver,
+  cudaErrorInvalidDevice,
+  cudaErrorNoKernelImageForDevice,
+  cudaErrorUnsupportedPtxVersion,
+};
+enum cudaDeviceAttr { cudaDevAttrComputeCapabilityMajor, cudaDevAttrComputeCapabilityMinor };
+struct cudaFuncAttributes {};
 enum cudaMemcpyKind { cudaMemcpyDeviceToHost };
 using cudaStream_t = void*;
 struct cudaLaunchConfig_t { dim3 gridDim, blockDim; cudaStream_t stream; };
@@ -33,11 +44,23 @@ bool run_grid(unsigned blocks, unsigned threads, const std::function<void()>& ke
 // Waits for the whole warp or block, and returns the value that each of its threads offered.
 const uint64_t* meet_warp(uint64_t value);
 const uint64_t* meet_block(uint64_t value);
-}  // namespace emulator
+// Loads a kernel in the calling thread's context.
+cudaError_t load_kernel();
 
-inline const char* cudaGetErrorString(cudaError_t) { return "threads did not all reach a barrier"; }
-inline cudaError_t cudaGetDevice(int* device) { return *device = -1, cudaSuccess; }
-inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+// In a namespace, because the real runtime may be linked into the same module.
+inline namespace runtime {
+const char* cudaGetErrorString(cudaError_t status);
+cudaError_t cudaGetLastError();
+cudaError_t cudaDriverGetVersion(int* version);
+cudaError_t cudaGetDeviceCount(int* count);
+cudaError_t cudaGetDevice(int* device);
+cudaError_t cudaSetDevice(int device);
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device);
+}  // namespace runtime
+}  // namespace emulator
+using namespace emulator::runtime;
+
+inline cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, void (*)()) { return emulator::load_kernel(); }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
 inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t) {
   return memcpy(to, from, bytes), cudaSuccess;
@@ -45,6 +68,7 @@ inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cud
 
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), Arguments... arguments) {
+  if (const cudaError_t status = emulator::load_kernel()) return status;
   const bool finished = emulator::run_grid(config->gridDim.x, config->blockDim.x, [&] { kernel(arguments...); });
   return finished ? cudaSuccess : cudaErrorLaunchFailure;
 }
@@ -77,11 +101,7 @@ template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int distance) { return __shfl_sync(mask, value, threadIdx.x % 32 ^ distance); }
 
 template <class T>
-T atomicAdd(T* at, T amount) {
-  const T old = *at;
-  *at += amount;
-  return old;
-}
+T atomicAdd(T* at, T amount) { return __atomic_fetch_add(at, amount, __ATOMIC_RELAXED); }
 
 template <class T>
 T __ldg(const T* at) { return *at; }

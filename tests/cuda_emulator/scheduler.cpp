@@ -1,20 +1,29 @@
-// Runs the threads of an emulated block as coroutines.
+// Runs an emulated grid's blocks on real threads, and the threads of each block as coroutines.
 #include <cuda_runtime.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <vector>
-
-dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 namespace {
 
 constexpr size_t kStackBytes = 128 << 10;
 
+// To ThreadSanitizer, a worker and all its coroutines are one thread. It sees races only between the blocks of
+// different workers, so there each block of a small grid has its own.
+#ifdef __SANITIZE_THREAD__
+constexpr unsigned kWorkers = 64;
+#else
+constexpr unsigned kWorkers = 2;
+#endif
+
 struct Thread {
   ucontext_t context;
+  std::unique_ptr<char[]> stack{new char[kStackBytes]};
   bool finished;
   const unsigned* awaited;  // the thread sleeps while this still equals `since`
   unsigned since;
@@ -26,42 +35,49 @@ struct Barrier {
   uint64_t values[2][1024];
 };
 
+// Runs blocks, one after another.
+struct Worker {
+  ucontext_t scheduler;
+  std::vector<Thread> threads;
+  std::vector<Barrier> barriers;  // the block's, then each warp's
+  bool finished;
+};
+
 std::mutex one_grid;
-ucontext_t scheduler;
-std::vector<Thread> threads;
-std::vector<Barrier> barriers;  // the block's, then each warp's
+Worker workers[kWorkers];
+thread_local Worker* worker;
 const std::function<void()>* body;
 
 const uint64_t* meet(Barrier& barrier, unsigned members, unsigned place, uint64_t value) {
-  Thread& self = threads[threadIdx.x];
+  Thread& self = worker->threads[threadIdx.x];
   uint64_t* row = barrier.values[barrier.generation % 2];
   row[place] = value;
   self.awaited = &barrier.generation, self.since = barrier.generation;
   if (++barrier.arrived == members) barrier.arrived = 0, ++barrier.generation;
-  swapcontext(&self.context, &scheduler);
+  swapcontext(&self.context, &worker->scheduler);
   return row;
 }
 
 void enter() {
   (*body)();
-  threads[threadIdx.x].finished = true;
+  worker->threads[threadIdx.x].finished = true;
 }
 
-bool run_block(char* stacks) {
-  for (Thread& thread : threads) {
+bool run_block() {
+  for (Thread& thread : worker->threads) {
     thread.finished = false, thread.awaited = nullptr;
     getcontext(&thread.context);
-    thread.context.uc_stack.ss_sp = stacks + (&thread - threads.data()) * kStackBytes;
-    thread.context.uc_stack.ss_size = kStackBytes, thread.context.uc_link = &scheduler;
+    thread.context.uc_stack.ss_sp = thread.stack.get();
+    thread.context.uc_stack.ss_size = kStackBytes, thread.context.uc_link = &worker->scheduler;
     makecontext(&thread.context, enter, 0);
   }
   for (unsigned left = blockDim.x, turn = blockIdx.x; left; ++turn) {
     bool moved = false;
     for (unsigned i = 0; i < blockDim.x; ++i) {
       threadIdx.x = turn % 2 ? blockDim.x - 1 - i : i;
-      Thread& thread = threads[threadIdx.x];
+      Thread& thread = worker->threads[threadIdx.x];
       if (thread.finished || (thread.awaited && *thread.awaited == thread.since)) continue;
-      swapcontext(&scheduler, &thread.context);
+      swapcontext(&worker->scheduler, &thread.context);
       moved = true, left -= thread.finished;
     }
     if (!moved) return false;
@@ -69,20 +85,28 @@ bool run_block(char* stacks) {
   return true;
 }
 
+void work(unsigned first) {
+  worker = workers + first;
+  worker->threads.resize(blockDim.x);
+  worker->barriers.assign(1 + blockDim.x / 32, Barrier{});
+  worker->finished = true;
+  for (blockIdx.x = first; blockIdx.x < gridDim.x && worker->finished; blockIdx.x += kWorkers) worker->finished = run_block();
+}
+
 }  // namespace
 
-const uint64_t* meet_block(uint64_t value) { return meet(barriers[0], blockDim.x, threadIdx.x, value); }
-const uint64_t* meet_warp(uint64_t value) { return meet(barriers[1 + threadIdx.x / 32], 32, threadIdx.x % 32, value); }
+const uint64_t* meet_block(uint64_t value) { return meet(worker->barriers[0], blockDim.x, threadIdx.x, value); }
+const uint64_t* meet_warp(uint64_t value) { return meet(worker->barriers[1 + threadIdx.x / 32], 32, threadIdx.x % 32, value); }
 
 bool run_grid(unsigned blocks, unsigned thread_count, const std::function<void()>& kernel) {
   const std::lock_guard<std::mutex> lock(one_grid);
-  static const std::unique_ptr<char[]> stacks(new char[1024 * kStackBytes]);
   gridDim = blocks, blockDim = thread_count, body = &kernel;
-  threads.resize(thread_count);
-  barriers.assign(1 + thread_count / 32, Barrier{});
-  for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x)
-    if (!run_block(stacks.get())) return false;
-  return true;
+  const unsigned used = std::min(blocks, kWorkers);
+  std::vector<std::thread> others;
+  for (unsigned first = 1; first < used; ++first) others.emplace_back(work, first);
+  work(0);
+  for (std::thread& other : others) other.join();
+  return std::all_of(workers, workers + used, [](const Worker& own) { return own.finished; });
 }
 
 }  // namespace emulator
