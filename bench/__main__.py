@@ -4,6 +4,7 @@ import platform
 import shlex
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -15,11 +16,13 @@ from bench.kernels.cases import CASES, DEFAULT_CASES
 from bench.kernels.jobs import JOBS, LIMITS
 from bench.kernels.results import ROOT, Results, describe_commit, describe_hardware, measure
 from srdw_fast import _native
+from srdw_fast.devices import choose_device
+from srdw_fast.errors import InputError
 from srdw_fast.ops.formats import FORMATS
 
 
 @click.command(help=__doc__)
-@click.option("--device", type=click.Choice(["cpu", "cuda"]), help="Default: cuda if there is a GPU.")
+@click.option("--device", type=click.Choice(["cpu", "cuda"]), help="Default: cuda if a GPU can be used.")
 @click.option("--case", "cases", type=click.Choice(list(CASES)), multiple=True, help="Repeat for several.")
 @click.option("--op", "jobs", type=click.Choice(list(JOBS)), multiple=True, help="Repeat for several. Default: all.")
 @click.option("--dtype", "dtypes", type=click.Choice(list(FORMATS)), multiple=True, help="Default: float32, bfloat16.")
@@ -44,29 +47,30 @@ def main(
     out = out or ROOT / "build" / "bench" / time.strftime("%Y%m%d-%H%M%S")
     if (out / "results.json").exists():
         raise click.UsageError(f"{out} already holds results: choose another folder")
-    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    if device == "cuda" and not torch.cuda.is_available():
-        raise click.UsageError("torch sees no GPU")
+    try:
+        device = choose_device(device).type
+    except InputError as error:
+        raise click.UsageError(str(error)) from None
     out.mkdir(parents=True, exist_ok=True)
     if load:
         results = Results.load(load)
+        text = _write(results, out)
     else:
         _native.use_host_backend(backend or _native.host_backend())
-        commit = describe_commit()
-        rows = measure(
+        software = f"Python {platform.python_version()}, torch {torch.__version__}, numpy {np.__version__}"
+        arguments = [word for at, word in enumerate(sys.argv[1:]) if "--out" not in (sys.argv[at], word[:5])]
+        command = shlex.join(["python", "-m", "bench", *arguments])
+        results = Results(device, describe_hardware(device), software, describe_commit(), command, [])
+        for rows in measure(
             device,
             cases or (["hidden"] if quick else DEFAULT_CASES[device]),
             dtypes or ["float32", "bfloat16"],
             list(dict.fromkeys([LIMITS, *(jobs or JOBS)])),
             peers=not quick if peers is None else peers,
             seconds=0 if quick else 0.15,
-        )
-        software = f"Python {platform.python_version()}, torch {torch.__version__}, numpy {np.__version__}"
-        arguments = [word for at, word in enumerate(sys.argv[1:]) if "--out" not in (sys.argv[at], word[:5])]
-        command = shlex.join(["python", "-m", "bench", *arguments])
-        results = Results(device, describe_hardware(device), software, commit, command, rows)
-    results.save(out / "results.json")
-    (out / "table.md").write_text(text := report.markdown(results))
+        ):
+            results = replace(results, rows=results.rows + rows)
+            text = _write(results, out)
     click.echo(text)
     report.plot(results, out / "plot.png")
     if docs:
@@ -76,6 +80,12 @@ def main(
         section = f"![Each operation beside its peers]({figure})\n\n{text}"
         report.replace_section(ROOT / "docs" / "benchmarks.md", results.device, section)
     click.echo(f"Wrote results.json, table.md and plot.png in {out}", err=True)
+
+
+def _write(results: Results, out: Path) -> str:
+    results.save(out / "results.json")
+    (out / "table.md").write_text(text := report.markdown(results))
+    return text
 
 
 if __name__ == "__main__":

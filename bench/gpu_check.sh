@@ -1,61 +1,90 @@
 #!/usr/bin/env bash
-# On a machine with a GPU: builds for it, runs the tests, runs compute-sanitizer and benchmarks. It needs no network.
-#   bench/gpu_check.sh [tests] [sanitizer] [bench]      default: all three
-# Logs and results go to OUT (default: a new folder in build/). PYTHON chooses the interpreter, and BENCH holds options
-# for `python -m bench`. The installed package is left alone. A step that fails does not stop the others.
+# On a machine with a GPU: builds for it, tests, sanitises and benchmarks, in under nine minutes and with no network.
+#   bench/gpu_check.sh [--rehearse] [STEP...]
+# docs/kernels.md describes the steps and the settings: OUT, BUDGET, PYTHON, WHEELS and BENCH.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-steps=("$@")
-[ $# -gt 0 ] || steps=(tests sanitizer bench)
-for step in "${steps[@]}"; do
-  [[ $step =~ ^(tests|sanitizer|bench)$ ]] || { echo "unknown step $step: choose tests, sanitizer or bench"; exit 2; }
+
+# The most valuable first. Each gets its share of the time that is then left, so what one saves goes to the later ones.
+steps=(doctor kernels speed journeys memcheck racecheck synccheck tests peers)
+declare -A shares=([doctor]=35 [kernels]=60 [speed]=70 [journeys]=70 [memcheck]=30 [racecheck]=30 [synccheck]=25 [tests]=70 [peers]=70)
+
+rehearse=""
+if [ "${1:-}" = --rehearse ]; then rehearse=1 && shift; fi
+[ $# -eq 0 ] || steps=("$@")
+total=0
+for name in "${steps[@]}"; do
+  [ -n "${shares[$name]:-}" ] || { echo "unknown step $name: choose from ${!shares[*]}"; exit 2; }
+  total=$((total + shares[$name]))
 done
-python=$(command -v "${PYTHON:-python}")
-python=$(realpath --no-symlinks "$python")
-architecture=$("$python" -c '
-from importlib.util import find_spec
-import torch
-needed = "blake3 click cryptography hypothesis matplotlib msgpack pybind11 pytest reedsolo scikit_build_core torchvision"
-if missing := [name for name in needed.split() if not find_spec(name)]:
-    raise SystemExit("install these, or put them on an absolute PYTHONPATH: " + " ".join(missing))
-if not torch.cuda.is_available():
-    raise SystemExit("torch sees no GPU")
-print("%d%d" % torch.cuda.get_device_capability())')
+if [ -n "$rehearse" ]; then budget=${BUDGET:-3600}; else budget=${BUDGET:-520}; fi
 out=$(realpath -m "${OUT:-build/gpu-$(date +%Y%m%d-%H%M%S)}")
+[ ! -e "$out/summary.txt" ] || { echo "$out already holds results: choose another OUT"; exit 2; }
+python=$(realpath --no-symlinks "$(command -v "${PYTHON:-python}")")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir -p "$out"
+source bench/steps.sh
 
-failed=()
-logged() {
-  local name=$1 started=$SECONDS
-  shift
-  "$@" >>"$out/$name.log" 2>&1 || failed+=("$name")
-  echo "== $name: $((SECONDS - started)) s"
-  tail -n 25 "$out/$name.log"
-}
-
-logged build env SRDW_FAST_CUDA=ON CUDAARCHS="$architecture" CUDAFLAGS=-lineinfo \
-  "$python" -m pip install --no-index --no-build-isolation --no-deps --target "$work" .
-[ ${#failed[@]} -eq 0 ] || exit 1
-cp -r bench docs tests README.md pyproject.toml "$work"
+export PYTHONPATH=$work:$work/tests${PYTHONPATH:+:$PYTHONPATH} HF_HUB_OFFLINE=1
 export SRDW_FAST_COMMIT=${SRDW_FAST_COMMIT:-$(git describe --always --dirty 2>/dev/null || true)}
+# An editable install would be found ahead of this build.
+echo 'import sys; sys.meta_path[:] = [f for f in sys.meta_path if "srdw_fast" not in type(f).__module__]' >"$work/sitecustomize.py"
+install=("$python" -m pip install --no-index --target "$work")
+
+needed="blake3 click cryptography huggingface_hub hypothesis jinja2 matplotlib msgpack pybind11 pytest reedsolo safetensors"
+needed+=" onnx psutil scikit_build_core timm torchvision tqdm transformers"
+read -ra missing <<<"$("$python" -c 'import importlib.util as u, sys; print(*(n for n in sys.argv[1:] if not u.find_spec(n)))' $needed)"
+if [ ${#missing[@]} -gt 0 ]; then
+  [ -n "${WHEELS:-}" ] || { echo "install these, or set WHEELS to a folder from \`pip download\`: ${missing[*]}"; exit 2; }
+  within wheels 1 1 "${install[@]}" --find-links "$WHEELS" "${missing[@]}"
+  [ "$status" -eq 0 ] || exit "$status"
+fi
+
+read -ra options <<<"${BENCH:-}"
+if [ -n "$rehearse" ]; then
+  record rehearsal "on the pretend GPU, without compute-sanitizer; its times say nothing of a GPU"
+  settings=(SRDW_FAST_CUDA=AUTO SRDW_FAST_CUDA_EMULATOR=ON CUDAARCHS=90)
+  module=("$python" -c 'import pretend_gpu, runpy, sys; pretend_gpu.install(); runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)')
+  pytest=("$python" -m pytest -p pretend_gpu)
+  speed=(--quick --dtype float32) peers=(--quick --peers --dtype float32 --op prune --op masked_adam)
+else
+  architecture=$("$python" -c '
+import sys, torch
+print("%d%d" % torch.cuda.get_device_capability()) if torch.cuda.is_available() else sys.exit("torch sees no GPU")')
+  command -v compute-sanitizer >/dev/null || echo "compute-sanitizer is not on PATH, so its steps will fail"
+  nvidia-smi >"$out/machine.log" 2>&1 || true
+  settings=(SRDW_FAST_CUDA=ON CUDAARCHS="$architecture")
+  module=("$python" -m) pytest=("$python" -m pytest)
+  speed=(--no-peers --case resnet50 --case billion) peers=(--case resnet50 --case billion)
+fi
+pytest+=(-v -m gpu --tb=short --continue-on-collection-errors)
+# With cores to spare, several processes share the GPU.
+parallel=()
+if [ "$(nproc)" -ge 8 ] && "$python" -c "import xdist" 2>/dev/null; then parallel=(env OMP_NUM_THREADS=2 PYTEST_ADDOPTS="-n 6"); fi
+
+within build 1 1 env "${settings[@]}" CUDAFLAGS=-lineinfo "${install[@]}" --no-build-isolation --no-deps .
+[ "$status" -eq 0 ] || exit "$status"
+cp -r bench csrc docs tests README.md pyproject.toml "$work"
 cd "$work"
 
-for step in "${steps[@]}"; do
-  case $step in
-    tests) logged tests "$python" -m pytest -q -k cuda --continue-on-collection-errors ;;
-    sanitizer)
+for name in "${steps[@]}"; do
+  case $name in
+    doctor) command=("${module[@]}" srdw_fast doctor) ;;
+    kernels) command=("${parallel[@]}" "${pytest[@]}" tests/ops) ;;
+    journeys) command=("${parallel[@]}" "${pytest[@]}" tests/gpu) ;;
+    tests) command=("${parallel[@]}" "${pytest[@]}" --ignore tests/ops --ignore tests/gpu) ;;
+    speed) command=("${module[@]}" bench --device cuda "${speed[@]}" "${options[@]}" --out "$out/speed") ;;
+    peers) command=("${module[@]}" bench --device cuda "${peers[@]}" "${options[@]}" --out "$out/peers") ;;
+    *check)
       # Without torch's caching allocator, each tensor is an allocation of its own, with bounds to check.
-      for tool in memcheck racecheck synccheck; do
-        logged sanitizer env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$tool" --error-exitcode 1 \
-          --kernel-name kns=srdw "$python" -m pytest -q -k cuda tests/ops \
-          --ignore tests/ops/test_huge.py --ignore tests/ops/test_gpu.py
-      done ;;
-    bench)
-      read -ra options <<<"${BENCH:-}"
-      logged bench "$python" -m bench --device cuda "${options[@]}" --out "$out/bench" ;;
+      command=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1)
+      [ -n "$rehearse" ] || command+=(compute-sanitizer --tool "$name" --error-exitcode 1 --kernel-name kns=srdw)
+      command+=("${pytest[@]}" tests/gpu/test_doctor.py -k passes_its_trial) ;;
   esac
+  within "$name" "${shares[$name]}" "$total" "${command[@]}"
+  total=$((total - shares[$name]))
 done
-[ ${#failed[@]} -eq 0 ] || { echo "failed: ${failed[*]}; see $out"; exit 1; }
-echo "all passed; see $out"
+echo "== after $SECONDS s; logs and results are in $out"
+cat "$out/summary.txt"
+exit "$status"

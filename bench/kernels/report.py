@@ -73,8 +73,8 @@ def _targets(results: Results) -> str | None:
 
 
 def _times(results: Results, dtype: str) -> str:
-    cases, jobs = results.distinct("case"), results.distinct("job")
     sizes = {row.case: row.weight_bytes for row in results.rows if row.dtype == dtype}
+    cases, jobs = list(sizes), results.distinct("job")
     pairs = dict.fromkeys((row.job, row.contender) for row in results.rows)
     lines = [
         [f"`{job}`" if name in (OURS, COPY) else "", name, *(_cell(results.find(c, dtype, job, name)) for c in cases)]

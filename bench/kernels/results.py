@@ -5,8 +5,9 @@ import os
 import platform
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -40,14 +41,20 @@ class Results:
     rows: list[Row]
 
     def find(self, case: str, dtype: str, job: str, contender: str = OURS) -> Row | None:
-        wanted = case, dtype, job, contender
-        return next((row for row in self.rows if (row.case, row.dtype, row.job, row.contender) == wanted), None)
+        return self._index.get((case, dtype, job, contender))
+
+    @cached_property
+    def _index(self) -> dict[tuple[str, str, str, str], Row]:
+        return {(row.case, row.dtype, row.job, row.contender): row for row in self.rows}
 
     def distinct(self, field: str) -> list[str]:
         return list(dict.fromkeys(getattr(row, field) for row in self.rows))
 
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps({"version": 1, **asdict(self)}, indent=1) + "\n")
+        """Whole or not at all, since a run may be cut off at any time."""
+        draft = path.with_suffix(".part")
+        draft.write_text(json.dumps({"version": 1, **asdict(self)}, indent=1) + "\n")
+        draft.replace(path)
 
     @classmethod
     def load(cls, path: Path) -> "Results":
@@ -59,8 +66,9 @@ class Results:
 
 def measure(
     device: str, cases: Sequence[str], dtypes: Sequence[str], jobs: Sequence[str], peers: bool, seconds: float
-) -> list[Row]:
-    rows, stopwatch = [], Stopwatch(device, seconds)
+) -> Iterator[list[Row]]:
+    """Each job's rows, as soon as they are measured."""
+    stopwatch = Stopwatch(device, seconds)
     with tqdm(total=len(cases) * len(dtypes) * len(jobs), unit="job", disable=None) as progress:
         for case in cases:
             for dtype in dtypes:
@@ -68,12 +76,13 @@ def measure(
                 for job in jobs:
                     progress.set_description(f"{case} {dtype} {job}")
                     model.reset()
+                    rows = []
                     for contender in JOBS[job](model):
                         rows.append(Row(case, dtype, job, contender.name, model.nbytes, stopwatch(contender)))
                         if contender.name == OURS and not peers:
                             break
                     progress.update()
-    return rows
+                    yield rows
 
 
 def describe_hardware(device: str) -> str:

@@ -36,6 +36,26 @@ def test_a_quick_run_covers_every_job_and_writes_three_files(tmp_path):
     assert "already holds" in bench("--quick", "--out", tmp_path).stderr
 
 
+def test_a_run_that_is_cut_off_keeps_its_finished_jobs(monkeypatch, tmp_path):
+    from bench.__main__ import main
+    from bench.kernels import cases, jobs
+    from bench.kernels.results import Results
+
+    def job(model):
+        if (model.count, model.dtype) == (64, torch.float32):
+            seen.append((Results.load(tmp_path / "results.json"), (tmp_path / "table.md").read_text()))
+        return iter([])
+
+    seen = []
+    monkeypatch.setitem(jobs.JOBS, "prune", job)
+    monkeypatch.setitem(cases.CASES, "tiny", lambda: [(8, 8)])
+    main(f"--quick --device cpu --case hidden --case tiny --op prune --out {tmp_path}".split(), standalone_mode=False)
+    [(results, table)] = seen
+    measured = {(row.case, row.dtype) for row in results.rows}
+    assert measured == {("hidden", "float32"), ("hidden", "bfloat16"), ("tiny", "float32")}
+    assert table.count("tiny, ") == 1 and table.count("hidden, ") == 2
+
+
 @pytest.mark.parametrize("job", ["embed_digits", "extract_digits", "hash_blocks", "prune"])
 def test_a_wrong_result_is_not_timed(monkeypatch, job):
     from bench.kernels.results import measure
@@ -52,7 +72,7 @@ def test_a_wrong_result_is_not_timed(monkeypatch, job):
 
     monkeypatch.setattr(sf.ops, job, wrong)
     with pytest.raises(WrongResultError):
-        measure("cpu", ["hidden"], ["float32"], [job], peers=False, seconds=0)
+        next(measure("cpu", ["hidden"], ["float32"], [job], peers=False, seconds=0))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
