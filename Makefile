@@ -4,12 +4,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := pyproject.toml CMakeLists.txt $(shell find csrc tests/cuda_emulator -type f)
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 demo: $(VENV)/.installed
 	$(BIN)/srdw-fast demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -m 'not slow'
+
+# The long journeys, and then every GPU test on the pretend GPU.
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -m slow
+	CUDA_VISIBLE_DEVICES= $(BIN)/pytest -q -p pretend_gpu -m gpu
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

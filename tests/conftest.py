@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import srdw_fast as sf
 from srdw_fast import _native
+from srdw_fast.checkpoints import locate
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck)
@@ -24,10 +25,17 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture
+def spare_the_emulator(monkeypatch):
+    """For a test whose kernels another test runs on the emulator: a pretend GPU launches the CPU's in their place."""
+    monkeypatch.setenv("PRETEND_FAST", "1")
+
+
 @pytest.fixture(params=[*_native.host_backends(), pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     """Runs a test on each instruction set, on the CUDA emulator if it was built, and on a GPU's side stream."""
     if request.param == "cuda":
+        request.getfixturevalue("spare_the_emulator")
         with torch.cuda.stream(torch.cuda.Stream()):
             yield "cuda"
         return
@@ -48,6 +56,17 @@ def data_dir():
     if not os.environ.get("SRDW_FAST_DATA"):
         pytest.skip("SRDW_FAST_DATA is not set")
     return Path(os.environ["SRDW_FAST_DATA"])
+
+
+@pytest.fixture
+def resnet50(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    try:
+        return locate("timm/resnet50.a1_in1k")
+    except sf.InputError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
 
 
 @pytest.fixture

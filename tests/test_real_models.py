@@ -13,20 +13,8 @@ import transformers
 from samples import cloned, same_bits
 
 import srdw_fast as sf
-from srdw_fast.checkpoints import locate
 
 README = (Path(__file__).parents[1] / "README.md").read_text()
-
-
-@pytest.fixture
-def resnet50(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    try:
-        return locate("timm/resnet50.a1_in1k")
-    except sf.InputError as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(str(error))
 
 
 def test_the_readmes_python(resnet50):

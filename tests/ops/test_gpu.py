@@ -1,5 +1,6 @@
 """What only a GPU can show. Every other test of the kernels also runs there, through the `device` fixture."""
 
+import pretend_gpu
 import pytest
 import torch
 from samples import cloned, same_bits
@@ -7,6 +8,7 @@ from samples import cloned, same_bits
 import srdw_fast as sf
 
 pytestmark = pytest.mark.gpu
+only_real = pytest.mark.skipif(pretend_gpu.installed(), reason="a pretend GPU has no queues and no allocator")
 
 
 OPERATIONS = {
@@ -23,6 +25,7 @@ def keep_busy():
         square @ square
 
 
+@only_real
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_cuda_work_waits_its_turn_on_a_side_stream(name):
     on_cpu = torch.randn(1 << 20) * 0.05
@@ -71,6 +74,7 @@ def test_a_cuda_step_does_not_synchronise():
     assert torch.equal(param != before, before > 0)
 
 
+@only_real
 def test_cuda_pruning_takes_under_one_percent_more_memory():
     tensors = [torch.randn(1 << 22, device="cuda", dtype=torch.bfloat16) for _ in range(6)]
     torch.cuda.reset_peak_memory_stats()

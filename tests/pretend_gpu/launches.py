@@ -30,21 +30,24 @@ def kernel_names():
     return [node.name for node in functions if any(argument.arg == "where" for argument in node.args.posonlyargs)]
 
 
+def backend():
+    return _native.host_backends()[0] if os.environ.get("PRETEND_FAST") else "cuda_emulator"
+
+
 def replace():
     if "srdw_fast.ops.optimisers" in sys.modules:
         raise RuntimeError(
             "pretend GPU: install it before srdw_fast's optimisers are imported, which bind their kernels"
         )
-    backend = _native.host_backend() if os.environ.get("PRETEND_FAST") else "cuda_emulator"
-    if backend not in _native.host_backends():
+    if backend() not in _native.host_backends():
         raise RuntimeError("pretend GPU: build with SRDW_FAST_CUDA_EMULATOR=ON, or set PRETEND_FAST=1")
     for name in kernel_names():
-        setattr(_native, name, _checked(name, getattr(_native, name), backend))
+        setattr(_native, name, _checked(name, getattr(_native, name)))
     _native.CUDA_ARCHITECTURES = _native.CUDA_ARCHITECTURES or "pretend"
     _native.cuda_problem = lambda device: None
 
 
-def _checked(name, kernel, backend):
+def _checked(name, kernel):
     @wraps(kernel)
     def launch(where, *arguments):
         spans, _, span_count, _, device, stream, _ = where
@@ -58,7 +61,7 @@ def _checked(name, kernel, backend):
         counts["launch " + name] += 1
         if name == "prune":
             note("wait")
-        run = partial(_run, backend, kernel, (*where[:4], HOST, 0, 1), arguments)
+        run = partial(_run, backend(), kernel, (*where[:4], HOST, 0, 1), arguments)
         return run() if state.graph is None else state.graph.record(run)
 
     return launch
@@ -70,10 +73,10 @@ def _addresses(spans, span_count, arguments):
     return [spans, *fields[fields[:, 1] > 0, 0].tolist(), *(number for number in numbers if number in _ADDRESSES)]
 
 
-def _run(backend, kernel, where, arguments):
+def _run(chosen, kernel, where, arguments):
     with _switching:
         before = _native.host_backend()
-        _native.use_host_backend(backend)
+        _native.use_host_backend(chosen)
         try:
             kernel(where, *arguments)
         finally:

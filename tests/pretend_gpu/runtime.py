@@ -1,9 +1,9 @@
 """Stand-ins for torch.cuda, and for the other parts of torch that would look for a real GPU."""
 
+import importlib
 import os
 
 import torch
-import torch._dynamo  # It inspects torch.cuda as it loads, so it has to come first.
 from torch.utils._python_dispatch import _disable_current_modes
 
 from pretend_gpu import streams
@@ -70,6 +70,7 @@ def _exported(module, args, **kwargs):
 
 
 def replace():
+    importlib.import_module("torch._dynamo")  # It inspects torch.cuda as it loads.
     vars(torch.cuda).update(_CUDA)
     torch.accelerator.current_accelerator = lambda check_available=False: None
     torch.Tensor.record_stream = lambda tensor, stream: None

@@ -1,0 +1,52 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import TensorDataset
+
+import srdw_fast as sf
+
+
+def blobs(count, seed):
+    """Ten classes of 16x16 images, each a coarse pattern under noise, on the 8-bit grid."""
+    patterns = torch.rand(10, 3, 4, 4, generator=torch.Generator().manual_seed(0))
+    labels = torch.arange(count) % 10
+    coarse = patterns[labels] + 0.15 * torch.randn(count, 3, 4, 4, generator=torch.Generator().manual_seed(seed))
+    images = nn.functional.interpolate(coarse, 16, mode="bilinear").clamp(0, 1)
+    return TensorDataset((images * 255).round() / 255, labels)
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """The last GPU. With several it is not the current one, so code that relies on the current one fails."""
+    return torch.device("cuda", torch.cuda.device_count() - 1)
+
+
+@pytest.fixture(scope="session")
+def source():
+    return blobs(200, seed=1)
+
+
+@pytest.fixture(scope="session")
+def target():
+    return blobs(100, seed=2)
+
+
+@pytest.fixture(scope="session")
+def classifier():
+    return lambda: nn.Sequential(
+        *(nn.Conv2d(3, 16, 4, stride=4), nn.BatchNorm2d(16), nn.ReLU(), nn.Flatten()),
+        *(nn.Linear(256, 64), nn.ReLU(), nn.Linear(64, 10)),
+    )
+
+
+@pytest.fixture(scope="session")
+def trained(classifier, source, gpu):
+    torch.manual_seed(0)
+    return sf.transfer.train(classifier().to(gpu), source, sf.transfer.Schedule(steps=60, batch=32, rate=3e-3))
+
+
+@pytest.fixture
+def model(trained):
+    return copy.deepcopy(trained)
