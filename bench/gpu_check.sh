@@ -6,8 +6,9 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 # The most valuable first. Each gets its share of the time that is then left, so what one saves goes to the later ones.
-steps=(doctor kernels speed journeys memcheck racecheck synccheck tests peers)
-declare -A shares=([doctor]=35 [kernels]=60 [speed]=70 [journeys]=70 [memcheck]=30 [racecheck]=30 [synccheck]=25 [tests]=70 [peers]=70)
+steps=(doctor kernels speed journeys memcheck racecheck synccheck tests huge peers)
+declare -A shares=([doctor]=35 [kernels]=60 [speed]=70 [journeys]=70 [memcheck]=30 [racecheck]=30 [synccheck]=25
+  [tests]=60 [huge]=25 [peers]=60)
 
 rehearse=""
 if [ "${1:-}" = --rehearse ]; then rehearse=1 && shift; fi
@@ -33,7 +34,7 @@ echo 'import sys; sys.meta_path[:] = [f for f in sys.meta_path if "srdw_fast" no
 install=("$python" -m pip install --no-index --target "$work")
 
 needed="blake3 click cryptography huggingface_hub hypothesis jinja2 matplotlib msgpack pybind11 pytest reedsolo safetensors"
-needed+=" onnx psutil scikit_build_core timm torchvision tqdm transformers"
+needed+=" onnx onnxruntime psutil scikit_build_core timm torchvision tqdm transformers"
 read -ra missing <<<"$("$python" -c 'import importlib.util as u, sys; print(*(n for n in sys.argv[1:] if not u.find_spec(n)))' $needed)"
 if [ ${#missing[@]} -gt 0 ]; then
   [ -n "${WHEELS:-}" ] || { echo "install these, or set WHEELS to a folder from \`pip download\`: ${missing[*]}"; exit 2; }
@@ -71,7 +72,8 @@ cd "$work"
 for name in "${steps[@]}"; do
   case $name in
     doctor) command=("${module[@]}" srdw_fast doctor) ;;
-    kernels) command=("${parallel[@]}" "${pytest[@]}" tests/ops) ;;
+    kernels) command=("${parallel[@]}" "${pytest[@]}" tests/ops --ignore tests/ops/test_huge.py) ;;
+    huge) command=("${pytest[@]}" tests/ops/test_huge.py) ;; # one at a time, to fit in memory
     journeys) command=("${parallel[@]}" "${pytest[@]}" tests/gpu) ;;
     tests) command=("${parallel[@]}" "${pytest[@]}" --ignore tests/ops --ignore tests/gpu) ;;
     speed) command=("${module[@]}" bench --device cuda "${speed[@]}" "${options[@]}" --out "$out/speed") ;;
