@@ -12,18 +12,17 @@ from srdw_fast.keys import ENCRYPTION_OVERHEAD, Key, checked
 from srdw_fast.marks import chance, codes, digits, fingerprint, frames, inspection, names
 from srdw_fast.marks.changes import as_given
 from srdw_fast.marks.directory import Directory
-from srdw_fast.marks.hosts import is_large
 from srdw_fast.marks.inspection import Inspection
 from srdw_fast.marks.seal import SealSettings
 from srdw_fast.ops import collector
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.weights import Weights
+from srdw_fast.protection.readability import is_readable
 from srdw_fast.protection.receipt import Contents, Receipt
 from srdw_fast.protection.recognition import Recognition, Reference, recognise
 from srdw_fast.protection.report import Evidence, Report, convinces
 
 _MARKS = 3  # the verdict takes the best of the fingerprint, the digits and the seal
-_ADAPTER_RANK = 256
 
 
 @dataclass(frozen=True)
@@ -108,7 +107,7 @@ def examine(
     log10_p = chance.among(min(found.log10_p for found in evidence), _MARKS)
     report = Report("unmarked", log10_p, None, tuple(evidence), (), seen.matches, seen.coverage)
     if not convinces(log10_p):
-        compared = _comparable(entries) if seen.coverage is None else seen.reads_as_original
+        compared = is_readable(entries) if seen.coverage is None else seen.reads_as_original
         return Findings(report if compared else replace(report, verdict="inconclusive"), seen, None)
 
     message = held and codes.short_message(held)
@@ -152,13 +151,3 @@ def _read_digits(entries: Sequence[Entry], key: Key) -> tuple[Evidence, bytes | 
     right, read = int((signs[digits.PILOT] == pilot).sum()), np.count_nonzero(signs[digits.PILOT])
     evidence = Evidence("digits", chance.among(log10_p, digits.TRIES), f"{right} of {read} pilot digits are right")
     return evidence, codes.decode(key, signs[digits.MESSAGE]) if convinces(evidence.log10_p) else None
-
-
-def _comparable(entries: Sequence[Entry]) -> bool:
-    """Whether finding no mark means that there is none: not for packed weights, an adapter alone, or a tiny model."""
-    readable = [entry for entry in entries if is_large(entry)]
-    packed = sum(
-        entry.nbytes for entry in entries if not entry.is_float and entry.dtype != "bool" and len(entry.shape) > 1
-    )
-    adapter = all("lora" in entry.name.lower() and min(entry.matrix) <= _ADAPTER_RANK for entry in readable)
-    return not adapter and sum(entry.nbytes for entry in readable) > packed
