@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from srdw_fast.checkpoints.formats import Groups, WeightFile
 from srdw_fast.errors import InputError, first_line
 from srdw_fast.extras import require
 from srdw_fast.files import read_limited
@@ -82,3 +83,18 @@ def _spread(values: np.ndarray, shape: tuple[int, ...], axis: int | None, block:
     if block:
         return values.take(np.arange(shape[axis]) // block, axis)
     return values.reshape([-1 if at == axis % len(shape) else 1 for at in range(len(shape))])
+
+
+class OnnxFile(WeightFile):
+    exported = True
+
+    def __init__(self, path: Path, writable: bool = False) -> None:
+        super().__init__(path, writable)
+        self.groups = {"": {entry.name: entry for entry in read_tensors(path)}}
+
+    @property
+    def fault(self) -> str:
+        return f"{self.path} is ONNX, which is only read: mark or restore the weights, then export them"
+
+    def rewrite(self, groups: Groups, path: Path) -> None:
+        raise InputError(f"{self.path} cannot be written with other tensors")

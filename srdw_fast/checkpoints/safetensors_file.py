@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from srdw_fast.checkpoints.formats import Groups, WeightFile
 from srdw_fast.errors import InputError
 from srdw_fast.ops import collector
 from srdw_fast.ops.entry import HOST, Entry
+from srdw_fast.staging import copy_to_disk
 
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 MAX_DIMENSIONS = 64
@@ -72,3 +74,16 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(fields := dict(pairs)) < len(pairs):
         raise ValueError("its header has a name twice")
     return fields
+
+
+class SafetensorsFile(WeightFile):
+    def __init__(self, path: Path, writable: bool = False) -> None:
+        super().__init__(path, writable)
+        self.groups = {"": {entry.name: entry for entry in map_tensors(path, writable)}}
+
+    def save(self, path: Path) -> None:
+        if path != self.path:
+            copy_to_disk(self.path, path)
+
+    def rewrite(self, groups: Groups, path: Path) -> None:
+        raise InputError(f"{self.path} cannot be written with other tensors")

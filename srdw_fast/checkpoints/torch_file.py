@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 
-from srdw_fast.checkpoints.kinds import SMALLEST_WEIGHTS
+from srdw_fast.checkpoints.formats import SMALLEST_WEIGHTS, Groups, WeightFile
 from srdw_fast.checkpoints.unpickling import NAMESPACES, NumberType, load
 from srdw_fast.errors import InputError
+from srdw_fast.ops.entry import Entry
+from srdw_fast.ops.weights import Weights
 
 MAX_DEPTH = 32
 MAX_ITEMS = 2_000_000
@@ -146,3 +148,33 @@ def _identity(tensor: torch.Tensor) -> object:
 
 def _sample(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().reshape(-1)[:: tensor.numel() // _TWIN_SAMPLE][:_TWIN_SAMPLE].float()
+
+
+class PickleFile(WeightFile):
+    def __init__(self, path: Path, writable: bool = False) -> None:
+        super().__init__(path, writable)
+        self._file = TorchFile(path)
+        self._weights = {name: Weights(tensors) for name, tensors in self._file.groups.items()}
+        self.groups = {name: _by_name(weights) for name, weights in self._weights.items()}
+
+    @property
+    def twin(self) -> str | None:
+        name = self._file.unmarked_twin()
+        return name and f"{self.path} keeps a further copy of its weights in {name!r}: save it without that entry"
+
+    def rest(self) -> dict[str, Entry]:
+        return _by_name(Weights(rest)) if (rest := self._file.rest()) else {}
+
+    def save(self, path: Path) -> None:
+        for weights in self._weights.values():
+            if weights._torch:
+                weights._torch.commit()
+        path.unlink(missing_ok=True)
+        self._file.save(path)
+
+    def rewrite(self, groups: Groups, path: Path) -> None:
+        raise InputError(f"{self.path} cannot be written with other tensors")
+
+
+def _by_name(weights: Weights) -> dict[str, Entry]:
+    return {name: entry for entry in weights.read() for name in entry.names}
