@@ -74,6 +74,7 @@ def test_several_sources_that_lie_on_the_gpu(model, source, target, gpu):
     assert devices(adapted) == {gpu} and accuracy(adapted, target) > 0.8
 
 
+@pytest.mark.usefixtures("spare_the_emulator")
 def test_key_samples_are_planted_carried_and_removed(model, key, source, target, gpu, tmp_path):
     settings = sf.srdw.Settings(vae_steps=10, steps=120, core_weights=3000, batch_norm_share=0.01, core_layers=3)
     picture, adapted = tmp_path / "samples.png", []

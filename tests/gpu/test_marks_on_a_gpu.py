@@ -25,7 +25,8 @@ def shipped(folder):
     return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.usefixtures("spare_the_emulator")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 def test_a_gpu_and_a_cpu_verify_and_restore_each_others_models(key, gpu, dtype):
     original = network(dtype=dtype)
     near, far = cloned(original), on(gpu, original)
@@ -105,5 +106,5 @@ def test_resnet50_is_protected_verified_restored_and_issued_with_the_cpus_bytes(
     for device in ("cpu", "cuda"):
         (row,) = sf.issue(resnet50, key, ["Bolt"], device, device=device).written
     assert shipped(Path("cuda")) == shipped(Path("cpu")) != {}
-    report = sf.verify_checkpoint(Path("cuda", row.file), key)
+    report = sf.verify_checkpoint(Path("cuda", row.copy), key)
     assert report.intact and report.message == "Bolt"

@@ -7,6 +7,7 @@ import torch
 
 import srdw_fast as sf
 from srdw_fast.hidden import FAST, PAPER, noise
+from srdw_fast.vision.precision import fast_dtype
 
 TINY_FAST = replace(FAST, steps=4, batch=8, patch=64)
 TINY_PAPER = replace(PAPER, steps=4, batch=2, patch=24)
@@ -22,12 +23,13 @@ def train(images, recipe, **options):
     return sf.hidden.train(images, recipe, **{"device": "cpu", "mixed_precision": False, **options})
 
 
+@pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("mixed", [False, True])
-def test_the_fast_preset_learns_within_sixty_steps(images, mixed):
-    if mixed and not (torch.cuda.is_available() or torch.cpu._is_avx512_bf16_supported()):
+def test_the_fast_preset_learns_within_sixty_steps(images, mixed, where):
+    if mixed and fast_dtype(torch.device(where)) != torch.bfloat16:
         pytest.skip("emulated bfloat16 is slow")
     seen = []
-    train(images, replace(CLEAN, steps=60), device=None, mixed_precision=mixed, on_validation=seen.append)
+    train(images, replace(CLEAN, steps=60), device=where, mixed_precision=mixed, on_validation=seen.append)
     assert seen[-1].evaluation.accuracy["clean"] > 75
 
 
