@@ -1,7 +1,7 @@
 """Files that appear whole or not at all, and replace nothing unasked."""
 
+import errno
 import os
-import re
 import secrets
 import stat
 from collections.abc import Iterator
@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from srdw_fast.errors import InputError
+from srdw_fast.owners import PUBLIC_KEY as PUBLIC_KEY
+from srdw_fast.owners import RECEIPT
+from srdw_fast.owners import RECEIPT_MAGIC as RECEIPT_MAGIC
+from srdw_fast.owners import SECRET_KEY as SECRET_KEY
+from srdw_fast.owners import owners_file as owners_file
 
 PathLike = str | os.PathLike[str]
-
-# By these, the owner's own files are recognised before they can be overwritten or shipped.
-KEY_FORMAT, RECEIPT_MAGIC = "srdw-fast key", b"SRDWRCPT"
-_LEDGER_HEADING = re.compile(rb"licensee\W+copy\W+model\W+digest", re.IGNORECASE)
-SECRET_KEY, PUBLIC_KEY = "a secret key", "a public key"
 
 
 def check_new(path: PathLike, overwrite: bool = False, is_receipt: bool = False) -> None:
@@ -27,20 +27,8 @@ def check_new(path: PathLike, overwrite: bool = False, is_receipt: bool = False)
         raise InputError(f"{path} already exists: choose another name")
     if path.exists() and not path.is_file():
         raise InputError(f"cannot write {path}: it is a folder or a device, and those are never replaced")
-    if path.exists() and (found := owners_file(path)) and not (is_receipt and found == "a receipt"):
+    if path.exists() and (found := owners_file(path)) and not (is_receipt and found == RECEIPT):
         raise InputError(f"cannot write {path}: it is {found}, which is never replaced")
-
-
-def owners_file(path: Path) -> str | None:
-    """Says what a file is, if it is one of those that the owner must keep."""
-    start = head(path)
-    if start.startswith(RECEIPT_MAGIC):
-        return "a receipt"
-    if f'"{KEY_FORMAT}"'.encode() in start:
-        return SECRET_KEY
-    if start.startswith(b"-----BEGIN PUBLIC KEY"):
-        return PUBLIC_KEY
-    return "a ledger" if _LEDGER_HEADING.search(start) else None
 
 
 def head(path: Path) -> bytes:
@@ -64,10 +52,47 @@ def new_file(
         yield temporary
         sync(temporary)
         check_new(path, overwrite, is_receipt)
-        temporary.replace(path)
-        sync(path.parent)
+        publish(temporary, path, overwrite)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def publish(staged: Path, path: Path, overwrite: bool = True) -> None:
+    """Gives a synced file or folder its name, in one step. A link at `path` is replaced, never written through.
+
+    Without `overwrite`, no file is replaced, however late it appeared. A folder replaces only an empty folder, and
+    nothing replaces one of the owner's files, but for a receipt another.
+    """
+    try:
+        if staged.is_dir():
+            staged.replace(path)
+        elif overwrite:
+            if path.is_file():
+                check_new(path, True, is_receipt=owners_file(staged) == RECEIPT)
+            staged.replace(path)
+        else:
+            _rename_to_new(staged, path)
+    except OSError as error:
+        if error.errno in (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR, errno.EISDIR):
+            raise InputError(f"{path} already exists: choose another name") from None
+        raise
+    sync(path.parent)
+
+
+def _rename_to_new(staged: Path, path: Path) -> None:
+    try:
+        os.link(staged, path)
+    except FileExistsError:
+        raise
+    except OSError:  # This file system has no hard links, so an empty file claims the name for an instant.
+        path.touch(0o600, exist_ok=False)
+        try:
+            staged.replace(path)
+        except OSError:
+            path.unlink()
+            raise
+    else:
+        staged.unlink()
 
 
 def write_new(

@@ -17,14 +17,14 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.hmac import HMAC
 
 from srdw_fast.errors import InputError
-from srdw_fast.files import KEY_FORMAT, PathLike, read_limited, write_new
+from srdw_fast.files import PathLike, read_limited, write_new
+from srdw_fast.owners import KEY_FORMAT, MAX_KEY_BYTES, PUBLIC_KEY, SECRET_KEY, recognise
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 VERSION = 1
 ENCRYPTION_OVERHEAD = 16
-_MAX_FILE_BYTES = 4096
 
 
 class Key:
@@ -44,12 +44,12 @@ class Key:
     @classmethod
     def load(cls, path: PathLike) -> "Key":
         """Reads a file that `save` or `srdw-fast keygen` wrote."""
-        data = read_limited(path, _MAX_FILE_BYTES, "a key file")
-        if b"BEGIN PUBLIC KEY" in data:
+        data = read_limited(path, MAX_KEY_BYTES, "a key file")
+        if (found := recognise(data)) == PUBLIC_KEY:
             raise InputError(f"{path} is a public key: this needs the owner's secret key")
         try:
             fields = json.loads(data)
-            known, version = fields["format"] == KEY_FORMAT, fields["version"]
+            known, version = found == SECRET_KEY and fields["format"] == KEY_FORMAT, fields["version"]
         except (ValueError, TypeError, KeyError, RecursionError):
             known = False
         if not known:

@@ -1,36 +1,100 @@
-"""A private folder in which large outputs are made before they take their names."""
+"""A private folder in which large outputs are made, and the lock under which they take their names.
+
+No lock here is an flock, which cluster file systems refuse, or honour only within one machine. Each is a file that
+names its holder's host, container and process, and goes when it is released.
+"""
 
 import errno
 import fcntl
+import hashlib
 import mmap
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+import time
+import unicodedata
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from srdw_fast.errors import InputError
+from srdw_fast.files import publish as publish
 from srdw_fast.files import sync
 
 PREFIX = ".srdw-fast-"
+LEASE_SECONDS = 30.0  # a holder renews its lock three times as often
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _DIRECT_BYTES = 1 << 20
 
 
 @contextmanager
 def staging(parent: Path) -> Iterator[Path]:
-    """A folder inside `parent`, removed afterwards. Those that killed runs left there are removed first."""
-    for lock in parent.glob(f"{PREFIX}*/lock"):
-        with suppress(OSError), lock.open("r+b") as stale:
-            fcntl.flock(stale, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(lock.parent)
+    """A folder inside `parent`, removed afterwards. What runs killed on this machine left there is removed first."""
+    from filelock import SoftFileLock  # on first use, so that commands which only read start sooner
+
+    # Host names repeat, so the lock is named after the running kernel too.
+    name = f"{_BOOT_ID.read_text().strip() if _BOOT_ID.exists() else 'run'}.lock"
+    for lock in parent.glob(f"{PREFIX}*/{name}"):
+        if _clear_if_dead(lock):
+            shutil.rmtree(lock.parent, ignore_errors=True)
+    for lock in parent.glob(f"{PREFIX}*.lock"):
+        _clear_if_dead(lock)
     folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent))
     try:
-        with (folder / "new-lock").open("wb") as held:
-            fcntl.flock(held, fcntl.LOCK_EX)
-            (folder / "new-lock").rename(folder / "lock")
-            yield folder
+        with SoftFileLock(folder / name):
+            try:
+                (folder / "work").mkdir()
+                yield folder / "work"
+            finally:
+                shutil.rmtree(folder / "work", ignore_errors=True)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _clear_if_dead(lock: Path) -> bool:
+    """Removes a lock if its holder is known to be dead, which only its own host and container can know."""
+    from filelock import SoftFileLock
+
+    for _ in range(2):  # the first try may only remove it
+        with suppress(OSError), SoftFileLock(lock, blocking=False):
+            return True
+    return False
+
+
+@contextmanager
+def exclusive(output: Path) -> Iterator[Callable[[], None]]:
+    """Waits until no other run or thread may check and publish this output and its neighbours. It does not nest.
+
+    A killed run's lock is taken at once on its own machine, and after LEASE_SECONDS elsewhere. A suspended run loses
+    its lock in the same way; the function that this gives then raises.
+    """
+    from filelock import SoftFileLease, Timeout
+
+    if not output.parent.is_dir():
+        raise InputError(f"cannot write {output}: the folder {output.parent} does not exist")
+    name = os.fsencode(unicodedata.normalize("NFC", output.name).casefold())  # as some file systems compare names
+    path = output.parent / f"{PREFIX}{hashlib.sha256(name).hexdigest()[:16]}.lock"
+    lease, unsigned = SoftFileLease(path, lease_duration=LEASE_SECONDS), (0, 0, 0.0)
+    while not lease.is_locked:
+        with suppress(Timeout):
+            lease.acquire(timeout=LEASE_SECONDS / 10, poll_interval=0.01)
+            break
+        # filelock waits for ever for a holder that was killed before it could write its name.
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            if status.st_size or unsigned[:2] != (status.st_ino, status.st_mtime_ns):
+                unsigned = status.st_ino, status.st_mtime_ns, time.monotonic()
+            elif time.monotonic() - unsigned[2] > LEASE_SECONDS:
+                path.unlink()
+
+    def check_held() -> None:
+        if (owner := lease.owner) is None or owner.token != lease.token:
+            raise InputError(f"another run took over {output} while this one was suspended: run it again")
+
+    try:
+        yield check_held
+    finally:
+        lease.release()
 
 
 def copy_to_disk(source: Path, target: Path) -> None:
@@ -61,9 +125,3 @@ def sync_all(path: Path) -> None:
         sync(Path(folder))
     if path.is_file():
         sync(path)
-
-
-def publish(staged: Path, path: Path) -> None:
-    """Gives a synced file or folder its name, in one step. A link at `path` is replaced, never written through."""
-    staged.replace(path)
-    sync(path.parent)

@@ -12,6 +12,8 @@ import srdw_fast as sf
 # Lowest first. Packages on one line may not import each other. "__init__" is the public names: `import srdw_fast`.
 LAYERS = [
     {"errors", "_native", "text"},
+    {"tables"},
+    {"owners"},
     {"devices", "extras", "files", "progress"},
     {"keys", "staging", "ops"},
     {"reference", "checkpoints", "marks", "matching"},

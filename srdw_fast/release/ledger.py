@@ -2,22 +2,26 @@
 
 import codecs
 import csv
-import fcntl
 import io
 import os
 import re
-from collections.abc import Iterator
+import sys
+import unicodedata
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
 
+from srdw_fast import owners, tables
 from srdw_fast.errors import InputError
-from srdw_fast.files import read_limited
 from srdw_fast.keys import Key
-from srdw_fast.release import tables
+from srdw_fast.ops import collector
+from srdw_fast.staging import exclusive
 
-FORMAT = "srdw-fast ledger 1"
+FORMAT = owners.LEDGER_FORMAT
+MAX_BYTES = 1 << 32  # a million rows of the longest names take 2.4 GB
 _NOT_TEXT = re.compile(r"true|false|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[\d\s,./-]+", re.IGNORECASE)
 
 
@@ -47,7 +51,8 @@ def receipt_path(ledger: Path, copy: str) -> Path:
 
 def read_ledger(path: Path, key: Key) -> list[Row]:
     """A spreadsheet may have saved the file since: with other separators, headings in capitals, or empty rows."""
-    return _parse(_complete(read_limited(path, tables.MAX_BYTES, "a ledger")), path, key)[1]
+    with path.open("rb") as file:
+        return _parse(iter(_Lines(file, path)), path, key)[1]
 
 
 class Ledger:
@@ -56,13 +61,14 @@ class Ledger:
     def __init__(self, path: Path, key: Key) -> None:
         self.path, self._key = path, key
         self.rows: dict[str, Row] = {}
-        self._separator, self._columns, self._heading, self._read = ",", COLUMNS, b"", 0
+        self._separator, self._columns, self._heading, self._read = ",", COLUMNS, "", 0
+        self._inode = 0
         self._file: BinaryIO
+        self._check_held: Callable[[], None]
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        with self.path.open("a+b", buffering=0) as self._file:
-            fcntl.flock(self._file, fcntl.LOCK_EX)
+        with exclusive(self.path.resolve()) as self._check_held, self.path.open("a+b", buffering=0) as self._file:
             self._catch_up()
             yield
 
@@ -73,28 +79,32 @@ class Ledger:
         self.rows[row.licensee] = row
 
     def _catch_up(self) -> None:
-        if os.fstat(self._file.fileno()).st_size > tables.MAX_BYTES:
-            raise InputError(f"{self.path} is not a ledger: it is larger than {tables.MAX_BYTES:,} bytes")
-        self._file.seek(self._read)
-        data = self._file.read()
-        if not self._read and (codecs.BOM_UTF8 + self._line(COLUMNS)).startswith(data):
-            self._file.truncate(0)  # a new ledger, or one whose heading was cut short
-            data = codecs.BOM_UTF8 + self._line(COLUMNS)  # the mark tells spreadsheets that this is UTF-8
-            self._write(data)
+        status = os.fstat(self._file.fileno())
+        if status.st_ino != self._inode or status.st_size < self._read:  # as after a spreadsheet has saved it
+            self._inode, self._read, self._heading = status.st_ino, 0, ""
+        new = codecs.BOM_UTF8 + self._line(COLUMNS)  # the mark tells spreadsheets that this is UTF-8
+        if not self._read and new.startswith(os.pread(self._file.fileno(), len(new) + 1, 0)):
+            self._write(new[status.st_size :])  # a new ledger, or one whose heading was cut short
             self._read = 0
-        if not data:
+        elif status.st_size == self._read:
             return
-        whole = _complete(data)
-        table, rows = _parse(self._heading + whole, self.path, self._key)
+        with open(self._file.fileno(), "rb", closefd=False) as file:
+            file.seek(self._read)
+            lines = _Lines(file, self.path, self._read)
+            table, rows = _parse(chain([self._heading] if self._heading else [], lines), self.path, self._key)
         self._separator, self._columns = table.separator, table.columns
-        self._heading = self._line(table.columns)
+        self._heading = self._line(table.columns).decode()
         self.rows.update((row.licensee, row) for row in rows)
-        self._read += len(whole)
+        self._read = lines.end
+        self._check_held()
         self._file.truncate(self._read)  # drops a row that a crash cut short; its copy was never published
-        if whole and not whole.endswith((b"\n", b"\r")):
+        if lines.unended:
             self._write(b"\r\n")
 
     def _write(self, data: bytes) -> None:
+        if self._read + len(data) > MAX_BYTES:
+            raise InputError(f"{self.path} is full, at {MAX_BYTES:,} bytes: issue further copies into a new folder")
+        self._check_held()
         try:
             written = 0
             while written < len(data):
@@ -111,24 +121,46 @@ class Ledger:
         return line.getvalue().encode()
 
 
-def _complete(data: bytes) -> bytes:
-    """Without a last line that has no line end and is not a whole row either."""
-    end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-    last = data[end:]
-    cut_short = last.startswith(b'"') and not (FORMAT.encode() in last and last.count(b'"') % 2 == 0)
-    return data[:end] if cut_short and not last.lower().startswith(b'"licensee"') else data
+class _Lines:
+    """A ledger's lines, one at a time, without a last one that has no line end and is not a whole row either."""
+
+    def __init__(self, file: BinaryIO, path: Path, start: int = 0) -> None:
+        self._size, self._path = os.fstat(file.fileno()).st_size, path
+        self._text = io.TextIOWrapper(file, "latin-1", newline="")  # splits at any line end, and keeps the bytes
+        self.end, self.unended = start, False
+
+    def __iter__(self) -> Iterator[str]:
+        while line := self._text.readline(owners.START_BYTES).encode("latin-1"):
+            if max(self._size, self.end + len(line)) > MAX_BYTES:
+                raise InputError(f"{self._path} is not a ledger: it is larger than {MAX_BYTES:,} bytes")
+            if len(line) == owners.START_BYTES:
+                raise InputError(f"{self._path} is not a ledger: it has a line of {len(line):,} bytes or more")
+            unended = not line.endswith((b"\n", b"\r"))
+            if unended and self.end and _cut_short(line):
+                return
+            self.end, self.unended = self.end + len(line), unended
+            yield tables.decoded(line, self._path)
 
 
-def _parse(data: bytes, path: Path, key: Key) -> tuple[tables.Table, list[Row]]:
-    table = tables.find_table(tables.decoded(data, path), path, ["licensee"])
-    if table is None or not set(COLUMNS) <= set(table.columns):
+def _cut_short(line: bytes) -> bool:
+    whole = FORMAT.encode() in line and line.count(b'"') % 2 == 0
+    return line.startswith(b'"') and not whole and not line.lower().startswith(b'"licensee"')
+
+
+@collector.paused()
+def _parse(lines: Iterator[str], path: Path, key: Key) -> tuple[tables.Table, list[Row]]:
+    first = list(islice(lines, tables.TITLE_ROWS))
+    known = owners.recognise("".join(first).encode()) == owners.LEDGER
+    table = tables.find_table(chain(first, lines), path, COLUMNS) if known else None
+    if table is None:
         raise InputError(f"{path} is not a ledger: it needs the columns {', '.join(COLUMNS)}")
     places, label, rows = [table.columns.index(column) for column in COLUMNS], key_label(key), []
     for line, cells in table.rows:
         if len(cells) <= max(places):
             raise InputError(f"{path}, line {line}, has too few cells")
-        name, *rest = (cells[place].strip() for place in places)
-        row = Row(name.removeprefix("'"), *rest)
+        name, copy, model, digest, used, issued, form = [cells[place].strip() for place in places]
+        name = unicodedata.normalize("NFC", name.removeprefix("'"))  # as it was issued
+        row = Row(name, copy, sys.intern(model), digest, sys.intern(used), issued, sys.intern(form))
         if row.format.lower() == "format":
             continue
         if row.format.lower() != FORMAT:

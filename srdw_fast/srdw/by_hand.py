@@ -4,11 +4,11 @@ import os
 import re
 from pathlib import Path
 
+from srdw_fast import tables
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, read_limited
 from srdw_fast.keys import Key
 from srdw_fast.protection.receipt import Receipt
-from srdw_fast.release import tables
 from srdw_fast.srdw.blackbox import KeyReport, judge
 from srdw_fast.srdw.samples import KeySamples
 from srdw_fast.staging import publish, staging
@@ -54,7 +54,7 @@ def read_sheet(path: PathLike, count: int) -> list[int | None]:
     """The answers in the key samples' order. Rows and columns may be in any order, and further columns are free."""
     path = Path(path)
     text = tables.decoded(read_limited(path, MAX_SHEET_BYTES, "an answer sheet"), path)
-    table = tables.find_table(text, path, ["class"])
+    table = tables.find_table(tables.lines_of(text), path, COLUMNS)
     if table is None or [table.columns.count(column) for column in COLUMNS] != [1, 1]:
         raise InputError(f"{path} must have one column headed 'file' and one headed 'class'")
     names, answers = file_names(count), dict[str, int | None]()
