@@ -1,50 +1,56 @@
 """A model on disk: a weight file, or a folder with weight files and others."""
 
-import math
-import shutil
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from srdw_fast.checkpoints import folder, kinds, onnx_file, safetensors_file
+from srdw_fast.checkpoints import contents, folder, shards
+from srdw_fast.checkpoints.formats import FOREIGN, SMALLEST_WEIGHTS, Groups, WeightFile, format_by_name, format_of
 from srdw_fast.checkpoints.parts import beside
 from srdw_fast.errors import InputError
-from srdw_fast.files import PUBLIC_KEY, owners_file
+from srdw_fast.files import head
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.transfers import to_tensor
 from srdw_fast.ops.weights import Weights
+from srdw_fast.owners import owners_file
 from srdw_fast.staging import copy_to_disk
 
 if TYPE_CHECKING:
     import torch
 
-    from srdw_fast.checkpoints.torch_file import TorchFile
-
 MAX_PARTS = 256
+# The names under which libraries and training scripts save a network.
+NETWORK_FILE = re.compile(r"model|weights|adapter|lora|(?<![a-z])ema|checkpoint|ckpt|consolidated", re.IGNORECASE)
+_UNREAD_SHARE = 0.1  # of the weights' size: even a 4-bit twin of float32 weights is larger
 
 
 class Checkpoint:
     """Each *part* is a set of weights that could be loaded alone, so each gets marks of its own.
 
     Most checkpoints have one. A second copy of the weights, an EMA, or a pipeline's several networks make more.
+    Files named in `data` are not opened as weights. With `apart`, shards make one part only if they have an index of
+    the usual name, which is how 0.2.0 marked them.
     """
 
-    def __init__(self, root: Path, writable: bool = False) -> None:
-        self.root, self._writable = root, writable
+    def __init__(self, root: Path, writable: bool = False, data: Collection[str] = (), apart: bool = False) -> None:
+        self.root, self._writable, self._data, self.apart = root, writable, frozenset(data), apart
         self.parts: dict[str, Weights] = {}  # largest first
-        self.weight_files: list[str] = []  # with their indexes
+        self.files_of: dict[str, list[str]] = {}  # each part's file, or its shards and their index
+        self.opened: dict[str, WeightFile] = {}  # the parts' files, without the indexes
         self.other_files: list[str] = []
-        self.private: dict[str, str] = {}  # the owner's own files, each with what it is
-        self.unread: list[str] = []  # files that may hold weights, but cannot be opened
+        self.closed: dict[str, str] = {}  # broken links and the like, each with what it is
+        self.unreadable: dict[str, str] = {}  # other files that are named like weights, each with its error
+        self.faults_of: dict[str, str] = {}  # by file: what keeps it from being marked, but not from being examined
         self.notes: list[str] = []
-        self.faults: list[str] = []  # they keep a checkpoint from being marked, but not from being examined
-        self.exported = False  # to ONNX, which renames and transposes
-        self._pickles: dict[str, TorchFile] = {}
+        self.regrouped = False  # whether `apart` would give other parts
         if root.is_dir():
             self._open_folder()
         else:
-            self._add("", self._groups(""))
-            self.weight_files.append("")
+            file = format_of(root).open(root, writable)
+            self._add("", file.groups, {"": file})
         if not self.parts:
             raise InputError(f"{root} holds no safetensors or PyTorch weights")
         by_size = sorted(self.parts.items(), key=lambda item: -sum(entry.count for entry in item[1].entries))
@@ -53,17 +59,45 @@ class Checkpoint:
             raise InputError(f"{root} holds {len(self.parts):,} sets of weights; the limit is {MAX_PARTS}")
 
     @property
+    def weight_files(self) -> list[str]:
+        """With their indexes."""
+        return list(dict.fromkeys(name for names in self.files_of.values() for name in names))
+
+    @property
+    def faults(self) -> list[str]:
+        return list(self.faults_of.values())
+
+    @property
+    def exported(self) -> bool:
+        """Whether it is in a format that renames and transposes, such as ONNX."""
+        return any(file.exported for file in self.opened.values())
+
+    @cached_property
     def has_pickles(self) -> bool:
-        return bool(self._pickles)
+        return any(format_of(file.path).name == "PyTorch" for file in self.opened.values())
+
+    @cached_property
+    def unread(self) -> list[str]:
+        """What may hold weights, but was not opened. Many small files count as one large one."""
+        used = {path for file in self.opened.values() for path in file.companions}
+        names = [name for name in self.other_files if name not in self._data and self.root / name not in used]
+        sizes = {name: contents.opaque_bytes(self.root / name) for name in names}
+        sizes = {name: size for name, size in sizes.items() if size and not owners_file(self.root / name)}
+        largest = max(sum(entry.nbytes for entry in part.entries) for part in self.parts.values())
+        much = sum(sizes.values()) >= max(_UNREAD_SHARE * largest, SMALLEST_WEIGHTS)
+        unread = [name for name in names if _is_foreign(name) or self._is_absent(name) or (much and name in sizes)]
+        return unread + [name for name in self.closed if self._may_hide_weights(name)]
 
     def rest(self) -> Weights:
         """The tensors that pickles hold beside the parts. They get no marks, but the manifest covers them."""
-        rest = {
-            f"{file}:{name}".lstrip(":"): t
-            for file, pickle in self._pickles.items()
-            for name, t in pickle.rest().items()
-        }
-        return Weights(rest) if rest else Weights.of_entries([], writable=False)
+        files = self.opened.items()
+        rest = {f"{name}:{tensor}".lstrip(":"): entry for name, file in files for tensor, entry in file.rest().items()}
+        return Weights.of_entries(_named(rest), writable=False)
+
+    def settings(self) -> dict[str, bytes]:
+        """The digest of all else in the weight files that can decide behaviour."""
+        files = self.opened.items()
+        return {f"{name}:{key}" if name else key: sha for name, file in files for key, sha in file.settings().items()}
 
     def tensors(self, device: str = "cpu") -> dict[str, "torch.Tensor"]:
         """A copy of the largest part, as a state dict."""
@@ -74,139 +108,182 @@ class Checkpoint:
             for name in entry.names
         }
 
-    def working_copy(self, path: Path) -> "Checkpoint":
-        """A writable copy at `path`, without the files that must not be shipped."""
-        if self.faults:
-            raise InputError(self.faults[0])
-        self._copy_files(path, self.weight_files + self.other_files, shutil.copyfile)
-        return Checkpoint(path, writable=True)
-
-    def refuse_twins(self) -> None:
-        for pickle in self._pickles.values():
-            if twin := pickle.unmarked_twin():
-                raise InputError(
-                    f"{pickle.path} keeps a further copy of its weights in {twin!r}: save it without that entry"
-                )
-
     def save(self, path: Path) -> None:
-        """Writes the checkpoint as it is now. At its own root, only pickles need that: the rest was edited in place."""
-        if path != self.root:
-            names = [name for name in self.weight_files + self.other_files if name not in self._pickles]
-            self._copy_files(path, names, copy_to_disk)
-        for name, pickle in self._pickles.items():
+        """Writes the checkpoint as it is now. `path` may be its own root."""
+        for name in self.weight_files + self.other_files:
             (path / name).parent.mkdir(parents=True, exist_ok=True)
-            (path / name).unlink(missing_ok=True)  # its tensors may be mapped from the old file
-            pickle.save(path / name)
-
-    def _copy_files(self, path: Path, names: Iterable[str], copy: Callable[[Path, Path], object]) -> None:
-        for name in names:
-            (path / name).parent.mkdir(parents=True, exist_ok=True)
-            copy(self.root / name, path / name)
+            if name in self.opened:
+                self.opened[name].save(path / name)
+            elif path != self.root:
+                copy_to_disk(self.root / name, path / name)
 
     def _open_folder(self) -> None:
-        names = folder.list_files(self.root)
-        for name in names:
-            if kinds.INDEX.search(name):
-                self._open_shards(name, set(names))
-        unreadable, indexed = {}, set(self.weight_files)
-        for name in (name for name in names if name not in indexed):
-            path = self.root / name
-            if kinds.kind_by_name(name):
-                try:
-                    if self._open_loose(name):
-                        continue
-                except InputError as error:
-                    if kinds.kind_by_name(name) == "safetensors" and kinds.may_hold_weights(path):
-                        raise
-                    unreadable[name] = error
-            self.other_files.append(name)
+        listing = folder.listing(self.root)
+        self.closed, names = listing.closed, [name for name in listing.files if name not in self._data]
+        self._open_indexed(names)
+        taken = set(self.weight_files)
+        named = [name for name in names if name not in taken and (kind := format_by_name(name)) and kind.markable]
+        if not self.apart:
+            self._open_numbered(named)
+        self._open_loose(named)
+        if not self.parts:  # exports, and weights under any name
+            self._open_loose([name for name in names if name not in self.unreadable and self._has_format(name)])
+        taken = set(self.weight_files)
+        self.other_files = [name for name in listing.files if name not in taken]
+        for name, what in self.closed.items():
+            if format_by_name(name):
+                self.faults_of[name] = f"{self.root / name} {what}"
+        for name, error in self.unreadable.items():  # where nothing stands in for it, a network would be lost
+            alone = not any(beside(name, other) for other in self.opened)
+            if name.lower().endswith(".safetensors") or (alone and NETWORK_FILE.search(PurePosixPath(name).name)):
+                self.faults_of.setdefault(name, error)
         if not self.parts:
-            for name in [name for name in self.other_files if name.lower().endswith(".onnx")]:
-                self._add(name, self._groups(name))
-                self.other_files.remove(name)
-                self.weight_files.append(name)
-        if unreadable and not self.parts:
-            raise max(unreadable.items(), key=lambda item: (self.root / item[0]).stat().st_size)[1]
-        largest = max((sum(entry.nbytes for entry in part.entries) for part in self.parts.values()), default=0)
-        for name in self.other_files:
-            if (what := owners_file(self.root / name)) and what != PUBLIC_KEY:
-                self.private[name] = what
-            elif kinds.may_be_twin(self.root / name, largest):
-                self.unread.append(name)
-        left_out = {*self.private, *self.unread}
-        self.other_files = [name for name in self.other_files if name not in left_out]
+            self._explain_emptiness()
 
-    def _open_loose(self, name: str) -> bool:
-        """Opens a file that no index names, and says whether it holds weights."""
-        if kinds.kind_of(self.root / name) == "onnx":  # a .bin file of some other kind
-            raise InputError(f"{self.root / name} is neither safetensors nor a PyTorch checkpoint")
-        if not kinds.may_hold_weights(self.root / name):
-            return False
-        groups = {group: tensors for group, tensors in self._groups(name).items() if _has_weights(tensors)}
-        if not groups:
-            self._pickles.pop(name, None)
-            return False
-        if any(kinds.INDEX.search(other) and beside(other, name) for other in self.weight_files):
-            self.notes.append(f"no index names {name}: it counts as a set of weights of its own")
-        self._add(name, groups)
-        self.weight_files.append(name)
-        return True
+    def _explain_emptiness(self) -> None:
+        if self.unreadable:
+            raise InputError(self.unreadable[max(self.unreadable, key=self._size)])
+        if self.faults:
+            raise InputError(self.faults[0])
+        if foreign := next(filter(_is_foreign, self.other_files), None):
+            raise InputError(
+                f"{self.root} has weights only in formats that cannot be read, such as {foreign}: "
+                "convert them to safetensors"
+            )
+        for name, what in self.closed.items():
+            raise InputError(f"{self.root} holds no safetensors or PyTorch weights, and {name} {what}")
 
-    def _open_shards(self, index: str, present: set[str]) -> None:
-        shards, tensors = folder.read_index(self.root / index), {}
-        self.weight_files.append(index)
-        for shard in sorted(set(shards.values())):
-            name = str(PurePosixPath(index).with_name(shard))
-            if name not in present:
-                self.faults.append(f"{self.root / index} names the shard {shard!r}, which is missing")
+    def _open_indexed(self, names: list[str]) -> None:
+        indexes = [name for name in names if shards.USUAL_INDEX.search(name)]
+        if not self.apart:
+            others = (name for name in names if not shards.USUAL_INDEX.search(name))
+            indexes += [name for name in others if shards.is_index(self.root / name)]
+        present = {name.casefold(): name for name in names} | {name: name for name in names}
+        with_weights = {PurePosixPath(name).parent for name in names if format_by_name(name)}
+        for index in indexes:
+            usual = bool(shards.USUAL_INDEX.search(index))
+            try:
+                places = shards.read_index(self.root / index)
+            except InputError as error:
+                if usual:
+                    self.faults_of[index] = str(error)
                 continue
-            if name in self.weight_files:
-                raise InputError(f"{self.root} has two indexes that name the shard {shard!r}")
-            self.weight_files.append(name)
-            for tensor, value in (item for group in self._groups(name).values() for item in group.items()):
-                if shards.get(tensor) != shard:  # loaders differ on whether they read it, so it is covered too
-                    self.notes.append(f"{name} holds {tensor!r}, which the index does not place there")
-                tensors[tensor if shards.get(tensor) == shard else f"{tensor}@{shard}"] = value
-        if lost := shards.keys() - tensors.keys():
-            self.faults.append(f"{self.root / index} lists the tensor {min(lost)!r}, which is not in its shard")
+            paths = {shard: str(PurePosixPath(index).with_name(shard)) for shard in sorted(set(places.values()))}
+            files = {shard: present.get(path) or present.get(path.casefold()) for shard, path in paths.items()}
+            if any(name in self.opened or _is_foreign(name or shard) for shard, name in files.items()):
+                continue  # a second index of the same shards, or one for another framework
+            if any(files.values()) or (usual and PurePosixPath(index).parent not in with_weights):
+                self._open_shards(index, places, files)
+                self.regrouped |= not usual
+
+    def _open_shards(self, index: str, places: dict[str, str], names: dict[str, str | None]) -> None:
+        tensors, files = {}, {}
+        for shard, name in names.items():
+            if name is None:
+                self.faults_of.setdefault(index, f"{self.root / index} names the shard {shard!r}, which is missing")
+            elif file := self._open(name):
+                files[name] = file
+                for tensor, entry in (item for group in file.groups.values() for item in group.items()):
+                    if places.get(tensor) != shard:  # loaders differ on whether they read it, so it is covered too
+                        self.notes.append(f"{name} holds {tensor!r}, which the index does not place there")
+                    tensors[tensor if places.get(tensor) == shard else f"{tensor}@{shard}"] = entry
+            else:
+                self.faults_of.setdefault(index, self.unreadable[name])
+        if lost := places.keys() - tensors.keys():
+            fault = f"{self.root / index} lists the tensor {min(lost)!r}, which is not in its shard"
+            self.faults_of.setdefault(index, fault)
         if tensors:
-            self._add(index.removesuffix(".json").replace(".index", ""), {"": tensors})
+            self._add(index.removesuffix(".json").replace(".index", ""), {"": tensors}, files, index)
 
-    def _groups(self, name: str) -> dict[str, dict[str, Any]]:
-        """A file's tensors: entries for safetensors, torch tensors for a pickle."""
+    def _open_numbered(self, names: list[str]) -> None:
+        """Numbered files are shards if no two have a tensor of the same name."""
+        for whole, run, count in shards.series(names):
+            if not self.opened.keys().isdisjoint(run) or not any(contents.may_hold_tensors(self.root / n) for n in run):
+                continue
+            tensors, files = dict[str, Entry](), {}
+            for name in run:
+                if file := self._open(name):
+                    own = next(iter(file.groups.values()), {})
+                    if len(file.groups) > 1 or not tensors.keys().isdisjoint(own):
+                        break
+                    tensors |= own
+                    files[name] = file
+            else:
+                if len(files) > 1 and _has_weights(tensors.values()):
+                    self._add(whole, {"": tensors}, files)
+                    self.regrouped = True
+                    self.notes.append(f"no index names {run[0]} and its like: they count as shards of one model")
+                    if len(files) < count:
+                        self.faults_of[run[0]] = f"{self.root / whole} has {len(files)} of its {count} shards"
+
+    def _open_loose(self, names: list[str]) -> None:
+        """Opens files that are no shards. Past the limit on parts, the least likely to be networks stay unread."""
+        indexes = [name for name in self.weight_files if name not in self.opened]
+        if len(names) > MAX_PARTS:
+            names = sorted(names, key=lambda name: (not NETWORK_FILE.search(name), -self._size(name)))
+        for name in (name for name in names if name not in self.opened and len(self.parts) < MAX_PARTS):
+            if not contents.may_hold_tensors(self.root / name) and self._has_format(name):
+                continue
+            if file := self._open(name):
+                groups = {group: tensors for group, tensors in file.groups.items() if _has_weights(tensors.values())}
+                if groups and any(beside(index, name) for index in indexes):
+                    self.notes.append(f"no index names {name}: it counts as a set of weights of its own")
+                if groups:
+                    self._add(name, groups, {name: file})
+
+    def _open(self, name: str) -> WeightFile | None:
         path = self.root / name
-        kind = kinds.kind_of(path)
-        if kind == "onnx":
-            self.exported = True
-            self.faults.append(f"{path} is ONNX, which is only read: mark or restore the weights, then export them")
-            return {"": {entry.name: entry for entry in onnx_file.read_tensors(path)}}
-        if kind == "safetensors":
-            return {"": {entry.name: entry for entry in safetensors_file.map_tensors(path, self._writable)}}
-        from srdw_fast.checkpoints.torch_file import TorchFile
+        try:
+            kind, named = format_of(path), format_by_name(name)
+            if not kind.markable and kind != named:  # a .bin file of some other kind
+                raise InputError(f"{path} is neither safetensors nor a PyTorch checkpoint")
+            return kind.open(path, self._writable)
+        except InputError as error:
+            self.unreadable[name] = str(error)
+            return None
 
-        self._pickles[name] = TorchFile(path)
-        return self._pickles[name].groups
-
-    def _add(self, file: str, groups: Mapping[str, dict[str, Any]]) -> None:
+    def _add(self, stem: str, groups: Groups, files: dict[str, WeightFile], *index: str) -> None:
+        self.opened |= files
+        self.faults_of |= {name: file.fault for name, file in files.items() if file.fault}
+        self.notes += [note for file in files.values() for note in file.notes]
         for group, tensors in groups.items():
-            name = ":".join(filter(None, (file, group if len(groups) > 1 else "")))
+            name = ":".join(filter(None, (stem, group if len(groups) > 1 else "")))
             while name in self.parts:  # a whole file beside the shards of the same name
                 name += "+"
-            entries = [value for value in tensors.values() if isinstance(value, Entry)]
-            if tensors and not entries:
-                self.parts[name] = Weights(tensors)
-                continue
-            if len(entries) < len(tensors):
-                raise InputError(f"{self.root / file} mixes safetensors and PyTorch shards")
-            for tensor, entry in tensors.items():
-                entry.names = [tensor]
-            self.parts[name] = Weights.of_entries(entries, self._writable)
+            self.parts[name] = Weights.of_entries(_named(tensors), self._writable)
+            self.files_of[name] = [*index, *files]
+
+    def _has_format(self, name: str) -> bool:
+        try:
+            kind = format_of(self.root / name)
+        except InputError:
+            return False
+        return kind.markable or kind == format_by_name(name)
+
+    def _is_absent(self, name: str) -> bool:
+        """Whether only a pointer stands in the place of weights."""
+        return name in self.unreadable and head(self.root / name).startswith(contents.LFS_POINTER)
+
+    def _may_hide_weights(self, name: str) -> bool:
+        return bool(format_by_name(name)) or _is_foreign(name) or self.closed[name] == folder.FORBIDDEN
+
+    def _size(self, name: str) -> int:
+        return (self.root / name).stat().st_size
 
 
-def _has_weights(tensors: dict[str, Any]) -> bool:
+def _named(tensors: Mapping[str, Entry]) -> list[Entry]:
+    """One entry for each tie, over the same memory, with the names that it has here."""
+    names = dict[Entry, list[str]]()
+    for name, entry in tensors.items():
+        names.setdefault(entry, []).append(name)
+    return [entry if entry.names == own else replace(entry, names=own) for entry, own in names.items()]
+
+
+def _is_foreign(name: str) -> bool:
+    return PurePosixPath(name.lower()).suffix in FOREIGN
+
+
+def _has_weights(entries: Iterable[Entry]) -> bool:
     """Some tensor is large, and is no plain table of integers, such as a vocabulary's."""
-    large = (tensor for tensor in tensors.values() if math.prod(tensor.shape) >= kinds.SMALLEST_WEIGHTS // 2)
-    return any(
-        not str(tensor.dtype).endswith(("int64", "bool")) and ("float" in str(tensor.dtype) or len(tensor.shape) > 1)
-        for tensor in large
-    )
+    large = (entry for entry in entries if entry.count >= SMALLEST_WEIGHTS // 2)
+    return any(not e.dtype.endswith(("int64", "bool")) and ("float" in e.dtype or len(e.shape) > 1) for e in large)

@@ -1,5 +1,6 @@
 """Where a model lies: at a path, or on the hub."""
 
+import os
 from pathlib import Path
 
 from srdw_fast.checkpoints import folder, hub
@@ -7,18 +8,25 @@ from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
 
 
-def locate(source: PathLike) -> Path:
-    """The path itself, or the folder of a hub id, fetched if need be."""
+def locate(source: PathLike, suspect: bool = False) -> Path:
+    """The path itself, or the folder of a hub id, fetched if need be. Of a suspect, each form of the weights is."""
     path = Path(source)
     if path.is_file() or path.is_dir():
         return path
     if path.exists():
         raise InputError(f"{path} is neither a regular file nor a folder")
-    if hub.is_hub_id(str(source)):
-        return hub.fetch(str(source))
-    raise InputError(f"{path} does not exist")
+    if os.path.lexists(path) or not hub.is_hub_id(str(source)):
+        raise InputError(f"{path} does not exist")
+    if "@" not in str(source) and path.parent.exists():
+        raise InputError(f"{path} does not exist, though {path.parent} does: for the hub's model, write {path}@main")
+    return hub.fetch(str(source), suspect)
+
+
+def origin_note(source: PathLike, root: Path) -> str | None:
+    """For a hub id, says which commit `locate` gave as `root`."""
+    return None if Path(source) == root else f"{source} is not a path here: {hub.origin(str(source), root)}"
 
 
 def files_of(root: Path) -> list[str]:
     """Paths relative to `root`; for a single file, just the empty path."""
-    return folder.list_files(root) if root.is_dir() else [""]
+    return folder.listing(root).files if root.is_dir() else [""]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from srdw_fast.checkpoints import kinds
+from srdw_fast.checkpoints.formats import format_by_name, format_of
 from srdw_fast.errors import InputError
 from srdw_fast.files import check_new
 from srdw_fast.staging import publish, sync_all
@@ -16,13 +16,11 @@ def check_output(source: Path, output: Path, overwrite: bool, inputs: Iterable[P
     if source.is_dir() and output.is_dir() and not output.is_symlink() and not any(output.iterdir()):
         return
     check_new(output, overwrite and not source.is_dir())
-    form = "folder" if source.is_dir() else kinds.kind_of(source)
-    if (
-        form != "onnx"
-        and kinds.SUFFIXES.get(output.suffix.lower(), form) != form
-        and not (form == "safetensors" and source.suffix == output.suffix)
-    ):
-        what = "a folder" if source.is_dir() else f"a {form} file"
+    form, named = None if source.is_dir() else format_of(source), format_by_name(output.name)
+    if form and (not form.markable or (form.name == "safetensors" and source.suffix == output.suffix)):
+        return
+    if named and named != form:
+        what = f"a {form.name} file" if form else "a folder"
         raise InputError(f"the output is {what}, like the input, so it cannot be called {output.name}")
 
 

@@ -14,6 +14,7 @@ from srdw_fast.errors import InputError, SrdwError, first_line
 from srdw_fast.extras import require
 from srdw_fast.files import read_limited
 from srdw_fast.marks.names import plain_names
+from srdw_fast.release.shipping import networks_in
 from srdw_fast.vision.pixels import IMAGENET, InputFormat
 
 ARCHITECTURES = "timm:NAME, torchvision:NAME, FILE.py:FUNCTION or MODULE:FUNCTION"
@@ -86,7 +87,7 @@ def _builder(architecture: str) -> Callable[..., nn.Module]:
 
 
 def _filled(build: Callable[..., nn.Module], root: Path) -> nn.Module:
-    stored = Checkpoint(root).tensors()
+    stored = networks_in(Checkpoint(root)).tensors()
     state = {plain: stored[name] for name, plain in plain_names(list(stored)).items()}
     model = build()
     if misfits := _misfits(model, state):  # Most often a head with its own number of classes.

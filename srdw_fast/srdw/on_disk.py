@@ -1,12 +1,14 @@
 """SRDW on checkpoints. An output has its input's container, tensor names and other files."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from srdw_fast.checkpoints import Checkpoint, locate
+from srdw_fast.checkpoints import Checkpoint, locate, origin_note
 from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, check_new
@@ -14,6 +16,7 @@ from srdw_fast.keys import Key
 from srdw_fast.ops import Weights
 from srdw_fast.ops.transfers import fill
 from srdw_fast.release import manifest, marking, outputs
+from srdw_fast.release.shipping import networks_in, shipment, whole_copy
 from srdw_fast.srdw.blackbox import query
 from srdw_fast.srdw.compensation import NOTE, compensate, restore_core
 from srdw_fast.srdw.loading import declared_format, load_classifier
@@ -41,6 +44,8 @@ def protect_checkpoint(
     picture: Path | None = None,
     overwrite: bool = False,
     payload: bytes | None = None,
+    include: Iterable[PathLike] = (),
+    inputs: Iterable[PathLike] = (),
 ) -> marking.Protected:
     """Writes OUTPUT, OUTPUT.receipt and OUTPUT.sig, once the written weights have answered the key samples."""
     device, root = choose_device(device or "cpu"), locate(model)
@@ -52,6 +57,8 @@ def protect_checkpoint(
             raise InputError(f"the picture is a PNG file, so it cannot be called {picture.name}")
         outputs.check_apart(picture, [root, output])
         check_new(picture, overwrite)
+    include, inputs = list(include), list(inputs)
+    shipment(Checkpoint(root), include, map(Path, inputs))  # its errors come before the long work
     stored, network = only_set(root).tensors(), load_classifier(root, architecture)
     form = input_format or declared_format(root, network)
     learnt = learn(network, key, message, source, target, key_samples, form, settings or Settings(), device, payload)
@@ -69,13 +76,15 @@ def protect_checkpoint(
         edits=edits,
         max_change=learnt.max_change,
         payload=payload,
+        include=include,
+        inputs=inputs,
         notes={NOTE: note},
         attachments={ATTACHMENT: samples.to_bytes()},
         check=lambda staged: require_proof(query(load_classifier(staged, architecture).to(device), key, samples)),
     )
     if picture is not None and learnt.pool:
         draw_groups(learnt.pool, samples.pixels, picture, overwrite)
-    return done
+    return replace(done, notes=(*filter(None, [origin_note(model, root)]), *done.notes))
 
 
 def restore_core_of_checkpoint(
@@ -88,7 +97,7 @@ def restore_core_of_checkpoint(
     tensors = source.tensors()
     restored = restore_core(tensors, key, receipt)
     with staging(output.parent) as stage:
-        copy = source.working_copy(stage / "model")
+        copy = whole_copy(source, stage / "model")
         with next(iter(copy.parts.values())).writing() as entries:
             for entry in entries:
                 if not set(entry.names).isdisjoint(restored):
@@ -99,7 +108,7 @@ def restore_core_of_checkpoint(
 
 
 def only_set(root: Path) -> Checkpoint:
-    checkpoint = Checkpoint(root)
+    checkpoint = networks_in(Checkpoint(root))
     if len(checkpoint.parts) > 1:
         raise InputError(f"{root} holds several sets of weights ({', '.join(checkpoint.parts)}): keep one")
     return checkpoint

@@ -1,0 +1,253 @@
+"""Decides for each file of a folder whether it is marked, shipped as it is, or held back."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from srdw_fast import progress
+from srdw_fast.checkpoints import Checkpoint, contents, folder
+from srdw_fast.checkpoints.parts import beside
+from srdw_fast.errors import InputError
+from srdw_fast.files import PathLike, head
+from srdw_fast.marks.hosts import MIN_ELEMENTS
+from srdw_fast.owners import LEDGER, PUBLIC_KEY, RECEIPT_MAGIC, SECRET_KEY, owners_file
+from srdw_fast.release.shipping import private, screening
+from srdw_fast.release.shipping.networks import Bundle, bundles
+from srdw_fast.release.shipping.twins import Twins, is_mask
+
+_SIGNATURE_MAGIC = b"SRDWSIGN"
+_DATA_SHARE, _LEAST_ROOM = 0.4, 20_000  # all other files together have room for fewer weights than the network has
+_NOTES_PER_REASON = 8
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """Names are relative to the model's folder."""
+
+    source: Checkpoint
+    marked: tuple[str, ...]  # the networks' files, with their indexes
+    unchanged: tuple[str, ...]
+    held_back: dict[str, str]  # each with the reason
+    notes: tuple[str, ...]
+
+    def working_copy(self, path: Path) -> Checkpoint:
+        """A writable copy at `path`, whose parts are the networks."""
+        folder.copy_files(self.source.root, self.marked + self.unchanged, path)
+        return Checkpoint(path, writable=True, data=self.unchanged, apart=self.source.apart)
+
+
+def shipment(source: Checkpoint, include: Iterable[PathLike] = (), inputs: Iterable[Path] = ()) -> Shipment:
+    """What a customer gets. `include` adds files, by path or pattern; `inputs` are the command's other files."""
+    include = [include] if isinstance(include, str | os.PathLike) else list(include)
+    if source.root.is_dir():
+        decided = _Decision(source, include, private.Inputs(inputs)).result()
+    elif include:
+        raise InputError(f"{source.root} is a single file, so nothing can be included: give its folder")
+    else:
+        decided = Shipment(source, ("",), (), {}, tuple(source.notes))
+    for name in decided.marked:
+        if name in source.opened and (twin := source.opened[name].twin):
+            raise InputError(twin)
+    _refuse_faults(source, set(decided.marked))
+    return decided
+
+
+def whole_copy(source: Checkpoint, path: Path) -> Checkpoint:
+    """A writable copy for the owner, with all files but keys, receipts and ledgers."""
+    if source.faults:
+        raise InputError(source.faults[0])
+    others = [name for name in source.other_files if owners_file(source.root / name) in (None, PUBLIC_KEY)]
+    folder.copy_files(source.root, source.weight_files + others, path)
+    return Checkpoint(path, writable=True, data=others, apart=source.apart)
+
+
+def networks_in(source: Checkpoint) -> Checkpoint:
+    """The same checkpoint, with only what would get marks as its parts."""
+    if len(source.parts) == 1:
+        return source
+    marked = _Decision(source, [], private.Inputs(())).marked
+    return Checkpoint(source.root, data=set(source.weight_files) - set(marked), apart=source.apart)
+
+
+def _refuse_faults(source: Checkpoint, names: set[str]) -> None:
+    for name, fault in source.faults_of.items():
+        if name in names:
+            raise InputError(fault)
+
+
+class _Decision:
+    def __init__(self, source: Checkpoint, include: list[PathLike], inputs: private.Inputs) -> None:
+        self._source, self._root, self._inputs = source, source.root, inputs
+        self._names = sorted(source.weight_files + source.other_files)
+        self._held: dict[str, str] = {}
+        self._patterns = {os.fspath(pattern): self._matching(os.fspath(pattern)) for pattern in include}
+        self._included = {name for names in self._patterns.values() for name in names}
+        self._bundles = bundles(source)
+        self._hold_by_place()
+        self._networks = self._choose_networks()
+        self.marked = tuple(name for network in self._networks for name in network.files)
+
+    def result(self) -> Shipment:
+        source, marked = self._source, set(self.marked)
+        lost = source.faults_of.keys() - {*source.weight_files, *self._held}
+        _refuse_faults(source, {name for name in lost if not private.by_name(name)} | marked)
+        others = [name for name in self._names if name not in marked]
+        never = self._hold_owners_files(others)
+        self._hold_by_content([name for name in others if name not in self._held])
+        for pattern, names in self._patterns.items():
+            if names <= never.keys():
+                raise InputError(f"cannot include {pattern}: it is {never[min(names)]}, which is never shipped")
+        added = {name: self._held.pop(name) for name in sorted(self._included & self._held.keys() - never.keys())}
+        for name in added:
+            if head(self._root / name).startswith(contents.LFS_POINTER):
+                raise InputError(f"cannot include {name}: it is only a Git LFS pointer, so download the file first")
+        held = dict(sorted((self._held | {name: f"it {what}" for name, what in source.closed.items()}).items()))
+        unchanged = tuple(name for name in others if name not in held)
+        data = {name: "it is data, and no network" for name in unchanged if name in source.opened and name not in added}
+        notes = _notes("held back", held) + _notes("included unchanged", added) + _notes("left unchanged", data)
+        return Shipment(source, self.marked, unchanged, held, (*source.notes, *notes))
+
+    def _matching(self, pattern: str) -> set[str]:
+        """The files at or below a path or pattern, which is relative to the model's folder or to the current one."""
+        forms, path = {PurePosixPath(pattern).as_posix()}, Path(os.path.normpath(Path(pattern).absolute()))
+        for root in (Path(os.path.normpath(self._root.absolute())), self._root.resolve()):
+            if path.is_relative_to(root):
+                forms.add(path.relative_to(root).as_posix())
+        found = {
+            name
+            for name in self._names
+            for place in (name, *map(str, PurePosixPath(name).parents))
+            if any(place == form or fnmatchcase(place, form) for form in forms) and name.isprintable()
+        }
+        if not found:
+            raise InputError(f"cannot include {pattern}: no file in {self._root} matches it")
+        return found
+
+    def _hold_by_place(self) -> None:
+        """Holds back what is hidden, an input, or an earlier output of ours."""
+        root, outputs = self._root, set[str]()
+        for name in self._source.other_files:
+            path, place = root / name, PurePosixPath(name)
+            if place.suffix in (".sig", ".receipt") and head(path).startswith((_SIGNATURE_MAGIC, RECEIPT_MAGIC)):
+                outputs |= {name, str(place.with_suffix(""))}
+            elif place.suffix == ".csv" and owners_file(path) == LEDGER:
+                outputs |= {str(place.with_name(own)) for own in ("copies", "receipts")}
+        usual = {name for name in self._source.opened if name.startswith(("model.", "pytorch_model."))}
+        for name in self._names:
+            if why := private.by_name(name):
+                self._held[name] = why
+            elif name not in usual and not outputs.isdisjoint((name, *map(str, PurePosixPath(name).parents))):
+                self._held[name] = "it is an earlier output of srdw-fast"
+            elif name not in self._source.opened and self._inputs.has_path(root / name):
+                self._held[name] = "it is an input of this command"
+
+    def _choose_networks(self) -> list[Bundle]:
+        held = self._held.keys() - self._included
+        free = [bundle for bundle in self._bundles if held.isdisjoint(bundle.files)]
+        free = free or [bundle for bundle in self._bundles if not any(map(private.by_name, bundle.files))]
+        if not free:
+            name = self._bundles[0].files[0]
+            raise InputError(f"{self._root} has no weights to ship but {name!r}, and {self._held[name]}: rename it")
+        if len(free) == 1:
+            chosen = free
+        else:
+            chosen = []
+            for bundle in sorted((bundle for bundle in free if bundle.is_network), key=lambda bundle: -bundle.count):
+                if chosen and _is_partial_twin(bundle, Twins(host for other in chosen for host in other.hosts)):
+                    self._held |= dict.fromkeys(bundle.files, screening.TWIN)
+                else:
+                    chosen.append(bundle)
+            chosen = chosen or [max(free, key=lambda bundle: (bool(bundle.count), bundle.is_named_network))]
+        for name in (name for bundle in chosen for name in bundle.files):
+            self._held.pop(name, None)
+        return chosen
+
+    def _hold_owners_files(self, names: list[str]) -> dict[str, str]:
+        never = {}
+        for name in (name for name in names if name not in self._held or name in self._included):
+            path = self._root / name
+            if what := private.never_shipped(path) or (SECRET_KEY if self._inputs.secret_in(path) else None):
+                never[name], self._held[name] = what, f"it is {what}"
+        return never
+
+    def _hold_by_content(self, names: list[str]) -> None:
+        """Files of one kind in one folder may be pieces of one thing, so they fit the room together or not at all."""
+        if not names:
+            return
+        twins = Twins(host for network in self._networks for host in network.hosts)
+        bundle_of = {name: bundle for bundle in self._bundles for name in bundle.files if name in self._source.opened}
+        families = defaultdict[object, dict[str, float]](dict)
+        with progress.steps("choose files", len(names), "file") as step:
+            for name in names:
+                step(name)
+                place = PurePosixPath(name)
+                expected = bool(screening.EXPECTED.fullmatch(place.name.lower()))
+                try:
+                    if needed := self._screen(name, expected, bundle_of.get(name), twins):
+                        families[name if expected else (place.parent, place.suffix)][name] = needed
+                except screening.Unfit as unfit:
+                    self._held[name] = str(unfit)
+        largest = max(sum(entry.count for entry in part) for network in self._networks for part in network.parts)
+        room = max(_DATA_SHARE * largest, _LEAST_ROOM)
+        for family in sorted(families.values(), key=lambda family: sum(family.values())):
+            small = {name: needed for name, needed in family.items() if needed <= room}
+            fits = sum(small.values()) <= room
+            room -= sum(small.values()) if fits else 0
+            self._held |= {name: screening.TOO_LARGE for name in family if not fits or name not in small}
+        self._refuse_lost_networks()
+
+    def _screen(self, name: str, expected: bool, bundle: Bundle | None, twins: Twins) -> float:
+        path = self._root / name
+        if private.leads_astray(self._root, name, expected):
+            raise screening.Unfit("it is a link to a hidden file, or out of the folder")
+        if private.has_private_name(name):
+            raise screening.Unfit("its name says that it is private")
+        if not bundle:
+            return screening.screen(path, name, twins, self._inputs)
+        file = self._source.opened[name]
+        entries = dict.fromkeys(entry for group in (*file.groups.values(), file.rest()) for entry in group.values())
+        return screening.screen_tensors(name, list(entries), path.stat().st_size, twins)
+
+    def _refuse_lost_networks(self) -> None:
+        """A pipeline is of no use without one of its networks, so that one is not just left out."""
+        marked = {name for network in self._networks for entry in network.entries for name in entry.names}
+        stems = {name.rpartition(".")[0] for name in marked}
+        for bundle in (bundle for bundle in self._bundles if bundle.is_named_network):
+            place, name = PurePosixPath(bundle.files[-1]), bundle.files[-1]
+            if (
+                self._held.get(name) == screening.TOO_LARGE
+                and name not in self._included
+                and str(place.with_name("config.json")) in self._names
+                and not any(beside(name, other) for other in self.marked)
+                and stems.isdisjoint(entry.name.rpartition(".")[0] for entry in bundle.entries)
+            ):
+                raise InputError(
+                    f"{self._root / name} is a network without trained, unquantised weights, so it cannot be marked: "
+                    "include it to ship it as it is, or remove it"
+                )
+
+
+def _is_partial_twin(bundle: Bundle, twins: Twins) -> bool:
+    """Whether it has another network's weights in tensors that would get no marks, as a quantised copy does."""
+    hosts = set(bundle.hosts)
+    packed = [e for e in bundle.entries if e not in hosts and e.count >= MIN_ELEMENTS and not is_mask(e)]
+    much = sum(e.nbytes for e in packed if not e.is_float) > sum(entry.nbytes for entry in bundle.entries) / 10
+    return twins.in_tensors(packed) or (much and twins.in_tensors(bundle.hosts))
+
+
+def _notes(what: str, reasons: dict[str, str]) -> list[str]:
+    by_reason = defaultdict[str, list[str]](list)
+    for name, why in reasons.items():
+        by_reason[why].append(name)
+    notes = []
+    for why, names in by_reason.items():
+        notes += [f"{what} {name}: {why}" for name in names[:_NOTES_PER_REASON]]
+        if more := names[_NOTES_PER_REASON:]:
+            places = sorted({f"{name.partition('/')[0]}/" if "/" in name else name for name in more})
+            notes.append(
+                f"{what} {len(more):,} more for that reason: {', '.join(places[:50])}{', ...' * (len(places) > 50)}"
+            )
+    return notes
