@@ -11,7 +11,7 @@ sf.restore(model, key)
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from srdw_fast.errors import InputError, ReceiptRequiredWarning, RestoreError, SrdwError
+from srdw_fast.errors import InputError, NoFingerprintWarning, ReceiptRequiredWarning, RestoreError, SrdwError
 
 if TYPE_CHECKING:
     from srdw_fast import attacks, hidden, ops, reference, reproduction, srdw, transfer
@@ -52,6 +52,7 @@ __all__ = [
     "Key",
     "MaskedAdam",
     "MaskedSGD",
+    "NoFingerprintWarning",
     "Receipt",
     "ReceiptRequiredWarning",
     "Report",

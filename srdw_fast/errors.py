@@ -13,12 +13,24 @@ class NoRoomError(InputError):
     """Too few weights were free to move for the fingerprint's message or payload to read back."""
 
 
+class WrongReceiptError(InputError):
+    """The receipt belongs to another model or copy."""
+
+
 class RestoreError(SrdwError, ValueError):
     """The original cannot be had from this model with this key and receipt. Nothing was changed."""
 
 
-class ReceiptRequiredWarning(UserWarning):
+class MarkWarning(UserWarning):
+    """Base of the warnings that a model could not take every mark."""
+
+
+class ReceiptRequiredWarning(MarkWarning):
     """The model had no room for its record, so only the receipt can restore the original."""
+
+
+class NoFingerprintWarning(MarkWarning):
+    """The model, or one of its parts, was too small for a fingerprint, so its marks will not survive fine-tuning."""
 
 
 def first_line(error: Exception, limit: int | None = 200) -> str:

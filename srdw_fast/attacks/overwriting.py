@@ -6,7 +6,7 @@ from typing import Any
 
 from srdw_fast import protection, srdw
 from srdw_fast.attacks.stack import Attack, with_tensors
-from srdw_fast.errors import InputError, ReceiptRequiredWarning
+from srdw_fast.errors import InputError, MarkWarning
 from srdw_fast.keys import Key, checked
 from srdw_fast.vision.pixels import InputFormat
 
@@ -34,7 +34,7 @@ class Overwrite(Attack):
 
     def _apply(self, model: Any) -> Any:
         model = with_tensors(model, {})
-        with warnings.catch_warnings(action="ignore", category=ReceiptRequiredWarning):  # A thief restores nothing.
+        with warnings.catch_warnings(action="ignore", category=MarkWarning):  # A thief restores nothing.
             if self.source is None:
                 protection.protect(model, self.key, self.message)
             else:

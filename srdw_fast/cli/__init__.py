@@ -4,13 +4,14 @@ import atexit
 import gc
 import os
 import sys
+import warnings
 from importlib import import_module
 from typing import Any
 
 import click
 
 from srdw_fast.cli.exits import BAD_INPUT, CLOSED_PIPE, FAULT, INTERRUPTED
-from srdw_fast.errors import SrdwError
+from srdw_fast.errors import NoFingerprintWarning, SrdwError
 from srdw_fast.text import printable
 
 # A command's module loads only when it is run, so that file commands never import torch.
@@ -48,6 +49,7 @@ class _Commands(click.Group):
         # When numpy loads, its BLAS threads otherwise spin on the cores that the kernels are about to need.
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
         atexit.register(gc.freeze)  # The last collection, over all that torch has loaded, frees nothing that matters.
+        ctx.with_resource(warnings.catch_warnings(action="ignore", category=NoFingerprintWarning))  # A note says so.
         try:
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):

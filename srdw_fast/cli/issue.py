@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from srdw_fast.cli.options import PATH, json_option, key_option, receipt_option
+from srdw_fast.cli.options import PATH, given_files, include_option, json_option, key_option, receipt_option
 from srdw_fast.cli.output import note_lines, show
 from srdw_fast.keys import Key
 
@@ -18,6 +18,7 @@ from srdw_fast.keys import Key
 @click.option("-o", "--output", type=PATH, required=True, help="The folder for copies/, receipts/ and ledger.csv.")
 @receipt_option
 @click.option("--device", help="Mark on cuda, cuda:N or cpu, instead of in the files.")
+@include_option
 @json_option
 def issue(
     model: str,
@@ -27,6 +28,7 @@ def issue(
     output: Path,
     receipt: Path | None,
     device: str | None,
+    include: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """Write a marked copy of MODEL for each licensee.
@@ -36,6 +38,16 @@ def issue(
     """
     from srdw_fast.release import issuing
 
-    done = issuing.issue(model, key, licensees, output, column=column, receipt=receipt, device=device)
+    done = issuing.issue(
+        model,
+        key,
+        licensees,
+        output,
+        column=column,
+        receipt=receipt,
+        device=device,
+        include=include,
+        inputs=given_files(),
+    )
     headline = f"Issued {len(done.written):,} copies; {len(done.skipped):,} were already there. Ledger: {done.ledger}"
     show(as_json, asdict(done), [headline, *note_lines(done.notes)])

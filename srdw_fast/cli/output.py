@@ -24,7 +24,7 @@ HEADLINES = {
     "unmarked": "No mark under this key",
     "inconclusive": "Inconclusive: too little of this model could be compared",
 }
-_SHOWN = 20
+_SHOWN, _NAMED = 20, 6
 
 
 def show(as_json: bool, fields: dict[str, Any], lines: Iterable[str]) -> None:
@@ -51,11 +51,13 @@ def show_protected(as_json: bool, done: "Protected", marks: Sequence[str], recei
 
 
 def chance(log10_p: float) -> str:
-    return f"p < 1e{math.ceil(log10_p)}" if log10_p < -3 else f"p <= {10**log10_p:.2g}"
+    from srdw_fast.protection.report import shown
+
+    return f"p < 1e{math.ceil(shown(log10_p))}" if log10_p < -3 else f"p <= {10**log10_p:.2g}"
 
 
 def report_lines(report: "Report") -> list[str]:
-    lines = [f"{HEADLINES[report.verdict]} ({chance(report.log10_p)})"]
+    lines = [f"{HEADLINES[report.verdict]} ({chance(report.log10_p)}){caveat(report.unchecked)}"]
     if report.verdict == "unmarked" and report.coverage is None:
         lines[0] += "; if the model may be disguised, give --receipt"
     if not report.owned:
@@ -63,6 +65,12 @@ def report_lines(report: "Report") -> list[str]:
     lines.append(f"  message: {'(not readable)' if report.message is None else report.message}")
     lines += [f"  {found.mark}: {found.detail} ({chance(found.log10_p)})" for found in report.evidence]
     return lines + match_lines(report) + change_lines(report.changes) + note_lines(report.notes)
+
+
+def caveat(unchecked: Sequence[str]) -> str:
+    """For the verdict's own line."""
+    more = f", and {len(unchecked) - _NAMED:,} more" if len(unchecked) > _NAMED else ""
+    return f"; not checked: {', '.join(unchecked[:_NAMED])}{more}" if unchecked else ""
 
 
 def match_lines(report: "Report") -> list[str]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from srdw_fast.cli.options import PATH, force_option, json_option, key_option, payload_for
+from srdw_fast.cli.options import PATH, force_option, given_files, include_option, json_option, key_option, payload_for
 from srdw_fast.cli.output import show_protected
 from srdw_fast.keys import Key
 
@@ -21,6 +21,7 @@ from srdw_fast.keys import Key
     help="The relative change of the weights that the fingerprint may cost. More lets a small model hold the message.",
 )
 @click.option("--payload", type=PATH, help="A file of up to 4,096 bytes to embed too. `srdw-fast payload` reads it.")
+@include_option
 @force_option
 @json_option
 def protect(
@@ -30,6 +31,7 @@ def protect(
     output: Path,
     max_change: float,
     payload: Path | None,
+    include: tuple[str, ...],
     force: bool,
     as_json: bool,
 ) -> None:
@@ -40,6 +42,16 @@ def protect(
     from srdw_fast.release.marking import protect_checkpoint
 
     embedded = payload_for(output, payload)
-    done = protect_checkpoint(model, key, message, output, force, max_change=max_change, payload=embedded)
+    done = protect_checkpoint(
+        model,
+        key,
+        message,
+        output,
+        force,
+        max_change=max_change,
+        payload=embedded,
+        include=include,
+        inputs=given_files(),
+    )
     need = "the model had no room for its record, so only this can restore it" if done.receipt_required else "keep it"
     show_protected(as_json, done, done.marks, need)

@@ -34,7 +34,10 @@ def trace(model: str, key: Key, ledger: Path, receipt: Path | None, original: st
     found = tracing.trace(model, key, ledger, receipt, original)
     report = found.report
     if found.licensees:
-        code, lines = 0, [f"Traced to {suspect.name} ({chance(suspect.log10_p)})" for suspect in found.licensees]
+        code, lines = 0, []
+        for suspect in found.licensees:
+            place = f" in {', '.join(suspect.parts)}" if suspect.parts else ""
+            lines.append(f"Traced to {suspect.name} ({chance(suspect.log10_p)}){place}")
     elif report.owned:
         said = "" if report.message is None else f"; its message is {report.message!r}"
         code, lines = 1, [f"Owned, but nobody in this ledger can be named{said}"]

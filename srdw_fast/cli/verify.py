@@ -8,7 +8,7 @@ import click
 
 from srdw_fast.cli.exits import EXIT_CODES
 from srdw_fast.cli.options import PATH, json_option, original_option, receipt_option
-from srdw_fast.cli.output import change_lines, note_lines, report_lines, show
+from srdw_fast.cli.output import caveat, change_lines, note_lines, report_lines, show
 from srdw_fast.errors import InputError
 from srdw_fast.keys import Key
 
@@ -59,5 +59,9 @@ def verify(
         else ("unmarked", "Not signed by this key")
     )
     fields = {"owned": checked.signed, "intact": checked.intact, "verdict": verdict, **asdict(checked)}
-    show(as_json, fields, [headline, *change_lines(checked.changes), *note_lines(checked.notes)])
+    show(
+        as_json,
+        fields,
+        [headline + caveat(checked.unchecked), *change_lines(checked.changes), *note_lines(checked.notes)],
+    )
     sys.exit(EXIT_CODES[verdict])

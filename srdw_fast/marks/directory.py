@@ -11,11 +11,13 @@ import numpy as np
 
 from srdw_fast.errors import InputError
 from srdw_fast.marks import packing
+from srdw_fast.marks.inventory import Inventory
 from srdw_fast.marks.record import Location
 from srdw_fast.marks.schema import COUNT, fits, insist
 from srdw_fast.ops.formats import FORMATS, Format
 
 VERSION, PAYLOAD_VERSION = 1, 2  # they differ only in the record, which then has a payload to undo
+INVENTORY_VERSION = 3  # the listing ends with an inventory, and the record may have a payload
 _HEAD = struct.Struct("<BQII")  # version, copy id, length of the listing, length of the hidden record
 _ROW = [str], bool, str, [COUNT], COUNT[1:], str | None, [COUNT]
 _GRIDS = {name: [grid.name for grid in stored.grids()] for name, stored in FORMATS.items()}
@@ -84,6 +86,7 @@ class Directory:
     tags: np.ndarray
     record: Location | None = None
     version: int = VERSION
+    inventory: Inventory | None = None
 
     @cached_property
     def grids(self) -> dict[int, Format]:
@@ -91,7 +94,8 @@ class Directory:
 
     @cached_property
     def _packed_listings(self) -> bytes:
-        return packing.pack([self.message, [listing.to_row() for listing in self.listings]])
+        inventory = [self.inventory.to_row()] if self.inventory else []
+        return packing.pack([self.message, [listing.to_row() for listing in self.listings], *inventory])
 
     def completed(self, tags: np.ndarray, record: Location | None) -> "Directory":
         directory = replace(self, tags=tags, record=record)
@@ -101,19 +105,21 @@ class Directory:
     def to_bytes(self) -> bytes:
         record = self.record or Location(0, {})
         tops = np.array([record.tops.get(number, 0) for number in self.grids], "<u2")
-        head = _HEAD.pack(self.version, self.copy_id, len(self._packed_listings), record.length)
+        version = INVENTORY_VERSION if self.inventory else self.version
+        head = _HEAD.pack(version, self.copy_id, len(self._packed_listings), record.length)
         return head + self._packed_listings + tops.tobytes() + self.tags.tobytes()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Directory":
         """Reads bytes that have passed authentication."""
         insist(len(data) >= _HEAD.size, "the seal's directory")
-        if data[0] not in (VERSION, PAYLOAD_VERSION):
+        if data[0] not in (VERSION, PAYLOAD_VERSION, INVENTORY_VERSION):
             raise InputError(f"this model's marks are of format version {data[0]}: upgrade srdw_fast to read them")
         _, copy_id, length, hidden = _HEAD.unpack_from(data)
-        listing = packing.unpack(data[_HEAD.size : _HEAD.size + length])
-        insist(fits(listing, (bytes, list)), "the seal's directory")
-        message, rows = listing
+        listing = packing.unpack(packed_listing(data))
+        insist(fits(listing, (bytes, list, list)[: 2 + (data[0] == INVENTORY_VERSION)]), "the seal's directory")
+        message, rows, *rest = listing
+        inventory = Inventory.from_row(*rest) if rest else None
         listings = Listing.from_rows(rows)
         hosts = [number for number, listing in enumerate(listings) if listing.layout.grid]
         size = _HEAD.size + length + 2 * len(hosts) + 8 * sum(listing.layout.listed for listing in listings)
@@ -125,4 +131,9 @@ class Directory:
         tops = np.frombuffer(data, "<u2", len(hosts), _HEAD.size + length)
         record = Location(hidden, {number: top for number, top in zip(hosts, tops.tolist(), strict=True) if top})
         tags = np.frombuffer(data[_HEAD.size + length + tops.nbytes :], "<u8")
-        return cls(copy_id, message, listings, tags, record if hidden else None, data[0])
+        return cls(copy_id, message, listings, tags, record if hidden else None, data[0], inventory)
+
+
+def packed_listing(directory: bytes) -> bytes:
+    """The part of a stored directory that is compressed."""
+    return directory[_HEAD.size : _HEAD.size + _HEAD.unpack_from(directory)[2]]

@@ -1,5 +1,6 @@
 """Checks a suspect's blocks against the seal: by a directory, or by the block tags alone if that is lost."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -77,6 +78,28 @@ def by_vote(entries: Sequence[Entry], key: Key, settings: SealSettings) -> Inspe
         changes += in_blocks(entry.name, "modified", tagged & ~right, layout.block, entry.count)
         changes += in_blocks(entry.name, "unverifiable", ~tagged, layout.block, entry.count)
     return Inspection(changes, [], valid, len(ids), chance.coincidences(valid, len(ids), tags.BITS, free=1), copy_id)
+
+
+def copy_ids(entries: Sequence[Entry], key: Key, directory: Directory) -> np.ndarray:
+    """The copy id that each block would vouch for, if it were an untouched block of any copy of this model.
+
+    A tensor under a name that the directory lacks is tried as each of the directory's tensors of its dtype and shape.
+    """
+    named, alike = {}, defaultdict(list)
+    for listing in (directory.listings[number] for number in directory.grids):
+        named |= {(name, listing.layout.dtype, listing.layout.shape): [listing] for name in listing.names}
+        alike[listing.layout.dtype, listing.layout.shape].append(listing)
+    guesses = defaultdict(list)
+    for entry in entries:
+        for listing in named.get((entry.name, entry.dtype, entry.shape)) or alike[entry.dtype, entry.shape]:
+            guesses[entry, listing.layout].append(listing.names[0])
+    blocks = tags.Blocks(list(guesses), key)
+    values, votes = blocks.values(blocks.carriers()), [np.empty((0, 2), np.uint64)]
+    for at, ((_, layout), names) in enumerate(guesses.items()):
+        for pads in (tags.pads(key, name, layout) for name in names):
+            votes.append(np.stack([values[blocks.of(at)] - pads, pads], 1)[blocks.own[blocks.of(at)]])
+    # A block that stands in the suspect twice is one coincidence, not two.
+    return np.unique(np.concatenate(votes).view("V16")).view(np.uint64)[::2]
 
 
 def _expected(key: Key, directory: Directory) -> list[np.ndarray]:

@@ -1,6 +1,9 @@
 """How stored structures become bytes: MessagePack with integer arrays, then zlib."""
 
 import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import msgpack
@@ -12,6 +15,7 @@ MAX_BYTES = 1 << 28
 _ARRAY = 1
 # An empty map compresses to almost nothing and takes 64 bytes of memory, so values are limited as well as bytes.
 _FREE_VALUES, _VALUES_PER_BYTE = 1 << 20, 64
+_earlier: ContextVar[dict[bytes, bytes] | None] = ContextVar("earlier", default=None)
 
 
 def plain(value: Any) -> bytes:
@@ -22,7 +26,18 @@ def plain(value: Any) -> bytes:
 
 
 def pack(value: Any) -> bytes:
-    return zlib.compress(plain(value), 6)
+    data, earlier = plain(value), _earlier.get()
+    return (earlier and earlier.get(data)) or zlib.compress(data, 6)
+
+
+@contextmanager
+def reusing(packed: Iterable[bytes]) -> Iterator[None]:
+    """In the block, a value that one of these holds is packed to the same bytes, whichever build of zlib made them."""
+    token = _earlier.set({inflate(data, MAX_BYTES): data for data in packed})
+    try:
+        yield
+    finally:
+        _earlier.reset(token)
 
 
 def unpack(data: bytes) -> Any:

@@ -26,6 +26,9 @@ _LEAN = (0.7, 0.7, 0.45)
 _LIGHT_PUSH = (1.0, 0.0, 0.6)
 _LIGHT_SHARE, _LEAST_PUSH, _MOST_PUSH = 0.625, 0.55, 2.0  # the share is of the allowance
 
+# Replacing an earlier mark cancels every bin, so that no trace of its codes is left, and lower targets then do.
+_LEAST_REPLACING = 0.6
+
 # Moving a bit pattern by a share of a binade changes the value by ln 2 times that share, on average.
 _CHANGE_PER_STEP = math.log(2) / 2**STEP_BITS
 _ROUNDS, _DAMPING, _TOLERANCE = 6, 0.8, 0.025
@@ -121,11 +124,20 @@ def cost(readings: Sequence[Reading], hosts: Hosts) -> Cost:
 
 
 def aim(
-    readings: Sequence[Reading], hosts: Hosts, key: Key, message: bytes, payload: bytes | None, max_change: float
+    readings: Sequence[Reading],
+    hosts: Hosts,
+    key: Key,
+    message: bytes,
+    payload: bytes | None,
+    max_change: float,
+    replacing: bool = False,
 ) -> Aim | None:
-    """The strongest marks within the allowance, or None if the model is too small for any fingerprint."""
+    """The strongest marks within the allowance, or None if the model is too small for any fingerprint.
+
+    `replacing` says that the bins hold an earlier fingerprint under this key.
+    """
     levers = [_Lever(reading, hosts) for reading in readings]
-    first, fits = levers[0], _expected(levers).least <= max_change
+    first, fits = levers[0], replacing or _expected(levers).least <= max_change
     if payload is not None and not fits:
         raise _refusal(levers, len(payload), max_change)
     if not first.works:
@@ -140,14 +152,20 @@ def aim(
         return Aim(levers, [light * push], grids, max_change, None) if push >= _LEAST_PUSH else None
 
     targets, lean = signs * np.repeat(_TARGETS, codes.LENGTH), np.repeat(_LEAN, codes.LENGTH)
-    full = targets * min(max(_FREE_CHANGE / first.cost(targets), 1), _MOST_BOOST) - first.own
+    full = targets * min(max(_FREE_CHANGE / first.cost(targets), readings[0].boost), _MOST_BOOST) - first.own
     lean[MESSAGE] = np.maximum(lean - signs * first.own, 0)[MESSAGE]
+    least = _LEAST_REPLACING * targets - first.own if replacing else signs * lean
     phases = [] if payload is None else payloads.phases(key, payload)
 
     def pushes(strength: float) -> list[np.ndarray]:
         layers = (payloads.pushes(lever.own, own, strength) for lever, own in zip(levers[1:], phases, strict=True))
-        return [strength * full + (1 - strength) * signs * lean, *layers]
+        return [strength * full + (1 - strength) * least, *layers]
 
+    if replacing and (needed := _cost(levers, pushes(0)) / _RESERVE) > max_change:
+        raise InputError(
+            f"this model has changed since it was marked with this key, and replacing that mark does not fit within "
+            f"max_change={max_change:g}: it needs {math.ceil(1000 * needed) / 1000}"
+        )
     strength = 1.0
     if _cost(levers, pushes(strength)) > max_change:
         strength = 0.0

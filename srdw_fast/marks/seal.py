@@ -10,6 +10,7 @@ from srdw_fast.keys import Key
 from srdw_fast.marks import frames, tags
 from srdw_fast.marks.directory import Directory, Layout, Listing
 from srdw_fast.marks.hosts import Hosts
+from srdw_fast.marks.inventory import Inventory
 from srdw_fast.marks.patches import Tensors
 from srdw_fast.marks.record import Location
 from srdw_fast.ops.entry import Entry
@@ -68,6 +69,7 @@ def plan(
     copy_id: int,
     message: bytes,
     settings: SealSettings,
+    inventory: Inventory | None = None,
 ) -> Plan:
     """`copies` has the further tensors, equal to a numbered one, that will be given its marks."""
     layouts = [settings.layout(entry, hosts[n].grid if n in hosts else None) for n, entry in enumerate(entries)]
@@ -81,15 +83,16 @@ def plan(
     for number, (entry, layout) in enumerate(zip(entries, layouts, strict=True)):
         names = (*entry.names, *(name for copy in copies.get(number, ()) for name in copy.names))
         listings.append(Listing(names, number not in copies, layout))
-    directory = Directory(copy_id, message, listings, np.zeros(sum(layout.listed for layout in layouts), np.uint64))
-    length = len(directory.to_bytes())
-    dealt = frames.plan(entries, {number: layouts[number] for number in hosts}, key, length)
-    if dealt is None:
-        raise InputError(
-            f"the model is too small to mark: its weights cannot hold the {length:,} bytes that list its "
-            f"{len(entries):,} tensors and the message"
-        )
-    return Plan(directory, dealt[0], Displaced(old, dealt[1]))
+    listed = np.zeros(sum(layout.listed for layout in layouts), np.uint64)
+    for held in [inventory, replace(inventory, tags=None)] if inventory else [None]:
+        directory = Directory(copy_id, message, listings, listed, inventory=held)
+        length = len(directory.to_bytes())
+        if dealt := frames.plan(entries, {number: layouts[number] for number in hosts}, key, length):
+            return Plan(directory, dealt[0], Displaced(old, dealt[1]))
+    raise InputError(
+        f"the model is too small to mark: its weights cannot hold the {length:,} bytes that list its "
+        f"{len(entries):,} tensors and the message"
+    )
 
 
 def write(entries: Sequence[Entry], key: Key, plan: Plan, record: Location | None) -> Directory:

@@ -1,14 +1,15 @@
 """Many marked copies of one model. What they have in common is worked out once."""
 
-import hashlib
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from srdw_fast.errors import InputError, first_line
+from srdw_fast.errors import InputError, NoFingerprintWarning, first_line
 from srdw_fast.keys import Key, checked
-from srdw_fast.marks import names, packing
+from srdw_fast.marks import names
+from srdw_fast.marks.inventory import Inventory
 from srdw_fast.marks.planning import MAX_CHANGE
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.transfers import fill, to_tensor
@@ -16,10 +17,9 @@ from srdw_fast.ops.weights import Weights
 from srdw_fast.protection import interrupts
 from srdw_fast.protection.edits import Edit, from_patch
 from srdw_fast.protection.messages import encoded
-from srdw_fast.protection.original import study
-from srdw_fast.protection.protecting import mark, read_back
+from srdw_fast.protection.original import refuse_restorable, study
+from srdw_fast.protection.protecting import NO_FINGERPRINT, mark, read_back
 from srdw_fast.protection.receipt import Contents, Receipt
-from srdw_fast.protection.report import convinces
 from srdw_fast.protection.restoring import Restoration
 from srdw_fast.protection.verifying import check_seal
 
@@ -35,8 +35,11 @@ def marked_copies(
             upload(name, model.state_dict())
     """
     copier = Copier(Weights.of(model), checked(key), max_change=max_change, payload=payload)
-    for message in messages:
+    refuse_restorable(copier.original)
+    for number, message in enumerate(messages):
         with copier.marked(message) as receipt:
+            if not number and "fingerprint" not in receipt.open(key).marks:
+                warnings.warn(f"this model {NO_FINGERPRINT}", NoFingerprintWarning, stacklevel=2)
             yield message, receipt
 
 
@@ -56,17 +59,14 @@ class Copier:
         """With `device`, the marks are made on a mirror of the weights there, and copied back."""
         self._weights, self._key, self._notes, self._checked = weights, key, notes or {}, False
         self._mirror = None if device is None else [_mirrored(entry, device) for entry in weights.read()]
-        self._original = study(self._mirror or weights.read(), key, edits, None, max_change, payload)
-        described = [self._original.digest, [entry.names for entry in self._original.everything]]
-        described += [list(self._original.edits.items()), *self._original.options]
-        self.identity = hashlib.sha256(packing.plain(described)).digest()
+        self.original = study(self._mirror or weights.read(), key, edits, None, max_change, payload)
 
     @classmethod
     def of_scratch(cls, weights: Weights, key: Key, receipt: Contents | None, device: str | None) -> "Copier":
-        """For a temporary copy. If it is marked, it is restored first, and all but its message is carried over."""
+        """For a temporary copy. An intact marked one is restored first, and all but its message is carried over."""
         with weights.writing() as source:
             entries, given = names.in_order(source)
-            if not convinces(check_seal(entries, key, receipt.directory if receipt else None, None).evidence.log10_p):
+            if not check_seal(entries, key, receipt.directory if receipt else None, None).restorable:
                 return cls(weights, key, device=device)
             restoration = Restoration(source, key, receipt)
             dtypes = {entry.name: entry.dtype for entry in entries}
@@ -76,16 +76,16 @@ class Copier:
         return cls(weights, key, edits, record.notes, device, record.max_change, record.payload)
 
     @contextmanager
-    def marked(self, message: str) -> Iterator[Receipt]:
+    def marked(self, message: str, inventory: Inventory | None = None) -> Iterator[Receipt]:
         text, undo = encoded(message), ExitStack()
         try:
             with interrupts.deferred(), self._weights.writing() as entries, ExitStack() as marks:
-                receipt = mark(self._original, self._key, text, self._notes, {}, marks, lambda _: None)
+                receipt = mark(self.original, self._key, text, self._notes, {}, marks, lambda _: None, inventory)
                 for entry, mirror in zip(entries, self._mirror or (), strict=False):
                     fill(entry, mirror)
                 undo = marks.pop_all()
             if not self._checked:  # later copies differ only in their codes
-                read_back(self._original, self._key, receipt)
+                read_back(self.original, self._key, receipt)
                 self._checked = True
             yield receipt
         finally:

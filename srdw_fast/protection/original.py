@@ -1,5 +1,6 @@
 """Reads an unmarked model once, for all the copies that are made of it."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from typing import Any
 
 from srdw_fast.errors import InputError
 from srdw_fast.keys import Key
-from srdw_fast.marks import fingerprint, names, payloads, planning
+from srdw_fast.marks import fingerprint, names, packing, payloads, planning
 from srdw_fast.marks.hosts import MIN_ELEMENTS, Hosts, find_hosts, is_large
 from srdw_fast.marks.patches import Patches, Places
 from srdw_fast.marks.planning import MAX_CHANGE
@@ -17,7 +18,9 @@ from srdw_fast.ops.entry import Entry
 from srdw_fast.protection.edits import Edit, to_patches
 from srdw_fast.protection.recognition import Known, sketched
 from srdw_fast.protection.record import model_digest, tensor_digests
-from srdw_fast.protection.verifying import examine
+from srdw_fast.protection.verifying import Findings, examine
+
+_FAINTEST = -3  # log10 of the bound from which an owned model counts as bearing some of its fingerprint
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Original:
     settings: SealSettings
     max_change: float
     payload: bytes | None
+    earlier: Findings | None  # of the marks that it bears already, under this key
     # Found while marking the first copy:
     edges: dict[tuple[int, ...], Places] = field(default_factory=dict)
     readings: list[fingerprint.Reading] = field(default_factory=list)  # of each pattern, after the edits
@@ -43,6 +47,16 @@ class Original:
     def options(self) -> list[Any]:
         """What else decides the marks. It is empty by default, which keeps such copies' ids the same."""
         return [] if (self.max_change, self.payload) == (MAX_CHANGE, None) else [self.max_change, self.payload]
+
+    @property
+    def identity(self) -> bytes:
+        """A keyed digest of all that its copies have in common."""
+        described = [self.digest, [entry.names for entry in self.everything], list(self.edits.items()), *self.options]
+        return hashlib.sha256(packing.plain(described)).digest()
+
+    @property
+    def has_fingerprint(self) -> bool:
+        return bool(self.earlier and self.earlier.recognition.evidence.log10_p < _FAINTEST)
 
 
 @collector.paused()
@@ -54,7 +68,7 @@ def study(
     max_change: float = MAX_CHANGE,
     payload: bytes | None = None,
 ) -> Original:
-    """Reads the unmarked model, and refuses one that cannot or must not be marked."""
+    """Reads the model before it is marked, and refuses one that cannot be."""
     options = planning.checked_change(max_change), payloads.checked(payload)
     everything, given = names.in_order(source)
     settings = settings or SealSettings()
@@ -62,8 +76,6 @@ def study(
         raise InputError(f"the seal's settings name {min(unknown)!r}, but the model has no such tensor")
     settings = settings.for_plain_names(given)
     findings = examine(everything, key)
-    if findings.report.owned:
-        raise InputError("this model already bears this key's mark: restore it first, or protect the original")
     # Equal large tensors are a tie that saving has undone. They get the same marks, so that it can be tied again.
     edited = {everything[number]: patch for number, patch in to_patches(edits, everything, given).items()}
     digests = tensor_digests(everything, key)
@@ -86,9 +98,15 @@ def study(
     reading = findings.recognition.blind.renumbered(renumbering(everything, entries))
     sketches = list(sketched(entries, {n: slot for n, slot in reading.slots.items() if n in hosts}).values())
     new_values = {number: edited[entry] for number, entry in enumerate(entries) if entry in edited}
-    return Original(
-        everything, entries, dict(copies), hosts, model_digest(kept), reading, sketches, new_values, settings, *options
-    )
+    read = hosts, model_digest(kept), reading, sketches
+    earlier = findings if findings.report.owned else None
+    return Original(everything, entries, dict(copies), *read, new_values, settings, *options, earlier)
+
+
+def refuse_restorable(*parts: Original) -> None:
+    """Marks pile up, so a model that can be restored must be. One that has changed is marked over its old marks."""
+    if all(part.earlier and part.earlier.sealed.restorable for part in parts):
+        raise InputError("this model already bears this key's mark: restore it first, or protect the original")
 
 
 def renumbering(everything: Sequence[Entry], entries: Sequence[Entry]) -> dict[int, int]:

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from srdw_fast.errors import InputError, NoRoomError, ReceiptRequiredWarning
+from srdw_fast.errors import InputError, NoFingerprintWarning, NoRoomError, ReceiptRequiredWarning
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import codes, digits, fingerprint, packing, patches, payloads, planning
 from srdw_fast.marks import record as hiding
 from srdw_fast.marks import seal as sealing
 from srdw_fast.marks.directory import PAYLOAD_VERSION
+from srdw_fast.marks.inventory import Inventory
 from srdw_fast.marks.patches import Patch, Patches, Places
 from srdw_fast.marks.planning import MAX_CHANGE, Cost
 from srdw_fast.marks.seal import SealSettings
@@ -25,10 +26,14 @@ from srdw_fast.progress import Step
 from srdw_fast.protection import interrupts
 from srdw_fast.protection.edits import Edit
 from srdw_fast.protection.messages import encoded
-from srdw_fast.protection.original import Original, renumbering, study
+from srdw_fast.protection.original import Original, refuse_restorable, renumbering, study
 from srdw_fast.protection.receipt import Receipt, named_bytes
 from srdw_fast.protection.record import Record
 from srdw_fast.protection.verifying import examine
+
+NO_FINGERPRINT = (
+    "is too small for a fingerprint, so its marks will not survive fine-tuning; a larger max_change may help"
+)
 
 
 @collector.paused()
@@ -56,9 +61,11 @@ def protect(
     extras = named_bytes(notes), named_bytes(attachments)
     with interrupts.deferred() as safe_point, weights.writing() as entries, ExitStack() as undo:
         original = study(entries, checked(key), edits, seal, max_change, payload)
+        refuse_restorable(original)
         receipt = mark(original, key, text, *extras, undo=undo, step=lambda _: safe_point())
-        read_back(original, key, receipt)
-        if receipt.required:  # inside the block, in case warnings are errors
+        if not read_back(original, key, receipt):  # inside the block, in case warnings are errors
+            warnings.warn(f"this model {NO_FINGERPRINT}", NoFingerprintWarning, stacklevel=2)
+        if receipt.required:
             advice = "this model has no room to hide its record: keep the receipt, which alone can restore the original"
             warnings.warn(advice, ReceiptRequiredWarning, stacklevel=2)
         safe_point()
@@ -71,6 +78,7 @@ def fingerprint_cost(model: Any, key: Key, payload_bytes: int = 0) -> Cost:
     if not isinstance(payload_bytes, int) or not 0 <= payload_bytes <= payloads.MAX_BYTES:
         raise InputError(f"payload_bytes must be from 0 to {payloads.MAX_BYTES:,}, not {payload_bytes!r}")
     original = study(Weights.of(model).read(), checked(key), payload=bytes(payload_bytes) or None)
+    refuse_restorable(original)
     return planning.cost(_readings(original, key), original.hosts)
 
 
@@ -83,6 +91,7 @@ def mark(
     attachments: dict[str, bytes],
     undo: ExitStack,
     step: Step,
+    inventory: Inventory | None = None,
 ) -> Receipt:
     """Marks the original's own memory. Closing `undo` takes the marks off again. `step` is called between marks."""
     entries, hosts, tensors = original.entries, original.hosts, dict(enumerate(original.entries))
@@ -96,8 +105,9 @@ def mark(
 
     step("fingerprint")
     old_edits, new_digits, plan = overwrite(original.edits), {}, None
-    aim = planning.aim(_readings(original, key), hosts, key, message, original.payload, original.max_change)
-    if not (aim and aim.strength == 1):
+    limits = original.payload, original.max_change, original.has_fingerprint
+    aim = planning.aim(_readings(original, key), hosts, key, message, *limits)
+    if original.earlier or not (aim and aim.strength == 1):  # earlier digits must not outlast the new fingerprint
         new_digits = _without(digits.plan(entries, hosts, key, message), original.edits)
     old_digits = overwrite(new_digits)
     places = patches.union(patches.places_of(old_edits), patches.places_of(old_digits))
@@ -112,7 +122,7 @@ def mark(
     identity = [original.digest, message, list(original.edits.items()), notes, original.settings.block_bytes, chunks]
     identity += [[entry.names for entry in original.everything], *original.options]
     copy_id = key.seed("copy id", packing.plain(identity))
-    seal = sealing.plan(entries, original.copies, hosts, key, copy_id, message, original.settings)
+    seal = sealing.plan(entries, original.copies, hosts, key, copy_id, message, original.settings, inventory)
     if original.payload:
         seal = replace(seal, directory=replace(seal.directory, version=PAYLOAD_VERSION))
     record = Record(
@@ -133,8 +143,8 @@ def mark(
 
 
 @collector.paused()
-def read_back(original: Original, key: Key, receipt: Receipt) -> None:
-    """Checks, as a verifier with the key alone would, that the marks are there."""
+def read_back(original: Original, key: Key, receipt: Receipt) -> bool:
+    """Checks, as a verifier with the key alone would, that the marks are there. Says whether a fingerprint is one."""
     findings, contents = examine(original.everything, key), receipt.open(key)
     plan = contents.record.fingerprint
     if not findings.report.intact or findings.report.message != contents.message:
@@ -143,6 +153,7 @@ def read_back(original: Original, key: Key, receipt: Receipt) -> None:
         raise NoRoomError("the fingerprint did not read back: too few of the large matrices' weights can be moved")
     if original.payload and payloads.read(original.everything, key) != original.payload:
         raise NoRoomError("the payload did not read back: raise max_change, or shorten the payload")
+    return plan is not None
 
 
 def _read(original: Original, key: Key, layers: range) -> list[fingerprint.Reading]:

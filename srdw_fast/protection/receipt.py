@@ -17,7 +17,7 @@ from srdw_fast.errors import InputError
 from srdw_fast.files import RECEIPT_MAGIC, PathLike, read_limited, write_new
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import packing
-from srdw_fast.marks.directory import Directory
+from srdw_fast.marks.directory import Directory, packed_listing
 from srdw_fast.protection import validation
 from srdw_fast.protection.edits import Edit, from_patch
 from srdw_fast.protection.recognition import Known, Reference
@@ -50,6 +50,15 @@ class Contents:
         validation.check_sketches(self.fields["sketches"], self.directory)
         minus = np.unpackbits(np.frombuffer(self.fields["unmarked"], np.uint8)).astype(np.int64)
         return Reference(dict(enumerate(map(Known.from_row, self.fields["sketches"]))), 1 - 2 * minus)
+
+    @property
+    def copy_id(self) -> int:
+        return self.directory.copy_id
+
+    @property
+    def packed(self) -> list[bytes]:
+        """The compressed pieces that the marked model holds too."""
+        return [packed_listing(self.fields["directory"]), self.fields["record"]]
 
     @property
     def message(self) -> str:

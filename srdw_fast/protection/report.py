@@ -8,6 +8,7 @@ from typing import Any, Literal
 from srdw_fast.marks.changes import Change
 
 THRESHOLD = 1e-9  # a model is "owned" if the chance of a false match is at most this
+_LEAST_SHOWN = -77  # a key has 256 bits, so guessing it is likelier than any smaller bound says
 
 Verdict = Literal["intact", "changed", "unmarked", "inconclusive"]
 
@@ -40,6 +41,7 @@ class Report:
     matches: tuple[Match, ...] = ()  # found by content, with a receipt or the original
     coverage: float | None = None  # the share of the fingerprint that lies in those matches
     notes: tuple[str, ...] = ()  # on a checkpoint's files
+    unchecked: tuple[str, ...] = ()  # what could decide an owned model's behaviour, but was not compared
 
     @property
     def owned(self) -> bool:
@@ -60,6 +62,11 @@ class Report:
 def p_value(log10_p: float) -> float:
     """Never 0: a bound too small for a float becomes the smallest float."""
     return max(10.0**log10_p, sys.float_info.min)
+
+
+def shown(log10_p: float) -> float:
+    """The bound to print for people."""
+    return max(log10_p, _LEAST_SHOWN)
 
 
 def convinces(log10_p: float) -> bool:

@@ -42,7 +42,7 @@ class Restoration:
     def __init__(self, source: Sequence[Entry], key: Key, receipt: Contents | None) -> None:
         entries = names.in_order(source)[0]
         sealed = check_seal(entries, key, receipt.directory if receipt else None, None)
-        if not sealed.directory or any(change.kind != "renamed" for change in sealed.inspection.changes):
+        if not (sealed.directory and sealed.restorable):
             raise _refusal(entries, key, receipt.directory if receipt else None)
         self._key, self._directory = key, sealed.directory
         # Equal copies of a tensor answer to one number, so each further copy goes in a further layer.
@@ -114,4 +114,7 @@ def _refusal(entries: Sequence[Entry], key: Key, receipt: Directory | None) -> R
         return RestoreError("cannot restore: this model bears no mark under this key")
     real = [change for change in report.changes if change.kind != "renamed"]
     where = f" ({real[0].tensor!r} is {real[0].kind}; {len(real):,} in all)" if real else ""
-    return RestoreError(f"cannot restore: the model has changed since it was protected{where}")
+    return RestoreError(
+        f"cannot restore: the model has changed since it was protected{where}; protect takes it as it is, and replaces "
+        "the old mark"
+    )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from srdw_fast.errors import InputError
+from srdw_fast.errors import WrongReceiptError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import ENCRYPTION_OVERHEAD, Key, checked
 from srdw_fast.marks import chance, codes, digits, fingerprint, frames, inspection, names
@@ -34,12 +34,17 @@ class Sealed:
     in_model: bool  # the directory was read from the suspect itself
     evidence: Evidence
 
+    @property
+    def restorable(self) -> bool:
+        return self.directory is not None and all(change.kind == "renamed" for change in self.inspection.changes)
+
 
 @dataclass(frozen=True)
 class Findings:
     report: Report
     recognition: Recognition
     held: bytes | None  # the message's summary, as the fingerprint or the digits gave it
+    sealed: Sealed
 
 
 @collector.paused()
@@ -108,7 +113,7 @@ def examine(
     report = Report("unmarked", log10_p, None, tuple(evidence), (), seen.matches, seen.coverage)
     if not convinces(log10_p):
         compared = is_readable(entries) if seen.coverage is None else seen.reads_as_original
-        return Findings(report if compared else replace(report, verdict="inconclusive"), seen, None)
+        return Findings(report if compared else replace(report, verdict="inconclusive"), seen, None, sealed)
 
     message = held and codes.short_message(held)
     if directory := sealed.directory:
@@ -116,16 +121,20 @@ def examine(
         if held == codes.summary(key, directory.message) or (held is None and proven):
             message = directory.message
         elif held and not proven:
-            raise InputError("the receipt belongs to another model or copy: this one carries a different message")
+            raise WrongReceiptError(
+                "the receipt belongs to another model or copy: this one carries a different message"
+            )
     text = None if message is None else message.decode(errors="replace")
-    report = replace(report, verdict="intact" if intact else "changed", message=text, changes=changes)
-    return Findings(report, seen, held)
+    beside = tuple(directory.inventory.others) if directory and directory.inventory else ()
+    report = replace(report, verdict="intact" if intact else "changed", message=text, changes=changes, unchecked=beside)
+    return Findings(report, seen, held, sealed)
 
 
 def check_seal(entries: Sequence[Entry], key: Key, receipt: Directory | None, settings: SealSettings | None) -> Sealed:
     found, probes = frames.read(entries, key)
     own = [Directory.from_bytes(data) for data in found]
-    candidates = [receipt] if receipt else own
+    # The same copy may have been packed by another zlib, or shipped with other files, so its own directory goes first.
+    candidates = [next((d for d in own if d.copy_id == receipt.copy_id), receipt)] if receipt else own
     inspections = [inspection.by_directory(entries, key, directory) for directory in candidates]
     if inspections:
         best = max(range(len(candidates)), key=lambda index: inspections[index].valid)
@@ -134,7 +143,7 @@ def check_seal(entries: Sequence[Entry], key: Key, receipt: Directory | None, se
         directory, result = None, inspection.by_vote(entries, key, settings or SealSettings())
     in_model = bool(directory and any(other.copy_id == directory.copy_id for other in own))
     if receipt and own and not in_model and not result.valid:
-        raise InputError("the receipt belongs to another model or copy: this one bears a different seal")
+        raise WrongReceiptError("the receipt belongs to another model or copy: this one bears a different seal")
     log10_p = min(
         chance.among(result.log10_p, len(candidates) or 1),
         chance.coincidences(bool(own), probes, 8 * ENCRYPTION_OVERHEAD),
@@ -149,5 +158,6 @@ def _read_digits(entries: Sequence[Entry], key: Key) -> tuple[Evidence, bytes | 
     scored = [(chance.correlation(signs[digits.PILOT], pilot)[1], signs) for signs in digits.read(entries, key)]
     log10_p, signs = min(scored, key=lambda item: item[0], default=(0.0, np.zeros(digits.MESSAGE.stop)))
     right, read = int((signs[digits.PILOT] == pilot).sum()), np.count_nonzero(signs[digits.PILOT])
-    evidence = Evidence("digits", chance.among(log10_p, digits.TRIES), f"{right} of {read} pilot digits are right")
+    tries = max(digits.TRIES, len(scored))
+    evidence = Evidence("digits", chance.among(log10_p, tries), f"{right} of {read} pilot digits are right")
     return evidence, codes.decode(key, signs[digits.MESSAGE]) if convinces(evidence.log10_p) else None

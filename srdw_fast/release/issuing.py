@@ -8,26 +8,29 @@ import sys
 import unicodedata
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
 from srdw_fast import progress
-from srdw_fast.checkpoints import Checkpoint, locate
+from srdw_fast.checkpoints import locate, origin_note
 from srdw_fast.devices import choose_device
-from srdw_fast.errors import InputError
-from srdw_fast.files import PathLike
+from srdw_fast.errors import InputError, SrdwError
+from srdw_fast.files import PathLike, read_limited
 from srdw_fast.keys import Key, checked
+from srdw_fast.marks import packing
 from srdw_fast.ops import collector
 from srdw_fast.protection.copies import Copier
 from srdw_fast.protection.receipt import Contents, Receipt, parts_in
-from srdw_fast.release import manifest, outputs
+from srdw_fast.release import manifest, outputs, surroundings
+from srdw_fast.release.archive import note_origin
 from srdw_fast.release.ledger import Ledger, Row, key_label, receipt_path
 from srdw_fast.release.licensees import licensees_from
-from srdw_fast.release.marking import notes_on
-from srdw_fast.release.parts import naming, receipts_for
+from srdw_fast.release.marking import model_identity, notes_on_marks
+from srdw_fast.release.parts import as_marked, naming, receipts_for
+from srdw_fast.release.shipping import Shipment, shipment
 from srdw_fast.staging import publish, staging, sync_all
 
 
@@ -50,31 +53,37 @@ def issue(
     column: str | None = None,
     receipt: Receipt | PathLike | None = None,
     device: str | None = None,
+    include: Iterable[PathLike] = (),
+    inputs: Iterable[PathLike] = (),
 ) -> Issued:
     """Writes OUTPUT/copies/, to be shipped, and OUTPUT/ledger.csv and OUTPUT/receipts/, to be kept.
 
     A rerun gives the same bytes and skips finished copies. A model that already bears this key's mark is restored
     first, with `receipt` if it needs one, and keeps its core subnetwork. `device` is where to mark, such as "cuda".
-    Under torchrun, the ranks share the list, each on its own GPU.
+    Under torchrun, the ranks share the list, each on its own GPU. `include` and `inputs` are as for
+    `protect_checkpoint`.
     """
     device = str(choose_device(device)) if device else None
     names, root, output = licensees_from(licensees, column), locate(model), Path(output)
     known = parts_in(receipt, key)
     rank, ranks = _rank()
     outputs.check_apart(output, [root])
-    source, ledger = Checkpoint(root), Ledger(output / "ledger.csv", checked(key))
-    source.refuse_twins()
+    own_files = [Path(path) for path in (*inputs, licensees, receipt) if isinstance(path, str | os.PathLike)]
+    shipped = shipment(as_marked(root, checked(key), known), map(os.fspath, include), own_files)
+    ledger = Ledger(output / "ledger.csv", checked(key))
     existed = output.exists()
     output.mkdir(exist_ok=True)
     try:
         with staging(output) as stage:
-            press = _Press(source, key, known, stage, device)
+            press = _Press(shipped, "" if root.is_dir() else root.suffix, key, known, stage, device)
             with ledger.locked():
                 if other := next((row for row in ledger.rows.values() if row.model.lower() != press.model), None):
                     raise InputError(
                         f"{ledger.path} records another model ({other.model[:24]}): issue into a new folder"
                     )
-            return press.run(names[rank::ranks], ledger)
+                note_origin(ledger.path, root)
+            done = press.run(names[rank::ranks], ledger)
+            return replace(done, notes=(*filter(None, [origin_note(model, root)]), *done.notes, *shipped.notes))
     except BaseException:
         if not existed and ranks == 1 and not any(output.iterdir()):
             output.rmdir()
@@ -85,36 +94,38 @@ class _Press:
     """Keeps one working copy, which is marked, saved and unmarked again for each licensee."""
 
     def __init__(
-        self, source: Checkpoint, key: Key, known: dict[str, Contents], stage: Path, device: str | None
+        self, shipped: Shipment, suffix: str, key: Key, known: dict[str, Contents], stage: Path, device: str | None
     ) -> None:
-        self._key, self._stage, self._source = key, stage, source
-        self._first: Contents | None = None
-        self._suffix = "" if source.root.is_dir() else source.root.suffix
-        self._copy, self._copiers, self._digests = source.working_copy(stage / "model"), {}, dict[str, bytes]()
+        self._key, self._stage, self._suffix = key, stage, suffix
+        self._notes: tuple[str, ...] | None = None
+        self._copy, self._copiers = shipped.working_copy(stage / "model"), dict[str, Copier]()
         receipts = receipts_for(self._copy.parts, known)
         for name, part in self._copy.parts.items():
             with naming(self._copy.parts, name):
                 self._copiers[name] = Copier.of_scratch(part, key, receipts[name], device)
-        self.model = (
-            f"model:{hashlib.sha256(b''.join(copier.identity for copier in self._copiers.values())).hexdigest()}"
-        )
+        self._originals = {name: copier.original for name, copier in self._copiers.items()}
+        identity = model_identity(self._originals.values())
+        self.model = f"model:{identity.hex()}"
+        self._digests = surroundings.file_digests(self._copy.root, self._copy.other_files)
+        self._inventories = surroundings.inventories(self._copy, key, identity, self._digests)
 
     def run(self, names: list[str], ledger: Ledger) -> Issued:
         """While one copy goes to the disk on a second thread, the next is marked."""
-        with ledger.locked():
-            todo = [name for name in names if not self._finished(name, ledger)]
+        with ledger.locked():  # new licensees come first, since an earlier copy may prove impossible to make again
+            todo = sorted((name for name in names if not self._finished(name, ledger)), key=ledger.rows.__contains__)
         fresh: dict[str, Future[bool]] = {}
         with progress.steps("issue", len(todo), "copy") as step, ThreadPoolExecutor(1) as publisher:
             for number, name in enumerate(todo):
                 step(name)
                 staged = self._stage / str(number)
-                digest = self._make(name, staged)
+                make = partial(self._remake, ledger=ledger) if name in ledger.rows else self._make
+                digest = make(name, staged)
                 if number:
                     fresh[todo[number - 1]].result()
                 fresh[name] = publisher.submit(self._publish, name, staged, digest, ledger)
         written = {name: ledger.rows[name] for name, future in fresh.items() if future.result()}
         skipped = tuple(ledger.rows[name] for name in names if name not in written)
-        return Issued(ledger.path, tuple(written.values()), skipped, notes_on(self._source, self._first))
+        return Issued(ledger.path, tuple(written.values()), skipped, self._notes or ())
 
     def _files(self, name: str, ledger: Ledger) -> dict[str, Path]:
         """In the order in which they are published: a copy never exists without its receipt and signature."""
@@ -125,21 +136,44 @@ class _Press:
         return name in ledger.rows and all(path.exists() for path in self._files(name, ledger).values())
 
     @collector.paused()
-    def _make(self, name: str, staged: Path) -> str:
-        """Gives the copy's digest."""
-        staged.mkdir()
+    def _make(self, name: str, staged: Path, covering: bool = True) -> str:
+        """Gives the copy's digest. Unless it is `covering`, the copy is as version 0.2.0 made it, with no inventory."""
+        staged.mkdir(exist_ok=True)
         with ExitStack() as marked:
-            receipts = {part: marked.enter_context(copier.marked(name)) for part, copier in self._copiers.items()}
+            receipts = {
+                part: marked.enter_context(copier.marked(name, self._inventories[part] if covering else None))
+                for part, copier in self._copiers.items()
+            }
             with ThreadPoolExecutor(1) as writer:  # hashing goes on while the disk works
                 saving = writer.submit(self._copy.save, staged / "copy")
-                signature = manifest.sign(
-                    self._copy, self._key, partial(_saved, saving, staged / "copy"), self._digests
-                )
+                saved = partial(_saved, saving, staged / "copy")
+                signature = manifest.sign(self._copy, self._key, saved, self._digests, covering)
             saving.result()
         (staged / "sig").write_bytes(signature)
         (staged / "receipt").write_bytes((receipt := Receipt.of_parts(self._key, receipts)).data)
-        self._first = self._first or receipt.open(self._key)
+        if self._notes is None:
+            self._notes = notes_on_marks(self._originals, receipt.open_parts(self._key))
         return f"sha256:{hashlib.sha256(signature).hexdigest()}"
+
+    def _remake(self, name: str, staged: Path, ledger: Ledger) -> str:
+        """Makes a copy that was issued before. What is left of it supplies the pieces that zlib compressed then."""
+        files, row = self._files(name, ledger), ledger.rows[name]
+        earlier = _marks_in(files["receipt"], self._key)
+        packed = [piece for contents in earlier for piece in contents.packed]
+        with suppress(FileNotFoundError):
+            signature = read_limited(files["sig"], packing.MAX_BYTES, "a manifest")
+            if f"sha256:{hashlib.sha256(signature).hexdigest()}" == row.digest.lower():
+                packed.append(manifest.packed_fields(signature))
+        for covering in (True, False):
+            with packing.reusing(packed):
+                digest = self._make(name, staged, covering)
+            # The receipt describes every block and file, so it can vouch for a copy whose signature is gone.
+            made = _marks_in(staged / "receipt", self._key)
+            vouched = covering and not files["sig"].exists() and _described(made) == _described(earlier)
+            if digest == row.digest.lower() or vouched:
+                return digest
+            shutil.rmtree(staged)
+        raise InputError(f"{name!r} was issued a different copy before: the model's files have changed since")
 
     def _publish(self, name: str, staged: Path, digest: str, ledger: Ledger) -> bool:
         """False if another run finished this copy meanwhile."""
@@ -147,12 +181,13 @@ class _Press:
         files = self._files(name, ledger)
         with ledger.locked():
             earlier, fresh = ledger.rows.get(name), not self._finished(name, ledger)
-            if earlier and earlier.digest.lower() != digest:
+            differs = not earlier or earlier.digest.lower() != digest
+            if earlier and differs and files["sig"].exists():
                 raise InputError(f"{name!r} was issued a different copy before: the model's files have changed since")
             if not earlier and os.path.lexists(files["copy"]):
                 raise InputError(f"{files['copy']} exists, but the ledger has no row for it: move it away")
             for kind, path in files.items():
-                if kind == "sig" and not earlier:
+                if kind == "sig" and differs:
                     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
                     ledger.append(
                         Row(name, f"copies/{files['copy'].name}", self.model, digest, key_label(self._key), now)
@@ -162,6 +197,16 @@ class _Press:
                     publish(staged / kind, path)
         shutil.rmtree(staged)
         return fresh
+
+
+def _marks_in(receipt: Path, key: Key) -> list[Contents]:
+    with suppress(SrdwError, FileNotFoundError):
+        return list(parts_in(receipt, key).values())
+    return []
+
+
+def _described(parts: list[Contents]) -> list[tuple[bytes, bytes]]:
+    return [(contents.fields["directory"], contents.fields["record"]) for contents in parts]
 
 
 def file_name(key: Key, licensee: str) -> str:

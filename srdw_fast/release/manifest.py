@@ -1,9 +1,9 @@
 """The signed manifest, with which a customer checks a copy. It holds only hashes that they could compute themselves."""
 
 import codecs
-import hashlib
+import re
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
-from srdw_fast.checkpoints import Checkpoint, files_of, label, locate, pair_parts
+from srdw_fast.checkpoints import Checkpoint, files_of, is_litter, label, locate, pair_parts
 from srdw_fast.errors import InputError
 from srdw_fast.files import SECRET_KEY, PathLike, owners_file, read_limited
 from srdw_fast.keys import Key
@@ -27,15 +27,18 @@ from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.hashing import hash_tiles
 from srdw_fast.ops.table import Span
 from srdw_fast.ops.weights import Weights
+from srdw_fast.release.surroundings import SIGNATURE_MAGIC, differences, file_digests
 
-MAGIC, VERSION = b"SRDWSIGN", 1
+MAGIC, VERSION = SIGNATURE_MAGIC, 1
 BLOCK_BYTES = 65536
 _HEAD = struct.Struct("<8sB32s")  # magic, version, the signer's public key
 _SIGNATURE_BYTES = 64
 _DIGEST = np.dtype("V32")
 _FIELDS = Fields(
-    {"parts": {str: (list, bytes)}, "rest": (list, bytes), "files": {str: bytes}}, {"containers": {str: bytes}}
+    {"parts": {str: (list, bytes)}, "rest": (list, bytes), "files": {str: bytes}},
+    {"containers": {str: bytes}, "settings": {str: bytes}},
 )
+_OPTIMISER_STATE = re.compile(r"(^|[.:])(state|param_groups)\.\d+\.")
 
 
 @dataclass(frozen=True)
@@ -45,26 +48,36 @@ class SignatureReport:
     signed: bool  # by the holder of this public key; if not, nothing was compared
     changes: tuple[Change, ...]
     notes: tuple[str, ...] = ()
+    unchecked: tuple[str, ...] = ()  # what a manifest of version 0.2.0 or earlier does not cover
 
     @property
     def intact(self) -> bool:
         return self.signed and not self.changes
 
 
-def sign(checkpoint: Checkpoint, key: Key, saved: Callable[[], Path], known: dict[str, bytes] | None = None) -> bytes:
-    """`saved` waits for the checkpoint to be written, and says where. `known` keeps other files' digests."""
-    known = {} if known is None else known
-    known.update(_file_digests(checkpoint.root, [name for name in checkpoint.other_files if name not in known]))
+def sign(
+    checkpoint: Checkpoint, key: Key, saved: Callable[[], Path], files: Mapping[str, bytes], settings: bool = True
+) -> bytes:
+    """`saved` waits for the checkpoint to be written, and says where. `files` has its other files' digests.
+
+    Without `settings`, it is the manifest that version 0.2.0 wrote.
+    """
     fields: dict[str, Any] = {
         "parts": {name: _describe(part) for name, part in checkpoint.parts.items()},
-        "files": known,
+        "files": files,
         "rest": _describe(checkpoint.rest()),
     }
     if checkpoint.has_pickles:  # with these, an untouched copy is checked without loading torch
-        fields["containers"] = _file_digests(saved(), checkpoint.weight_files)
+        fields["containers"] = file_digests(saved(), checkpoint.weight_files)
+    if settings:
+        fields["settings"] = checkpoint.settings()
     signer = key.signing_key
     body = _HEAD.pack(MAGIC, VERSION, signer.public_key().public_bytes_raw()) + packing.pack(fields)
     return body + signer.sign(body)
+
+
+def packed_fields(signature: bytes) -> bytes:
+    return signature[_HEAD.size : -_SIGNATURE_BYTES]
 
 
 @collector.paused()
@@ -77,11 +90,12 @@ def verify_signature(model: PathLike, public_key: PathLike, signature: PathLike 
         return SignatureReport(signed=False, changes=())
     inside = path.resolve().parent == root.resolve()
     present = [name for name in files_of(root) if not (inside and name == path.name)]
-    whole = fields["files"] | fields.get("containers", {})
-    if "containers" in fields and whole.keys() == set(present) and whole == _file_digests(root, present):
+    files = {name: digest for name, digest in fields["files"].items() if not is_litter(name)}
+    whole = files | fields.get("containers", {})
+    if "containers" in fields and whole.keys() == set(present) and whole == file_digests(root, present):
         return SignatureReport(signed=True, changes=())
 
-    checkpoint, changes = Checkpoint(root), []
+    checkpoint, changes = Checkpoint(root, data=files.keys(), apart="settings" not in fields), []
     pairs = pair_parts(checkpoint.parts, fields["parts"])
     for name, part in checkpoint.parts.items():
         if name in pairs:
@@ -90,15 +104,16 @@ def verify_signature(model: PathLike, public_key: PathLike, signature: PathLike 
         else:
             changes.append(Change(name, "added", 0, 0))
     changes += [Change(name, "missing", 0, 0) for name in fields["parts"] if name not in pairs.values()]
-    changes += [change for change in _compare(checkpoint.rest(), *fields["rest"]) if change.kind != "missing"]
-    others = set(present) - set(checkpoint.weight_files)
-    digests = _file_digests(root, others & fields["files"].keys())
-    for name in sorted(others | fields["files"].keys()):
-        if name not in digests:
-            changes.append(Change(name, "added" if name in others else "missing", 0, 0))
-        elif digests[name] != fields["files"][name]:
-            changes.append(Change(name, "modified", 0, 0))
-    return SignatureReport(True, tuple(changes), (*checkpoint.faults, *checkpoint.notes))
+    rest = _compare(checkpoint.rest(), *fields["rest"])
+    changes += [change for change in rest if not (change.kind == "missing" and _OPTIMISER_STATE.search(change.tensor))]
+    others, settings = set(present) - set(checkpoint.weight_files), checkpoint.settings()
+    changes += differences(dict.fromkeys(others, b"") | file_digests(root, others & files.keys()), files)
+    named = {change.tensor for change in changes}
+    changes += [
+        change for change in differences(settings, fields.get("settings", settings)) if change.tensor not in named
+    ]
+    unchecked = () if "settings" in fields else tuple(settings)
+    return SignatureReport(True, tuple(changes), (*checkpoint.faults, *checkpoint.notes), unchecked)
 
 
 def signature_path(model: Path) -> Path:
@@ -118,7 +133,7 @@ def _open(data: bytes, path: Path, public: Ed25519PublicKey) -> Any:
         raise InputError(f"{path} is damaged or forged: its signature is not valid") from None
     if version != VERSION:
         raise InputError(f"{path} is a manifest of format version {version}: upgrade srdw_fast to read it")
-    fields = packing.unpack(data[_HEAD.size : -_SIGNATURE_BYTES])
+    fields = packing.unpack(packed_fields(data))
     insist(fits(fields, _FIELDS), str(path))
     return fields
 
@@ -159,11 +174,3 @@ def _compare(part: Weights, rows: list[list[Any]], digests: bytes) -> tuple[Chan
 def _measure(tensors: Sequence[tuple[Entry, Layout]]) -> np.ndarray:
     spans = [Span(entry, tile_bytes=layout.block * entry.itemsize) for entry, layout in tensors]
     return hash_tiles(spans, None).reshape(-1).view(_DIGEST)
-
-
-def _file_digests(root: Path, files: Iterable[str]) -> dict[str, bytes]:
-    digests = {}
-    for name in sorted(files):
-        with (root / name).open("rb") as file:
-            digests[name] = hashlib.file_digest(file, "sha256").digest()
-    return digests

@@ -1,12 +1,16 @@
 """Protects and restores checkpoints. The work is done on a temporary copy, which takes its name last."""
 
-from collections.abc import Callable, Mapping, Sequence
+import hashlib
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from srdw_fast import progress
-from srdw_fast.checkpoints import Checkpoint, locate
+from srdw_fast.checkpoints import locate, origin_note
+from srdw_fast.errors import NoFingerprintWarning
 from srdw_fast.files import PathLike, check_new
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import payloads
@@ -14,13 +18,14 @@ from srdw_fast.marks.planning import MAX_CHANGE, checked_change
 from srdw_fast.ops import collector
 from srdw_fast.protection.edits import Edit
 from srdw_fast.protection.messages import encoded
-from srdw_fast.protection.original import study
-from srdw_fast.protection.protecting import mark, read_back
+from srdw_fast.protection.original import Original, refuse_restorable, study
+from srdw_fast.protection.protecting import NO_FINGERPRINT, mark, read_back
 from srdw_fast.protection.receipt import Contents, Receipt, named_bytes, parts_in
 from srdw_fast.protection.restoring import Restoration
-from srdw_fast.release import manifest, outputs
-from srdw_fast.release.parts import naming, receipts_for
-from srdw_fast.staging import publish, staging, sync_all
+from srdw_fast.release import manifest, outputs, surroundings
+from srdw_fast.release.parts import as_marked, naming, receipts_for
+from srdw_fast.release.shipping import shipment, whole_copy
+from srdw_fast.staging import exclusive, publish, staging, sync_all
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,8 @@ def protect_checkpoint(
     *,
     max_change: float = MAX_CHANGE,
     payload: bytes | None = None,
+    include: Iterable[PathLike] = (),
+    inputs: Iterable[PathLike] = (),
     edits: Sequence[Edit] = (),
     notes: Mapping[str, bytes] | None = None,
     attachments: Mapping[str, bytes] | None = None,
@@ -50,54 +57,58 @@ def protect_checkpoint(
     """Writes a marked copy of a file, a folder or a hub model, and OUTPUT.receipt and OUTPUT.sig beside it.
 
     `payload`, `edits`, `notes` and `attachments` are as for `protect`, and go to the largest set of weights;
-    `max_change` holds for each. `check` is given the finished copy's temporary path; if it raises, nothing is written.
+    `max_change` holds for each. `include` names files of the folder to ship that would be held back, and `inputs` your
+    own files, which never ship. `check` is given the finished copy's temporary path; if it raises, nothing is written.
     """
     text, root, output = encoded(message), locate(model), Path(output)
     max_change, payload = checked_change(max_change), payloads.checked(payload)
     outputs.check_output(root, output, overwrite)
-    source = Checkpoint(root)
-    source.refuse_twins()
+    shipped = shipment(source := as_marked(root, checked(key), ()), map(os.fspath, include), map(Path, inputs))
     with staging(output.parent) as stage, progress.steps("protect", 2 + 5 * len(source.parts)) as step:
         step("copy")
-        copy, receipts = source.working_copy(stage / "model"), dict[str, Receipt]()
+        copy, originals, receipts = shipped.working_copy(stage / "model"), dict[str, Original](), dict[str, Receipt]()
         for name, part in copy.parts.items():
+            step("study")
             with naming(copy.parts, name), part.writing() as entries:
-                step("study")
-                own_edits, own_payload = ((), None) if receipts else (edits, payload)
-                original = study(entries, checked(key), own_edits, None, max_change, own_payload)
+                own_edits, own_payload = ((), None) if originals else (edits, payload)
+                originals[name] = study(entries, checked(key), own_edits, None, max_change, own_payload)
+        refuse_restorable(*originals.values())
+        files = surroundings.file_digests(copy.root, copy.other_files)
+        inventories = surroundings.inventories(copy, key, model_identity(originals.values()), files)
+        for name, original in originals.items():
+            with naming(copy.parts, name), copy.parts[name].writing():
                 extras = ({}, {}) if receipts else (named_bytes(notes), named_bytes(attachments))
-                receipts[name] = mark(original, key, text, *extras, ExitStack(), step)
+                receipts[name] = mark(original, key, text, *extras, ExitStack(), step, inventories[name])
                 step("read back")
                 read_back(original, key, receipts[name])
+        receipt = Receipt.of_parts(key, receipts)
+        marked = receipt.open_parts(key)
+        remarks = notes_on_marks(originals, marked)
         step("write")
         copy.save(copy.root)
         if check:
             check(copy.root)
-        receipt = Receipt.of_parts(key, receipts)
         receipt_path, signature_path = Path(f"{output}.receipt"), manifest.signature_path(output)
-        beside = {receipt_path: receipt.data, signature_path: manifest.sign(copy, key, lambda: copy.root)}
+        beside = {receipt_path: receipt.data, signature_path: manifest.sign(copy, key, lambda: copy.root, files)}
         for path, data in beside.items():
-            outputs.check_apart(path, [root])
-            # What a killed run left is exactly what this one would write.
-            repeated = path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
-            check_new(path, overwrite or repeated, is_receipt=path == receipt_path)
             (stage / path.suffix).write_bytes(data)
         sync_all(stage)
-        outputs.check_output(root, output, overwrite)
-        if not output.is_dir():
-            output.unlink(missing_ok=True)  # an older model must not outlast its receipt
-        for path in beside:
-            publish(stage / path.suffix, path)
-        publish(copy.root, output)
-    contents = receipt.open(key)
-    return Protected(
-        output,
-        receipt_path,
-        signature_path,
-        tuple(contents.marks),
-        receipt.required,
-        notes_on(source, contents),
-    )
+        with exclusive(output) as check_held:
+            outputs.check_output(root, output, overwrite)
+            for path, data in beside.items():
+                outputs.check_apart(path, [root])
+                # What a killed run left is exactly what this one would write.
+                repeated = path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
+                check_new(path, overwrite or repeated, is_receipt=path == receipt_path)
+            check_held()
+            if not output.is_dir():
+                output.unlink(missing_ok=True)  # an older model must not outlast its receipt
+            for path in beside:
+                publish(stage / path.suffix, path)
+            publish(copy.root, output)
+    remarks = (*filter(None, [origin_note(model, root)]), *remarks, *shipped.notes)
+    marks = tuple(next(iter(marked.values())).marks)
+    return Protected(output, receipt_path, signature_path, marks, receipt.required, remarks)
 
 
 @collector.paused()
@@ -109,10 +120,10 @@ def restore_checkpoint(
     known = parts_in(receipt, key)
     inputs = [] if receipt is None or isinstance(receipt, Receipt) else [Path(receipt)]
     outputs.check_output(root, output, overwrite, inputs)
-    source = Checkpoint(root)
+    source = as_marked(root, checked(key), known)
     with staging(output.parent) as stage, progress.steps("restore", 2 + len(source.parts)) as step:
         step("copy")
-        copy = source.working_copy(stage / "model")
+        copy = whole_copy(source, stage / "model")
         for name, contents in receipts_for(copy.parts, known).items():
             step("restore")
             with naming(copy.parts, name), copy.parts[name].writing() as entries:
@@ -120,14 +131,25 @@ def restore_checkpoint(
         step("write")
         copy.save(copy.root)
         outputs.deliver(copy.root, root, output, overwrite, inputs)
-    return notes_on(source)
+    return tuple(source.notes)
 
 
-def notes_on(source: Checkpoint, receipt: Contents | None = None) -> tuple[str, ...]:
-    notes = [*source.notes, *(f"left out {name}: it is {what}" for name, what in source.private.items())]
-    notes += [f"left out {name}: it may hold the weights, in a form that cannot be marked" for name in source.unread]
-    if receipt and "fingerprint" not in receipt.marks:
-        notes.append("the model is too small for a fingerprint: its marks will not survive fine-tuning")
-    elif receipt and (plan := receipt.record.fingerprint) and not plan.has_message:
-        notes.append("the fingerprint has no room for the message: a larger --max-change lets it survive fine-tuning")
+def model_identity(originals: Iterable[Original]) -> bytes:
+    """By this the ledger and each part's inventory know the model."""
+    return hashlib.sha256(b"".join(original.identity for original in originals)).digest()
+
+
+def notes_on_marks(originals: Mapping[str, Original], receipts: Mapping[str, Contents]) -> tuple[str, ...]:
+    """What the owner should know of each part. One that has no fingerprint is also a warning."""
+    notes = []
+    for (name, original), contents in zip(originals.items(), receipts.values(), strict=True):
+        subject, plan = name if len(originals) > 1 else "the model", contents.record.fingerprint
+        if original.earlier:
+            notes.append(f"{subject} bore an earlier mark, which is replaced: restore gives it back as it was given")
+        if not plan:
+            notes.append(f"{subject} {NO_FINGERPRINT}")
+            warnings.warn(notes[-1], NoFingerprintWarning, stacklevel=3)
+        elif not plan.has_message:
+            advice = "a larger --max-change lets it survive fine-tuning"
+            notes.append(f"the fingerprint of {subject} has no room for the message: {advice}")
     return tuple(notes)

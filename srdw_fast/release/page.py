@@ -19,10 +19,10 @@ from srdw_fast.keys import Key, checked
 from srdw_fast.marks.changes import Change
 from srdw_fast.marks.names import natural
 from srdw_fast.protection.receipt import Receipt, parts_in
-from srdw_fast.protection.report import THRESHOLD, Report, convinces
+from srdw_fast.protection.report import THRESHOLD, Report, convinces, shown
 from srdw_fast.release import outputs
-from srdw_fast.release.examining import Examination
-from srdw_fast.release.tracing import Trace, examine_for, trace_examined
+from srdw_fast.release.examining import Examination, Opened
+from srdw_fast.release.tracing import Inquiry, Trace
 from srdw_fast.text import printable
 
 MAX_ROWS = 1000  # of the map and of the table of matches
@@ -58,15 +58,17 @@ def write_report(
     outputs.check_apart(Path(output), [path for path in inputs if path.exists()])
     if ledger is None:
         known = parts_in(receipt, key)
-        examination, licensees = Examination(model, checked(key), known, original), list[str]()
+        examination = Examination(Opened(model, checked(key), known), key, known, original)
+        trace, licensees = Trace((), examination.report), []
     else:
-        examination, licensees = examine_for(model, checked(key), ledger, receipt, original)
-    trace = trace_examined(examination, licensees, key)
+        inquiry = Inquiry(model, checked(key), ledger, receipt, original)
+        examination, trace, licensees = inquiry.examination, inquiry.trace, inquiry.licensees
     rows = _map(examination, trace.report)
     page = _template().render(
         name=Path(model).resolve().name if isinstance(model, str | Path) else "a model in memory",
         report=trace.report,
         licensees=trace.licensees,
+        mixed=trace.mixed,
         ledger_size=len(licensees),
         rows=rows[:MAX_ROWS],
         more_rows=len(rows) - MAX_ROWS,
@@ -120,7 +122,7 @@ def _map(examination: Examination, report: Report) -> list[_Row]:
 
 def _odds(log10_p: float) -> int:
     """The n in "less than 1 in 10^n"."""
-    return math.floor(-log10_p)
+    return math.floor(-shown(log10_p))
 
 
 def _text(value: str) -> str:

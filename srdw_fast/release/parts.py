@@ -2,10 +2,30 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
-from srdw_fast.checkpoints import pair_parts
+from srdw_fast.checkpoints import Checkpoint, pair_parts
 from srdw_fast.errors import SrdwError
+from srdw_fast.keys import Key
+from srdw_fast.marks import frames
+from srdw_fast.marks.directory import Directory
 from srdw_fast.protection.receipt import Contents
+
+
+def as_marked(root: Path, key: Key, known: Collection[str]) -> Checkpoint:
+    """Version 0.2.0 marked shards one by one unless their index had the usual name. The receipt or seals show it."""
+    checkpoint = Checkpoint(root)
+    if not checkpoint.regrouped:
+        return checkpoint
+    apart = Checkpoint(root, apart=True)
+    shards = apart.parts.keys() - checkpoint.parts.keys()
+    if not shards.isdisjoint(known):
+        return apart
+    for weights in (apart.parts[shard] for shard in shards):
+        for directory in map(Directory.from_bytes, frames.read(weights.read(), key)[0]):
+            if len(directory.listings) <= len(weights):
+                return apart
+    return checkpoint
 
 
 def receipts_for(parts: Collection[str], known: dict[str, Contents]) -> dict[str, Contents | None]:

@@ -11,7 +11,7 @@ import torch
 from tqdm import tqdm
 
 from srdw_fast.devices import choose_device
-from srdw_fast.errors import InputError, NoRoomError, ReceiptRequiredWarning
+from srdw_fast.errors import InputError, MarkWarning, NoRoomError
 from srdw_fast.extras import require
 from srdw_fast.files import PathLike
 from srdw_fast.reproduction import experiments, hostile
@@ -57,7 +57,7 @@ def reproduce(
     store = Store(Path(output), chosen)
     runs = list(product(parts, seeds or chosen.seeds, cases))
     with warnings.catch_warnings(), tqdm(runs, "reproducing", unit="part", disable=None) as progress:
-        for category in (ReceiptRequiredWarning, WeakMarkWarning):  # The tables hold what these warn of.
+        for category in (MarkWarning, WeakMarkWarning):  # The tables hold what these warn of.
             warnings.simplefilter("ignore", category)
         for part, seed, name in progress:
             trial = Trial(CASES[name], seed, chosen, store, domain, place)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from torch import Tensor, nn
 
 from srdw_fast import protection
-from srdw_fast.errors import InputError, NoRoomError, ReceiptRequiredWarning
+from srdw_fast.errors import InputError, MarkWarning, NoRoomError
 from srdw_fast.keys import Key
 from srdw_fast.marks.planning import MAX_CHANGE, MOST_CHANGE
 from srdw_fast.protection.protecting import fingerprint_cost
@@ -38,7 +38,7 @@ def allowances(
     before = classifier.predict(images)
     while change >= least and len(images) >= LEAST_IMAGES:
         trial = copy_of(model)
-        with warnings.catch_warnings(action="ignore", category=ReceiptRequiredWarning), suppress(NoRoomError):
+        with warnings.catch_warnings(action="ignore", category=MarkWarning), suppress(NoRoomError):
             protection.protect(trial, key, "", max_change=change, payload=payload)
             after = Classifier(trial, classifier.format, classifier.device).predict(images)
             if (after != before).float().mean() <= MOST_CHANGED:

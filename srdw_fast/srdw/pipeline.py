@@ -18,7 +18,7 @@ from srdw_fast.keys import Key, checked
 from srdw_fast.ops import Weights
 from srdw_fast.protection import THRESHOLD, Receipt, interrupts
 from srdw_fast.protection.messages import encoded
-from srdw_fast.protection.original import study
+from srdw_fast.protection.original import refuse_restorable, study
 from srdw_fast.srdw.allowance import allowances
 from srdw_fast.srdw.blackbox import KeyReport, query
 from srdw_fast.srdw.candidates import core_layers
@@ -131,7 +131,7 @@ def _checked_model(model: Any, key: Key, message: str, payload: bytes | None) ->
     if not isinstance(model, nn.Module):
         raise InputError(f"key samples need a torch.nn.Module that can be run, not a {type(model).__name__}")
     encoded(message)
-    study(Weights(model).read(), key, payload=payload)
+    refuse_restorable(study(Weights(model).read(), key, payload=payload))
     return unwrap(model)
 
 

@@ -45,6 +45,7 @@ def protect(
     """Write W2 and W3 into a copy of a model, and print the validation value that pairs images with it."""
     from srdw_fast.hidden.storage import SHIPPED
     from srdw_fast.release.outputs import check_file
+    from srdw_fast.staging import exclusive
 
     marks, receipt = sf.hidden.MarkSettings(**settings), Path(f"{output}.receipt")
     for path in (output, receipt):
@@ -52,8 +53,10 @@ def protect(
     codec = sf.hidden.load(model)
     with warnings.catch_warnings(action="ignore", category=ReceiptRequiredWarning):
         protection = sf.hidden.protect(codec, key, message, marks)
-    protection.receipt.save(receipt, force)
-    sf.hidden.save(codec, output, overwrite=force)
+    with exclusive(output):
+        check_file(output, force)
+        protection.receipt.save(receipt, force)
+        sf.hidden.save(codec, output, overwrite=force)
     lines = [
         f"Wrote {output} and {receipt}" + (", which restoring needs" if protection.receipt.required else ""),
         f"Pair images with it: hidden embed IMAGE --model {output} --number N --validation {protection.validation}",
