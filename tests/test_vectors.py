@@ -49,7 +49,7 @@ def test_marks(key, device):
 def test_the_weights_of_a_large_models_matrices(key):
     shapes = [(50000, 768), (3072, 768), (768, 3072), (3072, 768), (768, 768), (100, 768), (1, 197, 768)]
     entries = [Entry.of_array("", "float32", shape, 4, np.empty(0)) for shape in shapes]
-    found = {number: (slot.rank, slot.weight) for number, slot in fingerprint.slots(entries).items()}
+    found = {number: (slot.rank, slot.weight) for number, slot in fingerprint.slots_by_shape(entries).items()}
     assert found == {0: (0, 253), 1: (0, 1024), 2: (0, 1024), 3: (1, 1024), 4: (0, 256), 6: (0, 65)}
 
 

@@ -4,27 +4,30 @@ The tensor is cut into one cell for each bit. From a keyed place in its cell, th
 the chosen decimal) carries the bit. That range holds a digit in every dtype, and writing one never leaves it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from srdw_fast.keys import Key
-from srdw_fast.marks import codes
+from srdw_fast.marks import codes, masks
 from srdw_fast.marks.hosts import Hosts, is_large
+from srdw_fast.marks.neighbours import sort_out
 from srdw_fast.marks.patches import Patch, Patches
 from srdw_fast.ops.digits import embed_digits, read_digits
 from srdw_fast.ops.elements import gather
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.formats import FORMATS, Format
+from srdw_fast.ops.transfers import to_matrix
 from srdw_fast.ops.weights import Weights
 
 PILOT, MESSAGE = slice(0, 256), slice(256, 256 + codes.LENGTH)
 DECIMALS = (4, 3, 5, 2, 6)  # in order of preference
-TENSORS = 3  # a reader tries this many of the largest
-TRIES = TENSORS * len(DECIMALS)
+TENSORS = 3  # a reader tries this many of the largest, in the whole dictionary and in each network
+TRIES = TENSORS * len(DECIMALS)  # for an ordinary model
 
 _BITS = MESSAGE.stop
 _CANDIDATES = 64
+_SORTED = 256  # only so many of the largest tensors are sorted into networks
 _ENOUGH, _LEAST = 0.995, 0.25  # shares of the cells that find a carrier
 
 
@@ -33,26 +36,45 @@ def pilot(key: Key) -> np.ndarray:
 
 
 def plan(entries: Sequence[Entry], hosts: Hosts, key: Key, message: bytes) -> Patches:
-    """The new values, or none if no host has weights of a suitable size."""
-    number = next((number for number in _largest(entries) if number in hosts), None)
-    if number is None:
-        return {}
-    stored, grid = entries[number].format, hosts[number].grid
-    options = {decimal: rest for decimal, *rest in _carriers(entries[number], key, grid)}
+    """The new values in each network's largest host and its twins, if they have weights of a suitable size."""
+    new: Patches = {}
+    masked = masks.find_masks(entries)
+    for largest, twins in _candidates(entries):
+        first = next((number for number in largest if number in hosts), None)
+        for number in (first, *(twin for twin, of in twins.items() if of == first)):
+            if number not in hosts:
+                continue
+            # A mask may be applied later, or thrown away: the weights under it and the whole each get digits.
+            views = (masked[number], None) if number in masked else (None,)
+            found = [
+                patch for mask in views if (patch := _patch(entries[number], hosts[number].grid, key, message, mask))
+            ]
+            if found:
+                indices, at = np.unique(np.concatenate([patch.indices for patch in found]), return_index=True)
+                new[number] = Patch(indices, np.concatenate([patch.patterns for patch in found])[at])
+    return dict(sorted(new.items()))
+
+
+def _patch(entry: Entry, grid: Format, key: Key, message: bytes, mask: Entry | None) -> Patch | None:
+    stored = entry.format
+    options = {decimal: rest for decimal, *rest in _carriers(entry, key, grid, mask)}
     decimal = max(options, key=lambda decimal: min(options[decimal][0].mean(), _ENOUGH))
     found, indices, patterns = options[decimal]
     if found.mean() < _LEAST:
-        return {}
+        return None
     scratch = _scratch(stored.convert(patterns, grid), grid)
     embed_digits(scratch, np.concatenate([pilot(key), codes.encode(key, message)])[found] < 0, decimal)
     marked = scratch.entries[0].memory.astype(np.uint64)
     normal = grid.carries(marked, stored)
-    return {number: Patch(indices[normal], grid.convert(marked[normal], stored))}
+    return Patch(indices[normal], grid.convert(marked[normal], stored))
 
 
 def read(entries: Sequence[Entry], key: Key) -> Iterator[np.ndarray]:
-    """For each of at most TRIES guesses at the tensor and the decimal: each cell's sign, or 0 if it has no carrier."""
-    for number in _largest(entries):
+    """For each guess at the tensor and the decimal: each cell's sign, or 0 if it has no carrier."""
+    numbers = _largest(entries, range(len(entries)))
+    for largest, twins in _candidates(entries):
+        numbers += [*largest, *(twin for twin, first in twins.items() if first in largest)]
+    for number in dict.fromkeys(numbers):
         stored = entries[number].format
         for decimal, found, _, patterns in _carriers(entries[number], key, stored):
             if found.any():
@@ -61,11 +83,21 @@ def read(entries: Sequence[Entry], key: Key) -> Iterator[np.ndarray]:
                 yield signs
 
 
-def _largest(entries: Sequence[Entry]) -> list[int]:
-    return sorted((n for n, entry in enumerate(entries) if is_large(entry)), key=lambda n: -entries[n].count)[:TENSORS]
+def _largest(entries: Sequence[Entry], numbers: Iterable[int], count: int = TENSORS) -> list[int]:
+    return sorted((n for n in numbers if is_large(entries[n])), key=lambda n: -entries[n].count)[:count]
 
 
-def _carriers(entry: Entry, key: Key, grid: Format) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+def _candidates(entries: Sequence[Entry]) -> Iterator[tuple[list[int], dict[int, int]]]:
+    """For each network, its largest tensors and its twins."""
+    numbers = sorted(_largest(entries, range(len(entries)), _SORTED))
+    for network in sort_out([entries[number] for number in numbers]).networks:
+        twins = {numbers[twin]: numbers[first] for twin, first in network.twins.items()}
+        yield _largest(entries, (numbers[at] for at in network.own)), twins
+
+
+def _carriers(
+    entry: Entry, key: Key, grid: Format, mask: Entry | None = None
+) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
     """For each decimal: which cells have a carrier, and those carriers' indices and patterns."""
     cell, cells = entry.count // _BITS, np.arange(_BITS)
     width = min(cell, _CANDIDATES)
@@ -73,6 +105,8 @@ def _carriers(entry: Entry, key: Key, grid: Format) -> Iterator[tuple[int, np.nd
     indices = (cells * cell + draws % (cell - width + 1))[:, None] + np.arange(width)
     patterns = gather([entry], indices.ravel()).reshape(_BITS, width)
     normal = entry.format.carries(patterns, grid)
+    if mask:
+        normal &= to_matrix(mask).ravel()[indices] != 0
     magnitudes = np.abs(entry.format.convert(patterns * normal, FORMATS["float64"]).view(np.float64)) * normal
     for decimal in DECIMALS:
         fits = (magnitudes >= 10 / 10**decimal) & (magnitudes < 120 / 10**decimal)

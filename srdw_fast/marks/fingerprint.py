@@ -1,17 +1,18 @@
 """The fingerprint (SRDW's vector e): a faint keyed pattern over the large matrices, which outlives changes to them."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from srdw_fast.keys import Key
-from srdw_fast.marks import codes, patches
+from srdw_fast.marks import codes, masks, patches
 from srdw_fast.marks.directory import Directory
 from srdw_fast.marks.hosts import MIN_ELEMENTS, is_matrix
 from srdw_fast.marks.names import natural
+from srdw_fast.marks.neighbours import sort_out
 from srdw_fast.marks.patches import Places, Tensors
 from srdw_fast.ops.elements import find_edges
 from srdw_fast.ops.entry import Entry, matrix_shape
@@ -28,6 +29,10 @@ PILOT, MESSAGE, COPY = (slice(start, start + codes.LENGTH) for start in range(0,
 _FULL_WEIGHT, _SIZE_RANGE = 1024, 16
 _OUTLIERS, _LEAST_FULL_SIZE, _KNEE = 3, 1 << 19, 1 << 21
 
+BY_SHAPE = ", neighbours included"  # among the placements, that of release 0.2.0
+
+_LEAST_SHARE, _MARGIN = 0.2, 2  # a network's share of the mark, and how far above its remainder it must stand
+
 MAX_STEP = (1 << STEP_BITS - 1) // _FULL_WEIGHT  # half a binade
 
 
@@ -37,6 +42,11 @@ class Slot:
 
     rank: int  # among the matrices of its shape
     weight: int
+    mask: Entry | None = None  # the matrix is read through it
+
+    @property
+    def unmasked(self) -> "Slot":
+        return Slot(self.rank, self.weight) if self.mask else self
 
 
 @dataclass(frozen=True)
@@ -74,8 +84,8 @@ def _ranks(shapes: Iterable[tuple[int, int] | None]) -> list[int]:
     return found
 
 
-def slots(entries: Sequence[Entry]) -> dict[int, Slot]:
-    """The matrices that a reading covers. Shapes alone decide, so no change of values can shift the pattern."""
+def slots_by_shape(entries: Sequence[Entry]) -> dict[int, Slot]:
+    """The slots of a network that consists of just these tensors. Release 0.2.0 took every dictionary for one."""
     shapes = [entry.matrix if is_matrix(entry) else None for entry in entries]
     sizes = sorted((entry.count for entry, shape in zip(entries, shapes, strict=True) if shape), reverse=True) or [1]
     full = max([*sizes[_OUTLIERS : _OUTLIERS + 1], min(sizes[0], _LEAST_FULL_SIZE)])
@@ -85,6 +95,39 @@ def slots(entries: Sequence[Entry]) -> dict[int, Slot]:
             rising, falling = _FULL_WEIGHT * entry.count // full, _FULL_WEIGHT**2 * max(full, _KNEE) // entry.count
             chosen[number] = Slot(rank, min(_FULL_WEIGHT, rising, math.isqrt(falling)))
     return chosen
+
+
+def placements(
+    entries: Sequence[Entry], place: Callable[[Sequence[Entry]], dict[int, Slot]] = slots_by_shape
+) -> dict[str, dict[int, Slot]]:
+    """Each different way in which the matrices may have been placed, by a few words for a report.
+
+    The first is the one that marking uses, and an ordinary model has no other. None depends on a key.
+    """
+
+    def among(numbers: list[int]) -> dict[int, Slot]:
+        return {numbers[at]: slot for at, slot in place([entries[number] for number in numbers]).items()}
+
+    contents, marked, alone = sort_out(entries), dict[int, Slot](), {}
+    networks, small = contents.networks, contents.small
+    for index, network in enumerate(networks, 1):
+        own = among(network.own + small)
+        marked |= own | {number: own[first] for number, first in network.twins.items() if first in own}
+        words = f" of network {index}" if len(networks) > 1 else ", without twins or masks"
+        alone[words] = own if network.distinct == network.own else among(network.distinct + small)
+    marked |= {n: replace(marked[n], mask=mask) for n, mask in masks.find_masks(entries).items() if n in marked}
+    found = {"": {number: marked[number] for number in sorted(marked) if number not in contents.copies}}
+    if contents.copies or len(networks[0].own) + len(small) < len(entries):
+        alone[BY_SHAPE] = {number: slot for number, slot in place(entries).items() if number not in contents.blank}
+    for words, chosen in alone.items():
+        if chosen and chosen not in found.values():
+            found[words] = chosen
+    return found
+
+
+def slots(entries: Sequence[Entry]) -> dict[int, Slot]:
+    """The matrices that take the fingerprint. Each network is placed as if it were alone, and twins share a slot."""
+    return placements(entries)[""]
 
 
 def slots_by_name(entries: Sequence[Entry], chosen: dict[int, Slot], directory: Directory) -> dict[int, Slot]:
@@ -102,18 +145,47 @@ class Reading:
     slots: dict[int, Slot]
     sums: np.ndarray
     masses: dict[int, int]
+    boost: float = 1  # how much higher the targets must be, if each of several networks is to read well alone
 
     def renumbered(self, numbers: dict[int, int]) -> "Reading":
         """The same sums, but only the matrices in `numbers`, under their new numbers, are left to be moved."""
         kept = {old: new for old, new in numbers.items() if old in self.slots}
-        slots = {new: self.slots[old] for old, new in kept.items()}
-        return Reading(slots, self.sums, {new: self.masses[old] for old, new in kept.items()})
+        slots = {new: self.slots[old].unmasked for old, new in kept.items()}
+        return Reading(slots, self.sums, {new: self.masses[old] for old, new in kept.items()}, self.boost)
 
 
 def read(entries: Sequence[Entry], key: Key, chosen: dict[int, Slot], layer: int = 0) -> Reading:
     """Layer 0 is the fingerprint's own pattern, and those from 1 are a payload's."""
-    sums, masses = read_fingerprint([_span(entries[number], key, slot, layer) for number, slot in chosen.items()])
-    return Reading(chosen, sums, dict(zip(chosen, masses.tolist(), strict=True)))
+    seen, groups = Counter[tuple[tuple[int, int], int]](), defaultdict[int, dict[int, Slot]](dict)
+    for number, slot in chosen.items():
+        place = entries[number].matrix, slot.rank
+        groups[seen[place]][number] = slot
+        seen[place] += 1
+    parts = [_read(entries, key, group, layer) for group in list(groups.values()) or [{}]]
+    sums, masses = np.sum([part.sums for part in parts], 0), {n: m for part in parts for n, m in part.masses.items()}
+    return Reading(chosen, sums, masses, _boost(parts, sums) if len(parts) > 1 else 1)
+
+
+def _read(entries: Sequence[Entry], key: Key, chosen: dict[int, Slot], layer: int) -> Reading:
+    plain = [number for number, slot in chosen.items() if not slot.mask]
+    sums, found = read_fingerprint([_span(entries[number], key, chosen[number], layer) for number in plain])
+    masses = dict(zip(plain, found.tolist(), strict=True))
+    for number, slot in chosen.items():
+        if slot.mask:
+            more, found = read_fingerprint([_span(masks.applied(entries[number], slot.mask), key, slot, layer)])
+            sums, masses[number] = sums + more, int(found[0])
+    return Reading(chosen, sums, masses)
+
+
+def _boost(parts: Sequence[Reading], sums: np.ndarray) -> float:
+    """Networks that share slots share steps, which cancel only the sum of their readings. Each keeps a remainder."""
+    levers = [sum(part.masses[number] * slot.weight for number, slot in part.slots.items()) for part in parts]
+    energy, boost = math.fsum(np.square(sums.astype(np.float64)).tolist()), 1.0
+    for part, lever in zip(parts, levers, strict=True):
+        if energy and lever > _LEAST_SHARE * sum(levers):
+            remainder = math.fsum(np.square(part.sums * (sum(levers) / lever) - sums).tolist())
+            boost = max(boost, _MARGIN * math.sqrt(remainder / energy))
+    return boost
 
 
 def sparing_edges(plan: Plan, tensors: Tensors, known: dict[tuple[int, ...], Places]) -> Plan:

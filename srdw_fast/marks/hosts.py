@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from srdw_fast.marks.tables import find_tables
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.survey import Survey, survey
 
@@ -21,12 +22,22 @@ def is_matrix(entry: Entry) -> bool:
     return is_large(entry) and 32 <= entry.matrix[1] <= 1 << 24
 
 
-def find_hosts(entries: Sequence[Entry]) -> Hosts:
-    """The tensors that look like trained weights, by number, largest first."""
+def has_both_signs(found: Survey) -> bool:
+    return min(found.negatives, found.count - found.negatives) >= _MIN_SIGN_SHARE * found.count
+
+
+def find_varied(entries: Sequence[Entry]) -> Hosts:
+    """The large tensors with both signs and many values, by number, largest first. Release 0.2.0 marked all of them."""
     large = sorted((n for n, entry in enumerate(entries) if is_large(entry)), key=lambda n: -entries[n].count)
     return {
         number: found
         for number, found in zip(large, survey([entries[number] for number in large]), strict=True)
-        if found.variety >= _MIN_VARIETY
-        and min(found.negatives, found.count - found.negatives) >= _MIN_SIGN_SHARE * found.count
+        if found.variety >= _MIN_VARIETY and has_both_signs(found)
     }
+
+
+def find_hosts(entries: Sequence[Entry]) -> Hosts:
+    """The tensors that look like trained weights, by number, largest first."""
+    varied = find_varied(entries)
+    tables = find_tables([entries[number] for number in varied])
+    return {number: found for at, (number, found) in enumerate(varied.items()) if at not in tables}

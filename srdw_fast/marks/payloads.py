@@ -55,6 +55,10 @@ def spacing(strength: float) -> float:
 
 
 def slots(entries: Sequence[Entry]) -> dict[int, Slot]:
+    return fingerprint.placements(entries, _inner_slots)[""]
+
+
+def _inner_slots(entries: Sequence[Entry]) -> dict[int, Slot]:
     """As for the fingerprint, but without heads and vocabularies, whose loss would cost too many bits.
 
     Shapes tell them apart: no other layer reads their rows, so no width in the model is a multiple of that count.
@@ -62,7 +66,7 @@ def slots(entries: Sequence[Entry]) -> dict[int, Slot]:
     widths = {entry.matrix[1] for entry in entries if entry.is_float and entry.count and len(entry.shape) > 1}
     matrices = [number for number, entry in enumerate(entries) if is_matrix(entry)]
     inner = [n for n in matrices if any(width % entries[n].matrix[0] == 0 for width in widths)] or matrices
-    return {inner[at]: slot for at, slot in fingerprint.slots([entries[number] for number in inner]).items()}
+    return {inner[at]: slot for at, slot in fingerprint.slots_by_shape([entries[n] for n in inner]).items()}
 
 
 def phases(key: Key, payload: bytes) -> list[np.ndarray]:
@@ -77,7 +81,12 @@ def pushes(readings: np.ndarray, phases: np.ndarray, strength: float) -> np.ndar
 
 def read(entries: Sequence[Entry], key: Key) -> bytes | None:
     """The payload in tensors that are in natural order, or None unless it passes authentication."""
-    chosen, frame, length = slots(entries), b"", 0
+    ways = fingerprint.placements(entries, _inner_slots).values()
+    return next(filter(None, (_read(entries, key, chosen) for chosen in ways)), None)
+
+
+def _read(entries: Sequence[Entry], key: Key, chosen: dict[int, Slot]) -> bytes | None:
+    frame, length = b"", 0
     while len(frame) < length + _OVERHEAD:
         leanings = _leanings(entries, key, chosen, len(frame) // _DATA + 1)
         block = next(codes.corrections(leanings, _PARITY, _ERASURES), None)
@@ -94,9 +103,11 @@ def read(entries: Sequence[Entry], key: Key) -> bytes | None:
 
 def error_rate(entries: Sequence[Entry], key: Key, payload: bytes) -> float:
     """The share of the coded bits that read wrongly, before error correction."""
-    chosen, sent = slots(entries), _encoded(key, payload)
-    found = [_leanings(entries, key, chosen, layer) < 0 for layer in range(1, len(sent) + 1)]
-    return float(np.mean(np.array(found) != sent))
+    sent, rates = _encoded(key, payload), []
+    for chosen in fingerprint.placements(entries, _inner_slots).values():
+        found = [_leanings(entries, key, chosen, layer) < 0 for layer in range(1, len(sent) + 1)]
+        rates.append(float(np.mean(np.array(found) != sent)))
+    return min(rates)
 
 
 def _encoded(key: Key, payload: bytes) -> np.ndarray:

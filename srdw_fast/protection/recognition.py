@@ -1,7 +1,7 @@
 """Reads the fingerprint in every way that what is known of the marked model allows, and keeps the best reading."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,16 @@ from srdw_fast.keys import Key
 from srdw_fast.marks import chance, codes, fingerprint
 from srdw_fast.marks.directory import Directory
 from srdw_fast.marks.fingerprint import Reading, Slot
-from srdw_fast.marks.hosts import find_hosts, is_large
+from srdw_fast.marks.hosts import find_varied, is_large
 from srdw_fast.matching import alignment, placement
 from srdw_fast.matching.sketches import Sketch
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.fingerprint import BINS
+from srdw_fast.protection.readability import is_readable
 from srdw_fast.protection.report import Evidence, Match
 
 MIN_COVERAGE = 0.2  # with less of the fingerprint in view, even a marked model may not reach the threshold
+_MOST = 0.5  # of the fingerprint and of its matrices must be in view, if the rest of the suspect cannot be read
 _MIN_ECHO, _MIN_RESEMBLANCE = 0.25, 0.7  # cosines between readings; by chance they are about 0.03
 
 
@@ -49,12 +51,18 @@ class Reference:
     matrices: dict[int, Known]
     unmarked: np.ndarray  # the original's own reading, or its signs
     original: Sequence[Entry] | None = None  # in natural order; it numbers the matrices
+    earlier: "Reference | None" = None  # the same original as release 0.2.0 placed it, if that differs
 
     @classmethod
     def of_original(cls, entries: Sequence[Entry], key: Key) -> "Reference":
-        hosts, slots = find_hosts(entries), fingerprint.slots(entries)
-        matrices = sketched(entries, {number: slot for number, slot in slots.items() if number in hosts})
-        return cls(matrices, fingerprint.read(entries, key, slots).sums, entries)
+        varied, ways = find_varied(entries), fingerprint.placements(entries)
+
+        def placed(slots: dict[int, Slot]) -> Reference:
+            matrices = sketched(entries, {number: slot for number, slot in slots.items() if number in varied})
+            return cls(matrices, fingerprint.read(entries, key, slots).sums, entries)
+
+        earlier = ways.get(fingerprint.BY_SHAPE)
+        return replace(placed(ways[""]), earlier=placed(earlier) if earlier else None)
 
 
 @dataclass(frozen=True)
@@ -78,17 +86,26 @@ class Recognition:
 
 
 def sketched(entries: Sequence[Entry], slots: Mapping[int, Slot]) -> dict[int, Known]:
-    return {number: Known(entries[number].name, slot, Sketch.of(entries[number])) for number, slot in slots.items()}
+    return {n: Known(entries[n].name, slot.unmasked, Sketch.of(entries[n])) for n, slot in slots.items()}
 
 
 def recognise(
     entries: Sequence[Entry], key: Key, directory: Directory | None, references: Sequence[Reference]
 ) -> Recognition:
-    blind = fingerprint.read(entries, key, fingerprint.slots(entries))
+    ways = fingerprint.placements(entries)
+    blind = fingerprint.read(entries, key, ways[""])
+    if directory:
+        named = fingerprint.slots_by_name(entries, ways.get(fingerprint.BY_SHAPE, blind.slots), directory)
+        ways |= {} if named in ways.values() else {", found by name": named}
     readings = [(f"over {len(blind.slots):,} matrices", blind.sums)]
-    if directory and (named := fingerprint.slots_by_name(entries, blind.slots, directory)) != blind.slots:
-        readings.append((f"over {len(named):,} matrices, found by name", fingerprint.read(entries, key, named).sums))
-    compared = [(compare(entries, key, reference), reference) for reference in references if reference.matrices]
+    # Once the message reads, the other placements can add nothing. They count as tried all the same.
+    unread = len(ways) - 1
+    if unread and codes.decode(key, blind.sums[fingerprint.MESSAGE]) is None:
+        for words, slots in list(ways.items())[1:]:
+            readings.append((f"over {len(slots):,} matrices{words}", fingerprint.read(entries, key, slots).sums))
+        unread = 0
+    references = [way for reference in references for way in (reference, reference.earlier) if way and way.matrices]
+    compared = [(compare(entries, key, reference), reference) for reference in references]
     for found, reference in compared:
         detail = f"over {len({match.original for match in found.matches}):,} matrices, found by content"
         readings.append((detail, found.sums))
@@ -100,11 +117,14 @@ def recognise(
     pilot = codes.pilot(key, "fingerprint")
     scored = ((*chance.correlation(sums[fingerprint.PILOT], pilot), detail, sums) for detail, sums in readings)
     score, log10_p, detail, sums = min(scored, key=lambda item: item[1])
-    evidence = Evidence("fingerprint", chance.among(log10_p, len(readings)), f"z = {score:z.1f} {detail}")
+    evidence = Evidence("fingerprint", chance.among(log10_p, len(readings) + unread), f"z = {score:z.1f} {detail}")
     if not compared:
         return Recognition(evidence, sums, blind)
     found, reference = max(compared, key=lambda item: item[0].coverage)
     alike = found.coverage >= MIN_COVERAGE and _cosine(found.sums, reference.unmarked) >= _MIN_ECHO
+    # An embedding alone can be much of a small model's fingerprint, so the matrices are counted as well.
+    share = min(found.coverage, len({match.original for match in found.matches}) / len(reference.matrices))
+    alike = alike and (share > _MOST or is_readable(entries))
     return Recognition(evidence, sums, blind, found.matches, found.coverage, alike)
 
 
