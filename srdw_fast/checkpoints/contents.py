@@ -11,7 +11,9 @@ import numpy as np
 from srdw_fast.checkpoints.formats import FOREIGN, SMALLEST_WEIGHTS
 from srdw_fast.files import head
 
-Kind = Literal["text", "tokenizer", "picture", "media", "array", "arrays", "tensors", "archive", "weights", "binary"]
+Kind = Literal[
+    "text", "tokenizer", "picture", "wave", "media", "array", "arrays", "tensors", "archive", "weights", "binary"
+]
 
 LFS_POINTER = b"version https://git-lfs"
 MAX_BYTES = 1 << 28  # of a file that is read whole
@@ -21,7 +23,8 @@ _BINARY: list[tuple[Kind, str, bytes]] = [
     ("tokenizer", r".*\.(model|spm|spiece|sp|bpe)(\.v\d+\w*)?|.*(piece|spm|token).*", rb"\n.\n[^\0].{1,40}?\x15"),
     ("picture", r".*\.(a?png|jpe?g|gif|webp)", rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP"),
     ("picture", r".*\.(bmp|ico|tiff?)", rb"BM|\0\0\1\0|II\*|MM\0\*"),
-    ("media", r".*\.(wav|flac|mp3|og[ga]|opus)", rb"RIFF....WAVE|fLaC|ID3|\xff[\xe2-\xfb]|OggS"),
+    ("wave", r".*\.wav", rb"RIFF....WAVE"),
+    ("media", r".*\.(flac|mp3|og[ga]|opus)", rb"fLaC|ID3|\xff[\xe2-\xfb]|OggS"),
     ("media", r".*\.(mp4|m4a|mov|avif|webm|pdf)", rb"....ftyp|\x1aE\xdf\xa3|%PDF"),
     ("array", r".*\.npy", rb"\x93NUMPY"),
     ("arrays", r".*\.npz", rb"PK\x03\x04"),
@@ -97,7 +100,7 @@ def opaque_bytes(path: Path) -> int:
     """How much of a file could be weights, judged by its kind and its start."""
     kind, size = kind_of(path), path.stat().st_size
     if kind != "text":
-        return 0 if kind in ("tokenizer", "picture", "media") else size
+        return 0 if kind in ("tokenizer", "picture", "wave", "media") else size
     with path.open("rb") as file:
         start = plain(file.read(_START_BYTES))
     dense = sum(map(len, encoded_runs(start) + number_runs(start)))

@@ -1,6 +1,7 @@
 """Decides for each file of a folder whether it is marked, shipped as it is, or held back."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -134,7 +135,9 @@ class _Decision:
             if place.suffix in (".sig", ".receipt") and head(path).startswith((_SIGNATURE_MAGIC, RECEIPT_MAGIC)):
                 outputs |= {name, str(place.with_suffix(""))}
             elif place.suffix == ".csv" and owners_file(path) == LEDGER:
-                outputs |= {str(place.with_name(own)) for own in ("copies", "receipts")}
+                outputs |= {str(place.with_name(own)) for own in ("copies", "receipts", "origin.json")}
+                if "/" in name and path.with_name("receipts").is_dir():
+                    outputs.add(str(place.parent))
         usual = {name for name in self._source.opened if name.startswith(("model.", "pytorch_model."))}
         for name in self._names:
             if why := private.by_name(name):
@@ -178,18 +181,19 @@ class _Decision:
         if not names:
             return
         twins = Twins(host for network in self._networks for host in network.hosts)
-        bundle_of = {name: bundle for bundle in self._bundles for name in bundle.files if name in self._source.opened}
         families = defaultdict[object, dict[str, float]](dict)
         with progress.steps("choose files", len(names), "file") as step:
             for name in names:
                 step(name)
-                place = PurePosixPath(name)
-                expected = bool(screening.EXPECTED.fullmatch(place.name.lower()))
+                expected = bool(screening.EXPECTED.fullmatch(PurePosixPath(name).name.lower()))
                 try:
-                    if needed := self._screen(name, expected, bundle_of.get(name), twins):
-                        families[name if expected else (place.parent, place.suffix)][name] = needed
+                    if needed := self._screen(name, expected, twins):
+                        family = _unnumbered(name.partition("/")[0]) if "/" in name else "", PurePosixPath(name).suffix
+                        families[name if expected else family][name] = needed
                 except screening.Unfit as unfit:
                     self._held[name] = str(unfit)
+        pieces = {_unnumbered(name) for name, why in self._held.items() if why == screening.TWIN}
+        self._held |= {name: screening.TWIN for name in names if name not in self._held and _unnumbered(name) in pieces}
         largest = max(sum(entry.count for entry in part) for network in self._networks for part in network.parts)
         room = max(_DATA_SHARE * largest, _LEAST_ROOM)
         for family in sorted(families.values(), key=lambda family: sum(family.values())):
@@ -199,17 +203,13 @@ class _Decision:
             self._held |= {name: screening.TOO_LARGE for name in family if not fits or name not in small}
         self._refuse_lost_networks()
 
-    def _screen(self, name: str, expected: bool, bundle: Bundle | None, twins: Twins) -> float:
+    def _screen(self, name: str, expected: bool, twins: Twins) -> float:
         path = self._root / name
         if private.leads_astray(self._root, name, expected):
             raise screening.Unfit("it is a link to a hidden file, or out of the folder")
         if private.has_private_name(name):
             raise screening.Unfit("its name says that it is private")
-        if not bundle:
-            return screening.screen(path, name, twins, self._inputs)
-        file = self._source.opened[name]
-        entries = dict.fromkeys(entry for group in (*file.groups.values(), file.rest()) for entry in group.values())
-        return screening.screen_tensors(name, list(entries), path.stat().st_size, twins)
+        return screening.screen(path, name, twins, self._inputs, self._source.opened.get(name))
 
     def _refuse_lost_networks(self) -> None:
         """A pipeline is of no use without one of its networks, so that one is not just left out."""
@@ -218,7 +218,7 @@ class _Decision:
         for bundle in (bundle for bundle in self._bundles if bundle.is_named_network):
             place, name = PurePosixPath(bundle.files[-1]), bundle.files[-1]
             if (
-                self._held.get(name) == screening.TOO_LARGE
+                self._held.get(name) in (screening.TOO_LARGE, screening.QUANTISED)
                 and name not in self._included
                 and str(place.with_name("config.json")) in self._names
                 and not any(beside(name, other) for other in self.marked)
@@ -236,6 +236,10 @@ def _is_partial_twin(bundle: Bundle, twins: Twins) -> bool:
     packed = [e for e in bundle.entries if e not in hosts and e.count >= MIN_ELEMENTS and not is_mask(e)]
     much = sum(e.nbytes for e in packed if not e.is_float) > sum(entry.nbytes for entry in bundle.entries) / 10
     return twins.in_tensors(packed) or (much and twins.in_tensors(bundle.hosts))
+
+
+def _unnumbered(name: str) -> str:
+    return re.sub(r"\d+", "0", name)
 
 
 def _notes(what: str, reasons: dict[str, str]) -> list[str]:

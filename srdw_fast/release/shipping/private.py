@@ -16,8 +16,7 @@ _NAMES = re.compile(
 _TOKENS = [
     re.compile(pattern)
     for pattern in (
-        rb"PRIVATE KEY( BLOCK)?-----",
-        rb"PuTTY-User-Key-File-",
+        rb"PRIVATE KEY-----(?:\s|\\[rn])*[\w+/]{40}",
         rb"AGE-SECRET-KEY-1\w{20}",
         rb"hf_(?<!\whf_)(?=[a-z0-9]*[A-Z])(?=[A-Z0-9]*[a-z])[A-Za-z0-9]{30,40}\b",
         rb"gh(?<!\wgh)[pousr]_[A-Za-z0-9]{36}",

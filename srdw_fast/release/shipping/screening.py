@@ -12,16 +12,17 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from srdw_fast.checkpoints import contents
-from srdw_fast.checkpoints.formats import format_of
+from srdw_fast.checkpoints.formats import WeightFile, format_of
 from srdw_fast.errors import InputError
 from srdw_fast.marks.hosts import MIN_ELEMENTS
 from srdw_fast.ops.entry import Entry
 from srdw_fast.release.shipping import private
-from srdw_fast.release.shipping.networks import is_named_data
+from srdw_fast.release.shipping.networks import has_parameters, is_named_data
 from srdw_fast.release.shipping.twins import Twins, is_mask
 
 TWIN = "it holds the weights, in a form that cannot be marked"
 TOO_LARGE = "it is too large for small data, and could hold weights"
+QUANTISED = "it holds quantised weights, which cannot be marked"
 _UNKNOWN = "it is not of a kind that a model is known to need"
 _REFUSED = {
     "archive": "it is an archive",
@@ -39,6 +40,7 @@ _TEXT = re.compile(
     r"model|vocab|bpe|codes|dic|arpa|mvn|pub)|(copying|authors|citation|changelog|version|(model|make|docker)file|"
     r"use_policy|params|template)(-\w+)?"
 )
+_OPTIMISER = re.compile(r"(?<![^.])state\.")
 _PICTURE_SLACK = 1 << 16  # bytes of headers and colour profiles
 _TOKENIZER_ROOM = 1 << 20  # for its scores and its table of characters
 
@@ -47,12 +49,14 @@ class Unfit(Exception):
     """Says why a file is held back."""
 
 
-def screen(path: Path, name: str, twins: Twins, inputs: private.Inputs) -> float:
+def screen(path: Path, name: str, twins: Twins, inputs: private.Inputs, opened: WeightFile | None) -> float:
     """How many weights the file could hold in a form that the search for them would miss. Raises `Unfit`."""
     kind, size, plain_name = contents.kind_of(path), path.stat().st_size, PurePosixPath(name).name.lower()
     if kind in _REFUSED:
         raise Unfit(_REFUSED[kind])
     if size > contents.MAX_BYTES:
+        if opened:
+            return _screen_tensors(name, _tensors(opened), size, twins)
         raise Unfit(TOO_LARGE)
     data = path.read_bytes()
     if inputs.has_data(data):
@@ -72,28 +76,33 @@ def screen(path: Path, name: str, twins: Twins, inputs: private.Inputs) -> float
         return max(2 * (size - _pieces_length(data)) - _TOKENIZER_ROOM, 0)
     if kind == "picture":
         return 2 * max(size - _screen_picture(data, twins) - _PICTURE_SLACK, 0)
-    if kind == "media":
-        return size / 4
-    if kind == "tensors" and not contents.may_hold_tensors(path):
-        return size / 4
+    if kind == "wave":
+        return size / 8
+    if kind == "media" or (kind == "tensors" and not contents.may_hold_tensors(path)):
+        return size
     try:
-        entries = _tensors(path) if kind == "tensors" else list(_arrays(data, kind == "arrays"))
+        if kind == "tensors":
+            entries = _tensors(opened or format_of(path).open(path))
+        else:
+            entries = list(_arrays(data, kind == "arrays"))
     except (InputError, ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError, MemoryError):
         if kind != "tensors":
             raise Unfit("it cannot be read as arrays of numbers") from None
         return 2 * size
-    return screen_tensors(name, entries, size, twins)
+    return _screen_tensors(name, entries, size, twins)
 
 
-def screen_tensors(name: str, entries: list[Entry], size: int, twins: Twins) -> float:
+def _screen_tensors(name: str, entries: list[Entry], size: int, twins: Twins) -> float:
     """As `screen`, for a file of `size` bytes. Masks count for nothing, and nor do floats that are named as data."""
     if twins.in_tensors(entries):
         raise Unfit(TWIN)
-    named, room = is_named_data(name, entries), max(size - sum(entry.nbytes for entry in entries) - 4096, 0) / 4
+    named, room = is_named_data(name, entries), max(size - sum(entry.nbytes for entry in entries) - 4096, 0)
     for entry in entries:
         if entry.dtype == "int64" or entry.count < MIN_ELEMENTS:
             room += entry.count
         elif not (named and entry.is_float) and not is_mask(entry):
+            if not entry.is_float and has_parameters([entry]):
+                raise Unfit(QUANTISED)
             room += entry.count if entry.is_float else 2 * entry.nbytes  # integers may be packed
     return room
 
@@ -144,8 +153,9 @@ def _screen_picture(data: bytes, twins: Twins) -> int:
     return len(pixels) * frames
 
 
-def _tensors(path: Path) -> list[Entry]:
-    file = format_of(path).open(path)
+def _tensors(file: WeightFile) -> list[Entry]:
+    if any(_OPTIMISER.search(name) for name in file.rest()):
+        raise Unfit("it is an optimiser's state")
     return list(dict.fromkeys(entry for group in (*file.groups.values(), file.rest()) for entry in group.values()))
 
 

@@ -37,13 +37,14 @@ class Twins:
         return len(values) > 128 and self._among([values])
 
     def in_bytes(self, data: bytes) -> bool:
-        """As 8-bit integers, or as floats of any width, of which the top 16 bits are enough."""
+        """As 8- or 16-bit integers, or as floats of any width, of which the top 16 bits are enough."""
         for start in range(0, len(data) - 128, _CHUNK):
             piece = np.frombuffer(data, np.uint8)[start : start + _CHUNK]
             streams = [piece, piece.view(np.int8)]
             for odd in (0, 1):
-                halves = _ordered(piece[odd : odd + (len(piece) - odd) // 2 * 2].view(np.int16))
-                streams += [halves[phase::stride] for stride in (1, 2, 4) for phase in range(stride)]
+                halves = piece[odd : odd + (len(piece) - odd) // 2 * 2].view(np.int16)
+                floats = _ordered(halves)
+                streams += [halves, *(floats[phase::stride] for stride in (1, 2, 4) for phase in range(stride))]
             if self._among(streams):
                 return True
         return False
