@@ -28,7 +28,8 @@ from srdw_fast.transfer import Schedule
 _SETTING = re.compile(r"([a-z][a-z_-]*)=(.*)", re.DOTALL)
 _TYPES: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("batch", "bits", "classes", "jpeg", "key-samples", "seed", "steps"), int),
-    **dict.fromkeys(("amount", "blur", "head-rate", "noise", "rate", "resize", "share", "weight-decay"), float),
+    **dict.fromkeys(("blur", "head-rate", "noise", "rate", "resize", "share", "weight-decay"), float),
+    "amount": lambda text: int(text) if text.isdigit() else float(text),  # Prune refuses what may be a count
 }
 _SCHEDULE = " ".join(field.name.replace("_", "-") for field in fields(Schedule))
 

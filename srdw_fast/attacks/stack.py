@@ -70,5 +70,6 @@ def with_tensors(model: Any, new: Mapping[str, Tensor]) -> Any:
 
 
 def check_number(name: str, value: Any, least: float, most: float, whole: bool = False) -> None:
-    if not isinstance(value, Integral if whole else Real) or not least <= value <= most:  # type: ignore[operator]
+    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not is_number or not least <= value <= most:
         raise InputError(f"{name} must be a {'whole ' * whole}number from {least:,} to {most:,}; found {value!r}")

@@ -5,17 +5,34 @@ imported. On 10,000 tensors that took more time than the work itself.
 """
 
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+from srdw_fast.ops.compiling import never_compiled
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
-@contextmanager
-def paused() -> Iterator[None]:
-    """Also serves as a decorator. A collector that was off stays off."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
+class _Pause:
+    def __enter__(self) -> None:
+        self._was_on = gc.isenabled()
+        gc.disable()
+
+    def __exit__(self, *_: object) -> None:
+        if self._was_on:
             gc.enable()
+
+    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
+        @wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> T:
+            with _Pause():
+                return function(*args, **kwargs)
+
+        return never_compiled(call)
+
+
+def paused() -> _Pause:
+    """A collector that was off stays off. As a decorator it also keeps torch.compile out, which cannot trace this."""
+    return _Pause()

@@ -8,6 +8,7 @@ import numpy as np
 
 from srdw_fast import _native
 from srdw_fast.errors import InputError
+from srdw_fast.ops.compiling import never_compiled
 from srdw_fast.ops.entry import HOST
 from srdw_fast.ops.table import TILE_BYTES, Out, Span, Table, byte_tensor
 from srdw_fast.ops.weights import Weights
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 MAX_DECIMAL = 12  # beyond it, a float32 times 10^decimal is not exact in float64
 
 
+@never_compiled
 def embed_digits(
     weights: Any, bits: Any, decimal: int = 4, *, repeat: bool = False, pair: tuple[int, int] = (2, 7)
 ) -> None:
@@ -58,6 +60,7 @@ def embed_digits(
                 )
 
 
+@never_compiled
 def extract_digits(
     weights: Any, count: int | None = None, decimal: int = 4, *, pair: tuple[int, int] = (2, 7)
 ) -> "torch.Tensor":

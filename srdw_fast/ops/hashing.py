@@ -8,6 +8,7 @@ import numpy as np
 
 from srdw_fast import _native
 from srdw_fast.errors import InputError
+from srdw_fast.ops.compiling import never_compiled
 from srdw_fast.ops.table import Out, Span, Table, byte_tensor
 from srdw_fast.ops.weights import Weights
 
@@ -18,6 +19,7 @@ MIN_BLOCK_BYTES = 1024
 MAX_BLOCK_BYTES = 1 << 40
 
 
+@never_compiled
 def hash_blocks(weights: Any, key: bytes | None = None, block_bytes: int = 65536) -> "torch.Tensor":
     """A uint8 tensor [blocks, 32]: the BLAKE3 digest, plain or under a 32-byte key, of each block of each tensor.
 

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from srdw_fast import _native
 from srdw_fast.errors import InputError
+from srdw_fast.ops.compiling import never_compiled
 from srdw_fast.ops.masked_step import Batch, Slot
 from srdw_fast.ops.masks import check_parameter, checked_masks, groups_with_masks
 from srdw_fast.ops.torch_tensors import overlap
@@ -31,19 +32,26 @@ class MaskedOptimizer(torch.optim.Optimizer):
 
     _step_supports_amp_scaling = True  # GradScaler then hands over its scale and its verdict, and does not synchronise
     _kernel: Callable[..., None]
+    _state_names: tuple[str, ...]
+    _telling: str  # a setting that every saved group of this kind of optimiser has
+    _lacks: tuple[str, ...]  # settings of torch's optimisers that must be off
+    _decoupled: bool  # whether weight decay is
 
+    @never_compiled
     def __init__(self, params: Any, masks: Any, defaults: dict[str, Any]) -> None:
         self._masks: dict[Tensor, tuple[torch.Size, Tensor | None]] = {}  # each parameter's shape and indices
         self._batches: list[tuple[int, Batch]] | None = None
         super().__init__(groups_with_masks(params, masks), defaults)
         self._plan()
 
+    @never_compiled
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """As torch's, but the group must also have "masks"."""
         group = dict(param_group)
         params = [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
         masks = checked_masks(params, group.pop("masks", None), len(self._masks))
         self._check(self.defaults | group)
+        self._check_rule(self.defaults | group)
         added: dict[Tensor, tuple[torch.Size, Tensor | None]] = {}
         for number, (item, mask) in enumerate(zip(params, masks, strict=True), len(self._masks)):
             name, param = item if isinstance(item, tuple) else (str(number), item)
@@ -66,6 +74,8 @@ class MaskedOptimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
+        for group in self.param_groups:
+            self._check_rule(group)
         batches = self._batches if self._batches is not None and self._is_current() else self._plan()
         gradients = [batch.gradients() for _, batch in batches]  # all are checked before anything changes
         scaler = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
@@ -74,8 +84,9 @@ class MaskedOptimizer(torch.optim.Optimizer):
             batch.run(self._kernel, self._rule(group), group, addresses, scaler)
         return loss
 
+    @never_compiled
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """As torch's, but refuses a state that was saved under other masks."""
+        """As torch's, but refuses a state that was saved under other masks, or by a rule that this one lacks."""
         # torch would cast every state to its parameter's dtype, so the states pass around it.
         loaded: dict[Tensor, dict[str, Any]] = {}
 
@@ -97,6 +108,23 @@ class MaskedOptimizer(torch.optim.Optimizer):
     def _check(self, group: dict[str, Any]) -> None:
         """Refuses a group's settings if they are out of range."""
         raise NotImplementedError
+
+    def _check_rule(self, group: dict[str, Any]) -> None:
+        """Refuses settings under which torch would take another step than this optimiser does."""
+        for name in self._lacks:
+            if group.get(name):
+                raise InputError(f"{type(self).__name__} has no {name}, but a group sets it to {group[name]!r}")
+        if bool(group.get("decoupled_weight_decay", self._decoupled)) != self._decoupled and group["weight_decay"]:
+            raise InputError(
+                f"{type(self).__name__} has weight_decay only with decoupled_weight_decay={self._decoupled}: "
+                "set that in the group, or set weight_decay to 0"
+            )
+
+    def _check_saved(self, group: dict[str, Any]) -> None:
+        if self._telling not in group:
+            raise InputError(f"a saved group has no {self._telling}: is it another optimiser's?")
+        self._check(self.defaults | group)
+        self._check_rule(self.defaults | group)
 
     def _arrays(self, group: dict[str, Any]) -> tuple[str, ...]:
         """The names of the state arrays that a group needs."""
@@ -159,7 +187,7 @@ class MaskedOptimizer(torch.optim.Optimizer):
         if sizes[0] != sizes[1]:
             raise InputError(f"the saved groups have {sizes[0]} parameters, but this optimiser's have {sizes[1]}")
         for group in saved["param_groups"]:
-            self._check(self.defaults | group)
+            self._check_saved(group)
         states = {}
         keys = chain.from_iterable(group["params"] for group in saved["param_groups"])
         for key, (number, slot) in zip(keys, self._slots(), strict=True):
@@ -173,6 +201,10 @@ class MaskedOptimizer(torch.optim.Optimizer):
             names = self._arrays(self.defaults | saved["param_groups"][number])
             if missing := [name for name in names if name not in state and state.get("step")]:
                 raise InputError(f"the state of tensor {slot.name!r} has no {missing[0]}: is it another optimiser's?")
+            if other := sorted(state.keys() - {"step", "indices", *self._state_names}):
+                raise InputError(f"the state of tensor {slot.name!r} has {other[0]}: is it another optimiser's?")
+            if state.get("momentum_buffer") is not None:
+                state.setdefault("step", 1)  # torch's SGD counts no steps, and only the first is undamped
             states[slot.param] = state | {name: slot.state(state.get(name)) for name in names}
         return states
 
@@ -185,6 +217,8 @@ class MaskedAdam(MaskedOptimizer):
     """
 
     _kernel = staticmethod(_native.masked_adam)
+    _state_names, _telling, _decoupled = ("exp_avg", "exp_avg_sq"), "betas", True
+    _lacks = ("amsgrad", "differentiable", "momentum", "dampening", "nesterov", "momentum_decay")
 
     def __init__(
         self,
@@ -208,8 +242,20 @@ class MaskedAdam(MaskedOptimizer):
         for beta in group["betas"]:
             _check_range("each of betas", beta, 1)
 
+    def _check_saved(self, group: dict[str, Any]) -> None:
+        super()._check_saved(group)
+        if "foreach" not in group:  # which torch's own groups have
+            return
+        if "amsgrad" not in group:
+            raise InputError("a saved group has no amsgrad setting: is it another optimiser's, such as RAdam's?")
+        if group.get("weight_decay") and "decoupled_weight_decay" not in group:
+            raise InputError(
+                "an older torch saved this state, and did not say whether weight_decay is decoupled: "
+                "if it is AdamW's, set decoupled_weight_decay=True in its groups"
+            )
+
     def _arrays(self, group: dict[str, Any]) -> tuple[str, ...]:
-        return ("exp_avg", "exp_avg_sq")
+        return self._state_names
 
     def _rule(self, group: dict[str, Any]) -> tuple[Any, ...]:
         return *map(float, group["betas"]), float(group["eps"]), float(group["weight_decay"])
@@ -219,6 +265,8 @@ class MaskedSGD(MaskedOptimizer):
     """torch.optim.SGD inside the masks. Outside them no bit changes. `params` and `masks` are as for MaskedAdam."""
 
     _kernel = staticmethod(_native.masked_sgd)
+    _state_names, _telling, _decoupled = ("momentum_buffer",), "dampening", False
+    _lacks = ("amsgrad", "differentiable", "betas")
 
     def __init__(
         self,
@@ -242,7 +290,7 @@ class MaskedSGD(MaskedOptimizer):
             raise InputError("nesterov needs a momentum above 0 and no dampening")
 
     def _arrays(self, group: dict[str, Any]) -> tuple[str, ...]:
-        return ("momentum_buffer",) if float(group["momentum"]) else ()
+        return self._state_names if float(group["momentum"]) else ()
 
     def _rule(self, group: dict[str, Any]) -> tuple[Any, ...]:
         return (

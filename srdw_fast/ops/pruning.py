@@ -1,13 +1,14 @@
 """Magnitude pruning, in place. csrc/core/prune.h explains the selection."""
 
 from collections.abc import Sequence
-from numbers import Real
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from srdw_fast import _native
 from srdw_fast.errors import InputError
+from srdw_fast.ops.compiling import never_compiled
 from srdw_fast.ops.entry import HOST, Entry
 from srdw_fast.ops.formats import FORMATS
 from srdw_fast.ops.table import TILE_BYTES, Part, Span, Table
@@ -21,6 +22,7 @@ _WORKSPACE_SHARE = 0.008  # of a selection's bytes, at most
 _WORKSPACE_FLOOR = 65536  # bytes that any launch may use
 
 
+@never_compiled
 def prune(
     weights: Any, amount: float, scope: str = "global", *, return_masks: bool = False
 ) -> "dict[str, torch.Tensor] | None":
@@ -40,6 +42,10 @@ def prune(
 def check_settings(amount: float, scope: str) -> None:
     if not isinstance(amount, Real) or not 0 <= amount <= 1:
         raise InputError(f"amount must be a number from 0 to 1, not {amount!r}")
+    if isinstance(amount, bool) or (isinstance(amount, Integral) and amount == 1):
+        raise InputError(
+            f"amount is a share, and {amount!r} could mean a count: give a float, such as 0.01, or 1.0 for every weight"
+        )
     if scope not in ("global", "tensor"):
         raise InputError(f"scope must be 'global' or 'tensor', not {scope!r}")
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from srdw_fast.errors import InputError
 from srdw_fast.ops import collector
+from srdw_fast.ops.compiling import never_compiled
 from srdw_fast.ops.entry import Entry
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ class Weights:
     _torch: "TorchTensors | None" = None
     _writable = True
 
+    @never_compiled
     def __init__(self, source: Any, *, _honours: tuple[str, ...] = ()) -> None:
         from srdw_fast.ops.torch_tensors import TorchTensors  # file commands never import torch
 

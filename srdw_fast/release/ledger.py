@@ -62,7 +62,7 @@ class Ledger:
         self.path, self._key = path, key
         self.rows: dict[str, Row] = {}
         self._separator, self._columns, self._heading, self._read = ",", COLUMNS, "", 0
-        self._inode = 0
+        self._tail = b""
         self._file: BinaryIO
         self._check_held: Callable[[], None]
 
@@ -70,7 +70,10 @@ class Ledger:
     def locked(self) -> Iterator[None]:
         with exclusive(self.path.resolve()) as self._check_held, self.path.open("a+b", buffering=0) as self._file:
             self._catch_up()
-            yield
+            try:
+                yield
+            finally:
+                self._tail = self._last_bytes()
 
     def append(self, row: Row) -> None:
         """Call it while `locked`."""
@@ -79,14 +82,14 @@ class Ledger:
         self.rows[row.licensee] = row
 
     def _catch_up(self) -> None:
-        status = os.fstat(self._file.fileno())
-        if status.st_ino != self._inode or status.st_size < self._read:  # as after a spreadsheet has saved it
-            self._inode, self._read, self._heading = status.st_ino, 0, ""
+        size = os.fstat(self._file.fileno()).st_size
+        if self._last_bytes() != self._tail:  # a spreadsheet has saved it anew
+            self._read, self._heading = 0, ""
         new = codecs.BOM_UTF8 + self._line(COLUMNS)  # the mark tells spreadsheets that this is UTF-8
         if not self._read and new.startswith(os.pread(self._file.fileno(), len(new) + 1, 0)):
-            self._write(new[status.st_size :])  # a new ledger, or one whose heading was cut short
+            self._write(new[size:])  # a new ledger, or one whose heading was cut short
             self._read = 0
-        elif status.st_size == self._read:
+        elif size == self._read:
             return
         with open(self._file.fileno(), "rb", closefd=False) as file:
             file.seek(self._read)
@@ -100,6 +103,11 @@ class Ledger:
         self._file.truncate(self._read)  # drops a row that a crash cut short; its copy was never published
         if lines.unended:
             self._write(b"\r\n")
+
+    def _last_bytes(self) -> bytes:
+        """The end of what has been read, by which it is known to be still in place."""
+        count = min(self._read, 1024)
+        return os.pread(self._file.fileno(), count, self._read - count)
 
     def _write(self, data: bytes) -> None:
         if self._read + len(data) > MAX_BYTES:

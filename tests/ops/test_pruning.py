@@ -39,7 +39,7 @@ def test_equals_the_twin(device, dtype, kind, scope):
 
 
 @SCOPES
-@pytest.mark.parametrize("amount", [0, 1e-4, 0.01, 0.997, 0.9995, 1])
+@pytest.mark.parametrize("amount", [0, 1e-4, 0.01, 0.997, 0.9995, 1.0])
 def test_mixed_dtypes_and_special_values_compete_by_value(device, amount, scope):
     for dtypes in (DTYPES[:2], DTYPES[:3], DTYPES):
         masks = assert_equals_twin([with_specials((3000,), dtype, device) for dtype in dtypes], amount, scope)
@@ -120,7 +120,8 @@ def test_the_workspace_is_under_one_percent(scope):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"amount": -0.1}, {"amount": 2}, {"amount": torch.nan}, {"amount": "1"}, {"scope": "row", "amount": 1}]
+    "settings",
+    [{"amount": -0.1}, {"amount": 2}, {"amount": torch.nan}, {"amount": "1"}, {"scope": "row", "amount": 1.0}],
 )
 def test_bad_arguments(settings):
     with pytest.raises(sf.InputError, match=next(iter(settings))):
