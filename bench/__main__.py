@@ -18,6 +18,7 @@ from bench.kernels.results import ROOT, Results, describe_commit, describe_hardw
 from srdw_fast import _native
 from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError
+from srdw_fast.files import write_new
 from srdw_fast.ops.formats import FORMATS
 
 
@@ -84,7 +85,7 @@ def main(
 
 def _write(results: Results, out: Path) -> str:
     results.save(out / "results.json")
-    (out / "table.md").write_text(text := report.markdown(results))
+    write_new(out / "table.md", (text := report.markdown(results)).encode(), overwrite=True)
     return text
 
 

@@ -22,6 +22,7 @@ from tqdm import tqdm
 
 import srdw_fast as sf
 from bench.hidden.inputs import KEY, figures_option, load_photos, photos_argument, print_table
+from srdw_fast.files import new_file
 from srdw_fast.hidden import Block, Codec, MarkSettings
 from srdw_fast.hidden.evaluation import extractor, prepare_trial
 from srdw_fast.hidden.protection import read_digits
@@ -186,7 +187,8 @@ class Experiments:
             axis.set_ylabel("change in accuracy, points")
             axis.legend()
         path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path, dpi=90)
+        with new_file(path, overwrite=True) as draft:
+            figure.savefig(draft, dpi=90)
         print(f"\nFigures 4-7: {path}")
 
 

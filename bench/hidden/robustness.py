@@ -13,6 +13,7 @@ from matplotlib import cbook
 
 import srdw_fast as sf
 from bench.hidden.inputs import figures_option, load_photos, photos_argument, print_table
+from srdw_fast.files import new_file
 from srdw_fast.hidden.evaluation import DISTORTIONS, MORE_DISTORTIONS, extractor, jpeg, prepare_trial
 from srdw_fast.hidden.images import load_square
 
@@ -52,7 +53,8 @@ def main(photos: Path, figures: Path, messages: int) -> None:
     axes[-1].set(title="128 x 128 photos", xlabel="PSNR, dB", ylabel="% of bits", xticks=strengths)
     axes[-1].legend()
     figures.mkdir(parents=True, exist_ok=True)
-    figure.savefig(figures / "hidden-strength.jpg", dpi=100, pil_kwargs={"quality": 92, "subsampling": 0})
+    with new_file(figures / "hidden-strength.jpg", overwrite=True) as draft:
+        figure.savefig(draft, dpi=100, pil_kwargs={"quality": 92, "subsampling": 0})
 
 
 if __name__ == "__main__":

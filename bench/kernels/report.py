@@ -8,6 +8,7 @@ from bench.kernels.results import Results, Row
 from bench.kernels.targets import CASES, TARGETS
 from bench.kernels.timing import OURS
 from bench.markdown import table
+from srdw_fast.files import new_file
 
 
 def markdown(results: Results) -> str:
@@ -57,7 +58,8 @@ def plot(results: Results, path: Path) -> None:
     for label, (_, name) in zip(panels[0].get_yticklabels(), lines, strict=True):
         label.set_fontweight("bold" if name == OURS else "normal")
     figure.suptitle(f"{case} on {results.hardware}")
-    figure.savefig(path, dpi=110)
+    with new_file(path, overwrite=True) as draft:
+        figure.savefig(draft, dpi=110)
 
 
 def _targets(results: Results) -> str | None:

@@ -17,6 +17,7 @@ from bench.kernels.cases import Model
 from bench.kernels.jobs import JOBS
 from bench.kernels.timing import OURS, Stopwatch, Timing
 from srdw_fast import _native
+from srdw_fast.files import write_new
 
 ROOT = Path(__file__).parents[2]
 
@@ -52,9 +53,7 @@ class Results:
 
     def save(self, path: Path) -> None:
         """Whole or not at all, since a run may be cut off at any time."""
-        draft = path.with_suffix(".part")
-        draft.write_text(json.dumps({"version": 1, **asdict(self)}, indent=1) + "\n")
-        draft.replace(path)
+        write_new(path, (json.dumps({"version": 1, **asdict(self)}, indent=1) + "\n").encode(), overwrite=True)
 
     @classmethod
     def load(cls, path: Path) -> "Results":

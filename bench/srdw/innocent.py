@@ -12,6 +12,7 @@ import torch
 
 import srdw_fast as sf
 from bench.srdw.harness import key_for, parser, predictions
+from srdw_fast.files import new_file
 from srdw_fast.transfer import Schedule
 from srdw_fast.transfer.domains import Domain, rotated_mnist
 from srdw_fast.transfer.networks import lenet5
@@ -30,7 +31,8 @@ def plot(matches: torch.Tensor, needed: int, path: Path) -> None:
     axes.axvline(needed - 0.5, color="tab:red", label="owned from here on")
     axes.set(xlabel=f"matches of {KEYS}", ylabel="share of trials", yscale="log", ylim=(1e-5, 1), xlim=(-1, KEYS + 1))
     axes.legend(frameon=False)
-    figure.savefig(path, dpi=110)
+    with new_file(path, overwrite=True) as draft:
+        figure.savefig(draft, dpi=110)
 
 
 def main() -> None:

@@ -40,7 +40,7 @@ def export(key: Key, receipt: Receipt | PathLike, folder: PathLike) -> list[Path
         for name, data in zip(names, samples.as_png(), strict=True):
             (draft / name).write_bytes(data)
         (draft / SHEET).write_text("file,class\n" + "".join(f"{name},\n" for name in names))
-        publish(draft, folder)
+        publish(draft, folder, overwrite=False)
     return [folder / name for name in names]
 
 
