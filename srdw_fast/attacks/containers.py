@@ -1,67 +1,70 @@
 """A checkpoint's files as tensors that can be replaced, by others of any dtype and shape, and written again."""
 
 import shutil
-from collections.abc import Callable, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-import numpy as np
 import torch
-from safetensors import safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
-from srdw_fast.checkpoints import Checkpoint, folder, kinds, onnx_file
-from srdw_fast.checkpoints.torch_file import TorchFile
+from srdw_fast.checkpoints import Checkpoint
 from srdw_fast.errors import InputError
-from srdw_fast.extras import require
-from srdw_fast.marks.hosts import is_large
+from srdw_fast.files import owners_file
+from srdw_fast.ops.entry import Entry
+from srdw_fast.ops.transfers import to_tensor
 
 State = dict[str, Tensor]
-_Opened = tuple[Mapping[str, State], Callable[[Path], None]]  # a file's groups of tensors, and what saves them
 
 
 class Files:
-    """The input is mapped, never written. `sets` has each set of weights that could be loaded alone."""
+    """The input is never written. `sets` has a copy of each set of weights that could be loaded alone."""
 
     def __init__(self, root: Path) -> None:
         self.checkpoint = checkpoint = Checkpoint(root)
         if checkpoint.faults and not checkpoint.exported:
             raise InputError(checkpoint.faults[0])
-        self._indexes = [name for name in checkpoint.weight_files if kinds.INDEX.search(name)]
-        index_of = {
-            str(PurePosixPath(index).with_name(shard)): index
-            for index in self._indexes
-            for shard in folder.read_index(root / index).values()
-        }
-        self._savers, sets = {}, dict[object, State]()
-        for name in (name for name in checkpoint.weight_files if name not in self._indexes):
-            groups, self._savers[name] = _OPENERS[kinds.kind_of(root / name)](root / name)
-            for group, tensors in groups.items():
-                found = sets.setdefault(index_of.get(name, (name, group)), {})
-                if twice := found.keys() & tensors.keys():
-                    raise InputError(f"{root} has the tensor {min(twice)!r} in two shards")
-                found.update(tensors)
-        self._stored = [s for s in sets.values() if any(t.ndim > 1 and t.is_floating_point() for t in s.values())]
-        if not self._stored:
+        parts = (part.entries for part in checkpoint.parts.values())
+        self._parts = [entries for entries in parts if any(len(e.shape) > 1 and e.is_float for e in entries)]
+        if not self._parts:
             raise InputError(f"{root} holds no floating-point matrix")
-        self.sets = [_tied(state) for state in self._stored]
+        self.sets = [_tied(_state(entries)) for entries in self._parts]
 
     def write(self, sets: list[State], path: Path) -> None:
-        """Writes the same files with these tensors. Afterwards the object is spent."""
-        for stored, new in zip(self._stored, sets, strict=True):
-            for name, tensor in stored.items():
-                tensor.data = new[name]
-        self.copy_others(path, self._indexes)
-        for name, save in self._savers.items():
+        """Writes the same files with these tensors."""
+        new, made = dict[int, Entry](), dict[int, Entry]()  # by the id of an old entry's memory, and of a new tensor
+        for entries, state in zip(self._parts, sets, strict=True):
+            for entry in (entry for entry in entries if entry.name in state):
+                if id(tensor := state[entry.name]) not in made:
+                    made[id(tensor)] = _entry(entry.name, tensor)
+                new[id(entry.memory)] = made[id(tensor)]
+        opened = self.checkpoint.opened
+        self.copy_others(path, [name for name in self.checkpoint.weight_files if name not in opened])
+        for name, file in opened.items():
             (path / name).parent.mkdir(parents=True, exist_ok=True)
-            save(path / name)
+            groups = {
+                group: {tensor: new[id(old.memory)] for tensor, old in entries.items() if id(old.memory) in new}
+                for group, entries in file.groups.items()
+            }
+            file.rewrite(groups, path / name)
 
     def copy_others(self, path: Path, also: list[str] | None = None) -> None:
-        """Copies the files that hold no weights, less those that `path` has already."""
+        """Copies the files that hold no weights, less the owner's own and those that `path` has already."""
+        root = self.checkpoint.root
+        spent = {root / name for name in self.checkpoint.unread}
+        spent.update(other for file in self.checkpoint.opened.values() for other in file.companions)
         for name in self.checkpoint.other_files + (also or []):
-            if not (path / name).exists():
+            if not ((path / name).exists() or root / name in spent or owners_file(root / name)):
                 (path / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(self.checkpoint.root / name, path / name)
+                shutil.copyfile(root / name, path / name)
+
+
+def _state(entries: list[Entry]) -> State:
+    readable = (entry for entry in entries if entry.is_float or hasattr(torch, entry.dtype))
+    return {name: tensor for entry in readable for tensor in [to_tensor(entry, "cpu")] for name in entry.names}
+
+
+def _entry(name: str, tensor: Tensor) -> Entry:
+    data = tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+    return Entry.of_array(name, str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), tensor.itemsize, data)
 
 
 def _tied(state: State) -> State:
@@ -74,49 +77,3 @@ def _tied(state: State) -> State:
             if first is not tensor and any(start) and torch.equal(first, tensor):
                 tied[name] = first
     return tied
-
-
-def _safetensors(path: Path) -> _Opened:
-    with safe_open(path, "pt") as file:
-        metadata, tensors = file.metadata(), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-
-    def save(target: Path) -> None:
-        apart, addresses = {}, set()
-        for name, tensor in tensors.items():  # The format has no ties.
-            apart[name] = (tensor.clone() if tensor.data_ptr() in addresses else tensor).contiguous()
-            addresses.add(tensor.data_ptr())
-        target.touch()
-        mode = target.stat().st_mode
-        save_file(apart, target, metadata)
-        target.chmod(mode)  # It would be private.
-
-    return {"": tensors}, save
-
-
-def _torch(path: Path) -> _Opened:
-    file = TorchFile(path)
-    return file.groups, file.save
-
-
-def _onnx(path: Path) -> _Opened:
-    """The graph fixes each dtype, so a cast is rounded and stored in the old one."""
-    onnx = require("onnx", f"reading {path}")
-    entries = onnx_file.read_tensors(path)
-    if sum(entry.nbytes for entry in entries) >= onnx_file.MAX_BYTES:
-        raise InputError(f"{path} has over {onnx_file.MAX_BYTES:,} bytes of weights: attack them before the export")
-    model, floats = onnx.load(path), (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
-    stored = {item.name: item for item in model.graph.initializer if item.data_type in floats}
-    if hidden := [entry.name for entry in entries if is_large(entry) and entry.name not in stored]:
-        raise InputError(f"{path} has {hidden[0]!r} quantised or inside a node: attack the weights before the export")
-    tensors = {name: torch.from_numpy(np.array(onnx.numpy_helper.to_array(item))) for name, item in stored.items()}
-    dtypes = {name: tensor.dtype for name, tensor in tensors.items()}
-
-    def save(target: Path) -> None:
-        for name, item in stored.items():
-            item.CopyFrom(onnx.numpy_helper.from_array(tensors[name].to(dtypes[name]).numpy(), name))
-        target.write_bytes(model.SerializeToString())
-
-    return {"": tensors}, save
-
-
-_OPENERS = {"safetensors": _safetensors, "torch": _torch, "onnx": _onnx}

@@ -29,7 +29,6 @@ from srdw_fast.protection import Receipt, Report
 from srdw_fast.protection.receipt import parts_in
 from srdw_fast.release import outputs
 from srdw_fast.release.examining import verify_checkpoint
-from srdw_fast.release.marking import notes_on
 from srdw_fast.srdw.blackbox import KeyReport, query
 from srdw_fast.srdw.loading import declared_format
 from srdw_fast.srdw.samples import ATTACHMENT, KeySamples
@@ -85,7 +84,8 @@ def attack_checkpoint(
     ]
     if target:
         outputs.check_output(root, target, overwrite, inputs)
-        for note in notes_on(Checkpoint(root)):
+        source = Checkpoint(root)
+        for note in (*source.notes, *(f"left out {name}: it may hold the unchanged weights" for name in source.unread)):
             warnings.warn(note, stacklevel=2)
     subject = _Subject(root, architecture, input_format, _key_samples(key, receipt), place)
     attacks = [subject.fitted(attack) for attack in attacks]

@@ -76,7 +76,7 @@ class Format:
 
 FORMATS = (
     Format("safetensors", (".safetensors",), rb".{8}\{", "safetensors_file.SafetensorsFile"),
-    Format("PyTorch", (".bin", ".pt", ".pth", ".ckpt"), rb"PK\x03\x04|\x80", "torch_file.PickleFile"),
+    Format("PyTorch", (".bin", ".pt", ".pth", ".ckpt"), rb"PK\x03\x04|\x80", "torch_file.TorchFile"),
     Format("ONNX", (".onnx",), rb"\x08", "onnx_file.OnnxFile", markable=False),
 )
 # The suffixes of weights that cannot be marked: those that are only read, and those that are not even that.

@@ -1,14 +1,18 @@
 """Maps a safetensors file into memory, without torch, so that a model larger than memory can be read and edited."""
 
+import hashlib
 import json
 import math
 import mmap
+import re
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from srdw_fast.checkpoints import stated_hashes
 from srdw_fast.checkpoints.formats import Groups, WeightFile
 from srdw_fast.errors import InputError
 from srdw_fast.ops import collector
@@ -34,9 +38,64 @@ _DTYPES = {
 }
 
 
-@collector.paused()
-def map_tensors(path: Path, writable: bool) -> list[Entry]:
-    """Writes to the entries of a writable file go to the file."""
+class SafetensorsFile(WeightFile):
+    def __init__(self, path: Path, writable: bool = False) -> None:
+        super().__init__(path, writable)
+        with collector.paused():
+            self._map, self._start, self._header = _mapped(path, writable)
+            self._data = np.frombuffer(self._map, np.uint8)[self._start :]
+            self._metadata: dict[str, str] = self._header.get("__metadata__") or {}
+            tensors = {name: fields for name, fields in self._header.items() if name != "__metadata__"}
+            self.groups = {"": {entry.name: entry for entry in _entries(path, tensors, self._data)}}
+        # The hashes must be recognised before the tensors change.
+        self._places = {name: self._find(self._metadata[name]) for name in self._hashes} if writable else {}
+
+    def settings(self) -> dict[str, bytes]:
+        tensors, found = self.groups[""], {}
+        for name, value in self._metadata.items():
+            alias = value in tensors and name not in tensors  # of a tied tensor, which is stored once
+            is_hash = stated_hashes.HASH.fullmatch(value) and (
+                name in stated_hashes.KNOWN_NAMES or name in self._hashes
+            )
+            if not (name == "format" or alias or is_hash):
+                found[name if name.isprintable() else ascii(name)] = hashlib.sha256(value.encode()).digest()
+        return found
+
+    def save(self, path: Path) -> None:
+        digests = {recipe: recipe.digest(self._data) for recipe in {self._hashes[name] for name in self._places}}
+        for name, places in self._places.items():
+            value = stated_hashes.restated(self._metadata[name], digests[self._hashes[name]]).encode()
+            for at in places:
+                self._map[at : at + len(value)] = value
+        if not (path.exists() and path.samefile(self.path)):
+            copy_to_disk(self.path, path)
+
+    def rewrite(self, groups: Groups, path: Path) -> None:
+        codes = {dtype: code for code, (dtype, _) in _DTYPES.items()}
+        entries = sorted((self.groups[""] | dict(groups.get("", {}))).items(), key=lambda e: (-e[1].itemsize, e[0]))
+        header, end = dict[str, Any]({"__metadata__": self._metadata} if self._metadata else {}), 0
+        for name, entry in entries:
+            if entry.dtype not in codes:
+                raise InputError(f"safetensors cannot hold tensor {name!r}, which is {entry.dtype}")
+            shape = [*entry.shape[:-1], 2 * entry.shape[-1]] if codes[entry.dtype] == "F4" else entry.shape
+            header[name] = {"dtype": codes[entry.dtype], "shape": shape, "data_offsets": [end, end + entry.nbytes]}
+            end += entry.nbytes
+        text = json.dumps(header, separators=(",", ":")).encode()
+        text += b" " * (-len(text) % 8)
+        with path.open("wb") as file:
+            file.writelines([len(text).to_bytes(8, "little"), text, *(entry.memory for _, entry in entries)])
+
+    @cached_property
+    def _hashes(self) -> dict[str, stated_hashes.Recipe]:
+        return stated_hashes.true_hashes(self._header, self._start, self._data)
+
+    def _find(self, value: str) -> list[int]:
+        """Where the header has this value."""
+        return [found.start(1) for found in re.finditer(rb':\s*"(%s)"' % value.encode(), self._map[: self._start])]
+
+
+def _mapped(path: Path, writable: bool) -> tuple[mmap.mmap, int, dict[str, Any]]:
+    """The file, where its tensors start, and its header."""
     with path.open("r+b" if writable else "rb") as file:
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ)
     start = 8 + int.from_bytes(mapped[:8], "little")
@@ -53,9 +112,11 @@ def map_tensors(path: Path, writable: bool) -> list[Entry]:
                 f"{path} is cut off, or has bytes past its last tensor: download or copy it again"
             ) from None
         raise InputError(f"{path} is not a valid safetensors file: {str(error)[:200]}") from None
-    header.pop("__metadata__", None)
-    data, entries = np.frombuffer(mapped, np.uint8)[start:], []
-    base = data.ctypes.data
+    return mapped, start, header
+
+
+def _entries(path: Path, header: dict[str, Any], data: np.ndarray) -> list[Entry]:
+    base, entries = data.ctypes.data, []
     for name, fields in header.items():
         if not isinstance(fields, dict) or fields["dtype"] not in _DTYPES or len(fields["shape"]) > MAX_DIMENSIONS:
             raise InputError(f"{path}: tensor {name!r} has an unsupported dtype, or over {MAX_DIMENSIONS} dimensions")
@@ -74,16 +135,3 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(fields := dict(pairs)) < len(pairs):
         raise ValueError("its header has a name twice")
     return fields
-
-
-class SafetensorsFile(WeightFile):
-    def __init__(self, path: Path, writable: bool = False) -> None:
-        super().__init__(path, writable)
-        self.groups = {"": {entry.name: entry for entry in map_tensors(path, writable)}}
-
-    def save(self, path: Path) -> None:
-        if path != self.path:
-            copy_to_disk(self.path, path)
-
-    def rewrite(self, groups: Groups, path: Path) -> None:
-        raise InputError(f"{self.path} cannot be written with other tensors")

@@ -1,180 +1,205 @@
-"""Finds the weights in the nested entries of a PyTorch checkpoint."""
+"""A PyTorch checkpoint. Its storages are edited where they lie, so that all else in it stays byte for byte."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-import torch
+import numpy as np
 
 from srdw_fast.checkpoints.formats import SMALLEST_WEIGHTS, Groups, WeightFile
-from srdw_fast.checkpoints.unpickling import NAMESPACES, NumberType, load
-from srdw_fast.errors import InputError
+from srdw_fast.checkpoints.pytorch import overlaps, settings, twins, writing
+from srdw_fast.checkpoints.pytorch.archive import Archive
+from srdw_fast.checkpoints.pytorch.naming import Naming, Place, Slot, bytes_as_tensor, check_size
+from srdw_fast.checkpoints.pytorch.nodes import Tensor, total_bytes
+from srdw_fast.checkpoints.pytorch.tensors import is_weight, numpy_array
+from srdw_fast.errors import InputError, first_line
+from srdw_fast.ops import collector
 from srdw_fast.ops.entry import Entry
-from srdw_fast.ops.weights import Weights
-
-MAX_DEPTH = 32
-MAX_ITEMS = 2_000_000
-_MAX_EXPANSION = 4  # views may repeat a file's bytes only so often
-_OPTIMISER = {"state", "param_groups"}
-_TWIN_SAMPLE, _TWIN_DISTANCE = 4096, 0.3
-
-Slot = tuple[str, Any, Any]  # a tensor's dotted name, its container and its key there
+from srdw_fast.staging import copy_to_disk
 
 
-class TorchFile:
-    """`groups` has each set of weights that could be loaded alone, such as `state_dict` and an EMA of it."""
-
-    def __init__(self, path: Path) -> None:
-        self.path, self._items = path, 0
-        self._root = load(path)
-        if not isinstance(self._root, dict):
-            raise InputError(f"{path} holds a {type(self._root).__name__}, not a dictionary of tensors")
-        self._everything = list(self._walk(self._root, "", 0, weights_only=False))
-        self._check_size()
-        nested = {}
-        if not _is_optimiser(self._root) and not any(map(_is_weight, self._root.values())):
-            nested = {str(key): list(self._walk(value, "", 1, weights_only=True)) for key, value in self._root.items()}
-            nested = {name: slots for name, slots in nested.items() if any(_is_weight(at[key]) for _, at, key in slots)}
-            if nested:  # a small head beside its backbone, say, is sealed with the first group
-                rest = (
-                    slot
-                    for slot in self._walk(self._root, "/", 0, weights_only=True)
-                    if _is_small_weight(slot[1][slot[2]])
-                )
-                grouped = {id(at[key]) for slots in nested.values() for _, at, key in slots}
-                next(iter(nested.values())).extend(slot for slot in rest if id(slot[1][slot[2]]) not in grouped)
-        nested = nested or {"": list(self._walk(self._root, "", 0, weights_only=True))}
-        taken: set[int] = set()
-        self.groups = {name: self._own_tensors(slots, taken) for name, slots in nested.items()}
-
-    def save(self, path: Path) -> None:
-        with path.open("wb") as file:  # given a name, torch would write that name into the archive
-            try:
-                torch.save(self._root, file)
-            except RuntimeError as error:
-                raise error.__context__ if isinstance(error.__context__, OSError) else error from None
-
-    def rest(self) -> dict[str, torch.Tensor]:
-        """The tensors outside the groups, such as an optimiser's state."""
-        grouped = {id(tensor) for group in self.groups.values() for tensor in group.values()}
-        return {name: at[key] for name, at, key in self._everything if id(at[key]) not in grouped}
-
-    def unmarked_twin(self) -> str | None:
-        """The name of a tensor outside the groups that is nearly one of their weights, such as a master copy."""
-        weights = [tensor for group in self.groups.values() for tensor in group.values() if _is_weight(tensor)]
-        known, samples = {tensor.data_ptr() for tensor in weights}, dict[int, list[torch.Tensor]]()
-        for tensor in weights:
-            samples.setdefault(tensor.numel(), []).append(_sample(tensor))
-        for name, tensor in self.rest().items():
-            if not _is_weight(tensor) or tensor.data_ptr() in known:
-                continue
-            if tensor.numel() > max(samples, default=math.inf):  # all the weights, flattened into one buffer
-                return name
-            if tensor.numel() in samples:
-                near = torch.stack(samples[tensor.numel()])
-                if ((near - _sample(tensor)).norm(dim=1) < _TWIN_DISTANCE * near.norm(dim=1)).any():
-                    return name
-        return None
-
-    def _walk(self, value: Any, prefix: str, depth: int, weights_only: bool) -> Iterator[Slot]:
-        if depth > MAX_DEPTH:
-            raise InputError(f"{self.path} nests entries more than {MAX_DEPTH} deep")
-        if isinstance(value, tuple(NAMESPACES)):
-            value = vars(value)
-        if not isinstance(value, dict | list | tuple):
-            return
-        if weights_only and _is_optimiser(value):
-            return
-        self._items += len(value)
-        if self._items > MAX_ITEMS:
-            raise InputError(f"{self.path} has more than {MAX_ITEMS:,} entries")
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if torch.is_tensor(item):
-                yield f"{prefix}{key}", value, key
-            elif isinstance(item, NumberType):
-                raise InputError(
-                    f"{self.path} holds a numpy dtype ({prefix}{key}), which is not loaded: save it without"
-                )
-            elif not isinstance(item, int | float | str):
-                yield from self._walk(item, f"{prefix}{key}.", depth + 1, weights_only)
-
-    def _own_tensors(self, slots: list[Slot], taken: set[int]) -> dict[str, torch.Tensor]:
-        """Each group gets marks of its own, so what it shares with an earlier group is cloned. Its ties are kept."""
-        tensors, clones = {}, dict[object, torch.Tensor]()
-        for name, container, key in slots:
-            tensor = container[key]
-            if name in tensors or not name.isprintable():
-                raise InputError(f"{self.path}: the tensor name {name!r} is not printable, or stands twice")
-            if tensor.layout == torch.strided and tensor.numel() and tensor.data_ptr() in taken:
-                if isinstance(container, tuple):
-                    raise InputError(
-                        f"{self.path} keeps its weights a second time, in a tuple ({name!r}): drop that entry"
-                    )
-                if _identity(tensor) not in clones:
-                    clones[_identity(tensor)] = tensor.detach().clone()
-                container[key] = clones[_identity(tensor)]
-            tensors[name] = container[key]
-        taken.update(tensor.data_ptr() for tensor in tensors.values() if tensor.layout == torch.strided)
-        return tensors
-
-    def _check_size(self) -> None:
-        dense = (container[key] for _, container, key in self._everything if container[key].layout == torch.strided)
-        claimed = sum({_identity(tensor): tensor.numel() * tensor.element_size() for tensor in dense}.values())
-        if claimed > _MAX_EXPANSION * self.path.stat().st_size + (1 << 26):
-            raise InputError(f"{self.path} claims {claimed:,} bytes of tensors, far more than the file holds")
-
-
-def _is_optimiser(value: Any) -> bool:
-    """Its other entries, if any, must hold no tensors: or weights could hide from examination behind these two keys."""
-    if not isinstance(value, dict) or not value.keys() >= _OPTIMISER:
-        return False
-    return not any(torch.is_tensor(item) for key, item in value.items() if key not in _OPTIMISER)
-
-
-def _is_weight(value: Any) -> bool:
-    large = _is_small_weight(value) and value.numel() >= SMALLEST_WEIGHTS // 2
-    return large and bool((_sample(value) < 0).any())
-
-
-def _is_small_weight(value: Any) -> bool:
-    dense = torch.is_tensor(value) and value.layout == torch.strided and value.is_cpu
-    return dense and value.is_floating_point() and value.dim() > 0
-
-
-def _identity(tensor: torch.Tensor) -> object:
-    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-
-
-def _sample(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().reshape(-1)[:: tensor.numel() // _TWIN_SAMPLE][:_TWIN_SAMPLE].float()
-
-
-class PickleFile(WeightFile):
+class TorchFile(WeightFile):
     def __init__(self, path: Path, writable: bool = False) -> None:
         super().__init__(path, writable)
-        self._file = TorchFile(path)
-        self._weights = {name: Weights(tensors) for name, tensors in self._file.groups.items()}
-        self.groups = {name: _by_name(weights) for name, weights in self._weights.items()}
+        with self._reading():
+            self._open()
+            if writable and not self.fault and (clones := self._clones()):
+                apart = path.with_name(f".{path.name[:200]}.apart")
+                self._write(clones, apart)
+                apart.replace(path)
+                self._open()
+            if writable:
+                self._archive.watch({tensor.storage for tensor, entry in self._entries if entry.is_float})
 
-    @property
-    def twin(self) -> str | None:
-        name = self._file.unmarked_twin()
-        return name and f"{self.path} keeps a further copy of its weights in {name!r}: save it without that entry"
+    @cached_property
+    def fault(self) -> str | None:  # type: ignore[override]
+        if "constants.pkl" in self._archive.extras:
+            return f"{self.path} is a TorchScript program, which is only read: save the model's state dict instead"
+        if self._archive.compressed:
+            return f"{self.path} is a compressed archive, which is only read: load it with torch, and save it again"
+        if odd := next((slot for slot in self._naming.slots if slot.opaque), None):
+            return f"{self.path}: tensor {odd.name!r} is {odd.opaque}, and only plain dense tensors can be marked"
+        if self._unmarkable:
+            return f"{self.path} keeps much of its data in {self._unmarkable}: save its state dict alone"
+        with self._reading():
+            for slots in self._naming.groups.values():
+                names = {slot.tensor.identity: slot.name for slot in slots}
+                for slot in slots:
+                    if "float" in slot.tensor.dtype and overlaps.repeats_itself(slot.tensor):
+                        return f"{self.path}: tensor {slot.name!r} is an expanded view: clone it before saving"
+                for pair in overlaps.overlapping(slot.tensor for slot in slots):
+                    one, other = (names[tensor.identity] for tensor in pair)
+                    return f"{self.path}: tensor {one!r} overlaps {other!r} without being tied to it: clone it first"
+        return None
+
+    @cached_property
+    def twin(self) -> str | None:  # type: ignore[override]
+        with self._reading():
+            where = twins.find_twin(self._archive, self._naming)
+        return where and f"{self.path} may keep a further copy of its weights in {where}: save it without that"
 
     def rest(self) -> dict[str, Entry]:
-        return _by_name(Weights(rest)) if (rest := self._file.rest()) else {}
+        grouped = {slot.tensor for slots in self._naming.groups.values() for slot in slots}
+        tied = {tensor.identity for tensor in grouped}
+        slots = {slot.name: slot for slot in self._naming.slots if slot.tensor.identity not in tied}
+        return _entries(slots.values(), [])
+
+    def settings(self) -> dict[str, bytes]:
+        return dict(self._settings)
 
     def save(self, path: Path) -> None:
-        for weights in self._weights.values():
-            if weights._torch:
-                weights._torch.commit()
-        path.unlink(missing_ok=True)
-        self._file.save(path)
+        if self.writable:
+            if self.fault:
+                raise InputError(self.fault)
+            for tensor, entry in self._entries:
+                if entry.is_float and not np.may_share_memory(entry.memory, tensor.storage.data):
+                    data, view = tensor.flip(entry.memory.copy()) if tensor.flags else entry.memory, tensor.view()
+                    view[...] = data.view(view.dtype).reshape(view.shape)
+            self._archive.mend()
+        if not (path.exists() and path.samefile(self.path)):
+            copy_to_disk(self.path, path)
 
     def rewrite(self, groups: Groups, path: Path) -> None:
-        raise InputError(f"{self.path} cannot be written with other tensors")
+        if self._unmarkable or "constants.pkl" in self._archive.extras or any(s.opaque for s in self._naming.slots):
+            raise InputError(self.fault)
+        made: dict[tuple[Entry, bool], Tensor] = {}
+        replaced, successors = {}, {}
+        for group, slots in self._naming.groups.items():
+            for slot in (slot for slot in slots if slot.name in groups.get(group, {})):
+                entry = groups[group][slot.name]
+                if (key := (entry, slot.tensor.is_parameter)) not in made:
+                    twin = made.get((entry, not key[1])) or Tensor.holding(entry.memory, entry.dtype, entry.shape)
+                    made[key] = _in_place_of(slot.tensor, twin)
+                replaced[slot.place] = made[key]
+                successors.setdefault(slot.tensor.identity, made[key])
+        tied = {
+            slot.place: successors[key] for slot in self._naming.slots if (key := slot.tensor.identity) in successors
+        }
+        with self._reading():
+            self._write(tied | replaced, path)
+
+    @cached_property
+    def _settings(self) -> dict[str, bytes]:
+        with self._reading():
+            return settings.settings(self._archive, self._naming)
+
+    def _write(self, replaced: dict[Place, Tensor], path: Path) -> None:
+        root = self._naming.root
+        if root is not self._archive.root:  # a bare tensor
+            root = replaced.get((id(root), 0), self._archive.root)
+        writing.write(root, self._archive.pickle.protocol, replaced, path)
+
+    def _open(self) -> None:
+        self._archive = archive = Archive(self.path, self.writable)
+        self._naming, self._unmarkable = Naming(archive.root, archive.room), ""
+        self._show_unmarkable()
+        check_size(sum(map(_size, self._naming.groups.values())), archive.room)
+        self._entries: list[tuple[Tensor, Entry]] = []
+        self.groups = {}
+        for group, slots in self._naming.groups.items():
+            names = set[str]()
+            for name in (slot.name for slot in slots):
+                if name in names or not (name + group).isprintable():
+                    raise ValueError(f"the tensor name {name!r} is not printable, or stands twice")
+                names.add(name)
+            self.groups[group] = _entries(slots, self._entries)
+
+    def _show_unmarkable(self) -> None:
+        """If much of the file is not in tensors that can be marked, that joins the groups and is examined."""
+        pickle = self._archive.pickle
+        grouped = _size(slot for slots in self._naming.groups.values() for slot in slots)
+        arrays = [array for call in pickle.calls if (array := numpy_array(call))]
+        check_size(total_bytes(arrays), self._archive.room)
+        weighty = sum(array.nbytes for array in arrays if is_weight(array))
+        if weighty > twins.TWIN_SHARE * grouped and weighty >= min(grouped, 8 * SMALLEST_WEIGHTS):
+            self._naming, self._unmarkable = Naming(self._archive.root, self._archive.room, arrays=True), "numpy arrays"
+            grouped = _size(slot for slots in self._naming.groups.values() for slot in slots)
+        read = {id(array.storage.data.base) for array in arrays if array.itemsize > 1}
+        used = {slot.tensor.storage.data.ctypes.data for slot in self._naming.slots}
+        raw = [np.frombuffer(blob, np.uint8) for blob in pickle.blobs if id(blob) not in read]
+        raw += [storage.data for storage in pickle.storages.values() if storage.data.ctypes.data not in used]
+        raw += [*self._archive.extras.values(), np.frombuffer(pickle.floats, np.uint8)]
+        large = (bytes_as_tensor(data) for data in raw if len(data) >= SMALLEST_WEIGHTS)
+        hidden = [Slot(f"(bytes {at})", (0, at), tensor, "aside") for at, tensor in enumerate(large)]
+        tied = {slot.tensor.identity for slots in self._naming.groups.values() for slot in slots}
+        aside = (slot for slot in self._naming.slots if slot.role == "aside" and slot.tensor.identity not in tied)
+        hidden += [replace(slot, name=f"({slot.name})") for slot in aside if slot.is_weight]
+        if _size(hidden) > max(grouped, 8 * SMALLEST_WEIGHTS):
+            next(iter(self._naming.groups.values())).extend(hidden)
+            self._unmarkable = self._unmarkable or "raw bytes, or tensors outside the state dict"
+
+    def _clones(self) -> dict[Place, Tensor]:
+        """Each group gets marks of its own, so what it shares with an earlier group is cloned. Its ties are kept."""
+        groups, first = list(self._naming.groups.values()), dict[object, int]()
+        for number, slots in enumerate(groups):
+            for slot in slots:
+                first.setdefault(slot.tensor.identity, number)
+        pairs = overlaps.overlapping(slot.tensor for slots in groups for slot in slots)
+        crossing = {max((tensor.identity for tensor in pair), key=first.__getitem__) for pair in pairs}
+        clones: dict[Place, Tensor] = {}
+        for number, slots in enumerate(groups):
+            made: dict[object, Tensor] = {}
+            for slot in slots:
+                tensor, key = slot.tensor, slot.tensor.identity
+                if key in crossing or (first[key] < number and "float" in tensor.dtype and tensor.count):
+                    if key not in made:
+                        made[key] = _in_place_of(tensor, Tensor.holding(tensor.read(), tensor.dtype, tensor.shape))
+                    clones[slot.place] = made[key]
+        return clones
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            with collector.paused():
+                yield
+        except (InputError, MemoryError, OSError):
+            raise
+        except Exception as error:  # a damaged pickle can lead to anything
+            raise InputError(f"{self.path} is not a readable PyTorch checkpoint: {first_line(error)}") from None
 
 
-def _by_name(weights: Weights) -> dict[str, Entry]:
-    return {name: entry for entry in weights.read() for name in entry.names}
+def _in_place_of(old: Tensor, new: Tensor) -> Tensor:
+    trainable = old.requires_grad and "float" in new.dtype
+    return replace(new, requires_grad=trainable, is_parameter=old.is_parameter, state=old.state)
+
+
+def _size(slots: Iterable[Slot]) -> int:
+    return total_bytes(slot.tensor for slot in slots)
+
+
+def _entries(slots: Iterable[Slot], made: list[tuple[Tensor, Entry]]) -> dict[str, Entry]:
+    """Tied tensors share an entry. Each new one is added to `made`."""
+    entries, known = {}, dict[object, Entry]()
+    for slot in slots:
+        tensor = slot.tensor
+        if tensor.identity in known:
+            known[tensor.identity].names.append(slot.name)
+        else:
+            known[tensor.identity] = Entry.of_array(
+                slot.name, tensor.dtype, tensor.shape, tensor.itemsize, tensor.read()
+            )
+            made.append((tensor, known[tensor.identity]))
+        entries[slot.name] = known[tensor.identity]
+    return entries

@@ -66,3 +66,41 @@ def test_damaged_files_and_external_data_in_other_folders_are_refused(tmp_path, 
     path.write_bytes(model.SerializeToString()[:-20])
     with pytest.raises(sf.InputError, match="not a readable ONNX"):
         sf.verify_checkpoint(path, key)
+
+
+def write_node(path, node, **arrays):
+    graph = helper.make_graph([node], "one", [], [], [numpy_helper.from_array(a, name) for name, a in arrays.items()])
+    onnx.save(helper.make_model(graph), path)
+    return path
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_qgemm_scales_each_output_channel(tmp_path, transposed):
+    node = helper.make_node("QGemm", ["x", "xs", "xz", "b", "s", "z"], ["y"], domain="com.microsoft", transB=transposed)
+    scale = np.float32([1, 2, 3])
+    path = write_node(tmp_path / "m.onnx", node, b=np.ones((3, 3), np.int8), s=scale, z=np.zeros(3, np.int8))
+    read = Checkpoint(path).tensors()["b"].numpy()
+    assert ((read.T if transposed else read) == scale).all()
+
+
+def test_packed_weights_stay_packed_whatever_they_are_called(tmp_path, key):
+    node = helper.make_node("MatMulNBits", ["x", "w_quantized", "w_scale"], ["y"], domain="com.microsoft")
+    packed = np.random.default_rng(0).integers(256, size=(2048, 64, 16), dtype=np.uint8)
+    path = write_node(tmp_path / "m.onnx", node, w_quantized=packed, w_scale=np.ones(2048 * 64, np.float32))
+    assert Checkpoint(path).tensors()["w_quantized"].dtype == torch.uint8
+    assert sf.verify_checkpoint(path, key).verdict == "inconclusive"
+
+
+def test_linked_external_data_is_read_but_a_linked_folder_leads_nowhere(tmp_path):
+    (blobs := tmp_path / "blobs").mkdir()
+    (snapshot := tmp_path / "snapshot").mkdir()
+    export({"w": (weight := torch.randn(64, 64))}, blobs / "model.onnx", save_as_external_data=True, location="data")
+    for name in ("model.onnx", "data"):
+        (snapshot / name).symlink_to(blobs / name)
+    assert torch.equal(Checkpoint(snapshot / "model.onnx").tensors()["onnx::MatMul_9"].t(), weight)
+    (snapshot / "door").symlink_to(blobs)
+    model = onnx.load(blobs / "model.onnx", load_external_data=False)
+    model.graph.initializer[0].external_data[0].value = "door/data"
+    (snapshot / "other.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(sf.InputError, match="outside its folder"):
+        Checkpoint(snapshot / "other.onnx")

@@ -6,8 +6,10 @@ dispute can with a key of their own. They then use the result, since a wrong val
 
 import gzip
 import hashlib
+import io
 import struct
 import warnings
+import zipfile
 import zlib
 from contextlib import suppress
 from functools import cached_property
@@ -20,6 +22,7 @@ from safetensors.torch import load_file, save_file
 
 import srdw_fast as sf
 from srdw_fast.checkpoints import Checkpoint
+from srdw_fast.checkpoints.formats import format_of
 from srdw_fast.marks import frames
 from srdw_fast.release import manifest
 from srdw_fast.release.ledger import Ledger, Row, key_label, read_ledger
@@ -239,6 +242,43 @@ class LedgerFile(Target, name="ledger"):
         except sf.InputError as error:
             raise AssertionError("appending spoilt the ledger") from error
         sf.trace({"w": torch.ones(4)}, KEY, path)
+
+
+class TorchArchive(Target, name="torch-archive"):
+    def seeds(self):
+        return [self.saved(True), self.saved(False)]
+
+    def saved(self, zipped):
+        weight = torch.arange(6.0).view(2, 3)
+        values = {"net": torch.nn.LayerNorm(2), "views": (weight.t(), weight[1]), "sparse": weight.to_sparse()}
+        torch.save(values | {"array": weight.numpy()}, out := io.BytesIO(), _use_new_zipfile_serialization=zipped)
+        return out.getvalue()
+
+    def run(self, data):
+        path = self.written(data)
+        file = format_of(path).open(path)
+        entries = [entry for group in (*file.groups.values(), file.rest()) for entry in group.values()]
+        assert all(len(entry.memory.tobytes()) == entry.nbytes for entry in entries)
+        assert all(len(digest) == 32 for digest in file.settings().values())
+        assert all(str(path) in message for message in (file.fault, file.twin) if message)
+
+
+class TorchPickle(TorchArchive, name="torch-pickle"):
+    """The pickle alone is damaged, inside a sound archive."""
+
+    @cached_property
+    def members(self):
+        with zipfile.ZipFile(io.BytesIO(self.saved(True))) as archive:
+            return {name: archive.read(name) for name in archive.namelist()}
+
+    def seeds(self):
+        return [self.members["archive/data.pkl"]]
+
+    def run(self, data):
+        with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
+            for name, member in (self.members | {"archive/data.pkl": data}).items():
+                archive.writestr(name, member)
+        super().run(out.getvalue())
 
 
 class Licensees(Target, name="licensees"):
