@@ -57,7 +57,7 @@ def new_file(
         temporary.unlink(missing_ok=True)
 
 
-def publish(staged: Path, path: Path, overwrite: bool = True) -> None:
+def publish(staged: Path, path: Path, overwrite: bool) -> None:
     """Gives a synced file or folder its name, in one step. A link at `path` is replaced, never written through.
 
     Without `overwrite`, no file is replaced, however late it appeared. A folder replaces only an empty folder, and

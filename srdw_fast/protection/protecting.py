@@ -73,6 +73,7 @@ def protect(
     return receipt
 
 
+@collector.paused()
 def fingerprint_cost(model: Any, key: Key, payload_bytes: int = 0) -> Cost:
     """The `max_change` that an unmarked model needs for the message, and a payload of that length. It only reads."""
     if not isinstance(payload_bytes, int) or not 0 <= payload_bytes <= payloads.MAX_BYTES:
@@ -158,6 +159,8 @@ def read_back(original: Original, key: Key, receipt: Receipt) -> bool:
 
 def _read(original: Original, key: Key, layers: range) -> list[fingerprint.Reading]:
     """Those patterns as a verifier would read them now."""
+    if not layers:
+        return []
     everything, numbers = original.everything, renumbering(original.everything, original.entries)
     slots = fingerprint.slots(everything), payloads.slots(everything) if original.payload else {}
     return [fingerprint.read(everything, key, slots[layer > 0], layer).renumbered(numbers) for layer in layers]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from srdw_fast import progress
 from srdw_fast.errors import SrdwError
-from srdw_fast.files import read_limited, write_new
+from srdw_fast.files import publish, read_limited, sync
 from srdw_fast.keys import Key
 from srdw_fast.marks import names
 from srdw_fast.ops.weights import Weights
@@ -24,11 +24,13 @@ from srdw_fast.staging import staging
 ORIGIN, _FORMAT = "origin.json", "srdw-fast origin 1"
 
 
-def note_origin(ledger: Path, model: Path) -> None:
+def note_origin(ledger: Path, model: Path, stage: Path) -> None:
     """Notes where the model lies, for `trace`."""
     path, data = ledger.with_name(ORIGIN), json.dumps({"format": _FORMAT, "path": str(model.absolute())}).encode()
     if not path.is_file() or path.read_bytes() != data:
-        write_new(path, data, overwrite=True)
+        (stage / ORIGIN).write_bytes(data)
+        sync(stage / ORIGIN)
+        publish(stage / ORIGIN, path, overwrite=True)
 
 
 class Archive:

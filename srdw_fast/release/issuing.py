@@ -81,7 +81,7 @@ def issue(
                     raise InputError(
                         f"{ledger.path} records another model ({other.model[:24]}): issue into a new folder"
                     )
-                note_origin(ledger.path, root)
+                note_origin(ledger.path, root, stage)
             done = press.run(names[rank::ranks], ledger)
             return replace(done, notes=(*filter(None, [origin_note(model, root)]), *done.notes, *shipped.notes))
     except BaseException:
@@ -194,7 +194,7 @@ class _Press:
                     )
                 if not earlier or not path.exists():
                     path.parent.mkdir(exist_ok=True)
-                    publish(staged / kind, path)
+                    publish(staged / kind, path, overwrite=True)
         shutil.rmtree(staged)
         return fresh
 

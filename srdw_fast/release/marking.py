@@ -104,8 +104,8 @@ def protect_checkpoint(
             if not output.is_dir():
                 output.unlink(missing_ok=True)  # an older model must not outlast its receipt
             for path in beside:
-                publish(stage / path.suffix, path)
-            publish(copy.root, output)
+                publish(stage / path.suffix, path, overwrite=True)
+            publish(copy.root, output, overwrite)
     remarks = (*filter(None, [origin_note(model, root)]), *remarks, *shipped.notes)
     marks = tuple(next(iter(marked.values())).marks)
     return Protected(output, receipt_path, signature_path, marks, receipt.required, remarks)

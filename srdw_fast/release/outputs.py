@@ -7,7 +7,7 @@ from pathlib import Path
 from srdw_fast.checkpoints.formats import format_by_name, format_of
 from srdw_fast.errors import InputError
 from srdw_fast.files import check_new
-from srdw_fast.staging import publish, sync_all
+from srdw_fast.staging import exclusive, publish, sync_all
 
 
 def check_output(source: Path, output: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
@@ -27,8 +27,9 @@ def check_output(source: Path, output: Path, overwrite: bool, inputs: Iterable[P
 def deliver(staged: Path, source: Path, output: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
     """Gives a finished model its name. The output is checked again, since it may have appeared during the work."""
     sync_all(staged)
-    check_output(source, output, overwrite, inputs)
-    publish(staged, output)
+    with exclusive(output):
+        check_output(source, output, overwrite, inputs)
+        publish(staged, output, overwrite)
 
 
 def check_file(output: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:

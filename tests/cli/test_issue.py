@@ -56,6 +56,7 @@ def test_issue_then_trace(command, key):
         "copies",
         "receipts",
         "ledger.csv",
+        "origin.json",
     }
     for name, row in zip(NAMES, rows, strict=True):
         save_file(with_matrices(load_file(f"out/{row['copy']}"), torch.Tensor.bfloat16), "leak")
@@ -139,7 +140,7 @@ def test_a_kill_before_any_sync_or_rename_leaves_nothing_half_done(command, key)
         consistent("out", key)
         command(f"{ISSUE} out")
         assert (
-            shipped("out") == shipped("clean") and consistent("out", key) == 1 and len(list(Path("out").iterdir())) == 3
+            shipped("out") == shipped("clean") and consistent("out", key) == 1 and len(list(Path("out").iterdir())) == 4
         )
         shutil.rmtree("out")
         if killed.returncode != -signal.SIGKILL:

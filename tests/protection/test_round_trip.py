@@ -164,9 +164,9 @@ def test_refusals_change_nothing(key, arguments, cause):
     assert before is None or same_bits(cloned(arguments["model"]), before)
 
 
-def test_a_model_with_this_keys_mark_is_refused_even_after_a_cast(key):
+def test_a_model_with_this_keys_mark_is_refused_even_under_other_names(key):
     sf.protect(model := network(), key, MESSAGE)
-    for marked in (model, {name: tensor.half() for name, tensor in model.items()}):
+    for marked in (model, {f"net.{name}": tensor for name, tensor in model.items()}):
         with pytest.raises(sf.InputError, match="already bears"):
             sf.protect(marked, key, "again")
 

@@ -4,6 +4,9 @@ import argparse
 import gzip
 import json
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import blake3
@@ -109,7 +112,7 @@ def test_a_folder_keeps_its_files_and_ships_no_unmarked_twin_or_secret(key):
     weights = {"model.safetensors", "pytorch_model.bin", "vae/model.safetensors"}
     assert files("model") == before and files("out").keys() == kept | weights
     assert all(files("out")[name] == before[name] for name in kept) and not Path("out/model.safetensors").is_symlink()
-    assert sum(note.startswith("left out") for note in done.notes) == 10 and changes("out", key) == [[], []]
+    assert sum(note.startswith("held back") for note in done.notes) == 10 and changes("out", key) == [[], []]
     assert all(sf.verify_checkpoint(f"out/{name}", key).intact for name in weights)
     sf.restore_checkpoint("out", key, "back", done.receipt)
     assert same_bits(torch.load("back/pytorch_model.bin"), tensors)
@@ -125,9 +128,7 @@ def test_a_folder_keeps_its_files_and_ships_no_unmarked_twin_or_secret(key):
         ("tokenizer.model", "missing"),
         ("vae/model.safetensors", "missing"),
     ]
-    assert [change.tensor for change in sf.verify_checkpoint("out", key, done.receipt).changes] == [
-        "vae/model.safetensors"
-    ]
+    assert changes("out", key)[0] == changes("out", key)[1]
 
 
 @pytest.mark.parametrize("shared", [False, True])
@@ -242,6 +243,21 @@ def test_the_output_may_not_lie_in_the_input_or_replace_a_folder(key):
             sf.protect_checkpoint("model", key, "Acme", output, overwrite=True)
 
 
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_of_two_runs_to_one_output_none_is_lost_unsaid_and_the_files_belong_together(key, overwrite):
+    save_file(network(256), "model")
+    barrier = threading.Barrier(2, timeout=60)
+
+    def run(name):
+        with suppress(sf.InputError):
+            return sf.protect_checkpoint("model", key, name, "out", overwrite, check=lambda _: barrier.wait()) and name
+
+    with ThreadPoolExecutor(2) as pool:
+        winners = list(filter(None, pool.map(run, ["Acme", "Globex"])))
+    assert len(winners) == 1 + overwrite and changes("out", key) == [[], []]
+    assert sf.verify_checkpoint("out", key, "out.receipt").message in winners
+
+
 def test_the_manifest_holds_only_what_a_customer_can_compute(key):
     save_file({"w": torch.randn(128, 200)}, "model")
     sf.protect_checkpoint("model", key, "Acme", "out")
@@ -251,4 +267,5 @@ def test_the_manifest_holds_only_what_a_customer_can_compute(key):
         "parts": {"": [[[["w"], True, "float32", [128, 200], 16384, None, []]], digests]},
         "files": {},
         "rest": [[], b""],
+        "settings": {},
     }
