@@ -70,7 +70,7 @@ def test_nothing_needs_flock_or_stays_behind(tmp_path, monkeypatch, number):
     monkeypatch.setattr(fcntl, "flock", failing(number))
     with staging.staging(tmp_path) as stage, staging.exclusive(tmp_path / "out"):
         (stage / "draft").write_text("done")
-        staging.publish(stage / "draft", tmp_path / "out")
+        staging.publish(stage / "draft", tmp_path / "out", overwrite=True)
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
@@ -139,7 +139,7 @@ def test_one_thread_at_a_time_checks_and_publishes(tmp_path):
             files.check_new(tmp_path / "out")
             (stage / "draft").write_text(str(number))
             staging.sync_all(stage)
-            staging.publish(stage / "draft", tmp_path / "out")
+            staging.publish(stage / "draft", tmp_path / "out", overwrite=True)
 
     assert winners(work) == [int((tmp_path / "out").read_text())]
 
