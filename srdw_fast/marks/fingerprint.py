@@ -113,7 +113,7 @@ def placements(
     for index, network in enumerate(networks, 1):
         own = among(network.own + small)
         marked |= own | {number: own[first] for number, first in network.twins.items() if first in own}
-        words = f" of network {index}" if len(networks) > 1 else ", without twins or masks"
+        words = f" of network {index}" if len(networks) > 1 else ", without neighbours"
         alone[words] = own if network.distinct == network.own else among(network.distinct + small)
     marked |= {n: replace(marked[n], mask=mask) for n, mask in masks.find_masks(entries).items() if n in marked}
     found = {"": {number: marked[number] for number in sorted(marked) if number not in contents.copies}}

@@ -23,8 +23,8 @@ def find_masks(entries: Sequence[Entry]) -> dict[int, Entry]:
     """The mask of each tensor that has one, by the tensor's number."""
     named = [entry for entry in entries if entry.count >= MIN_ELEMENTS and entry.name.endswith("mask")]
     floats = [entry for entry in named if entry.is_float]
-    binary = np.isin(samples.spread(floats, _SAMPLE), (0, 1)).all(1)
-    masks = [entry for entry, is_binary in zip(floats, binary, strict=True) if is_binary]
+    binary = np.flatnonzero(np.isin(samples.spread(floats, _SAMPLE), (0, 1)).all(1))
+    masks = [floats[at] for at in binary]
     masks += [entry for entry in named if entry.dtype in ("bool", "uint8")]
     wanted = {
         (found.expand(weights), mask.shape): mask

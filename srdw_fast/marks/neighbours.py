@@ -13,7 +13,7 @@ import numpy as np
 
 from srdw_fast.marks import samples
 from srdw_fast.marks.hosts import has_both_signs, is_large
-from srdw_fast.marks.tables import find_tables
+from srdw_fast.marks.tables import find_blurred, find_tables
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.survey import survey
 from srdw_fast.ops.transfers import to_matrix
@@ -22,6 +22,7 @@ _GLANCE, _LOOK = 16, 256  # values read of every tensor, and of those that could
 _MOST_COMPARED, _MOST_NETWORKS = 1024, 8
 _AGREEMENT, _LEAST_SCORE = 0.6, 6  # twins' signs have this correlation, and this z
 _AGREEMENT_IN_LAYER = 0.9  # a trained layer's queries and keys can reach 0.6
+_LARGEST, _LOUD = 16, 10  # noisy tables are sought among so many tensors, and matter from one weight in so many
 _ROWS_AT_ONCE = 1024
 
 _NO_DIGITS = str.maketrans("", "", "0123456789")
@@ -36,7 +37,7 @@ class Network:
 
     own: list[int]
     twins: dict[int, int]  # tensors that resemble one of its own, such as a running average, and which one
-    distinct: list[int]  # its own, less those that resemble an earlier layer's
+    distinct: list[int]  # its own, less those that resemble an earlier layer's, and tables that noise has blurred
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def sort_out(entries: Sequence[Entry]) -> Contents:
     inert, blank = _inert(large, glance)
     weights = {number: entry for number, entry in large.items() if number not in inert}
     copies, attendants = _copies(weights, glance), _attendants(weights)
-    networks = []
+    networks, blurred = [], _blurred(weights)
     for members in _by_prefix({number: entry for number, entry in weights.items() if number not in attendants}):
         seen: dict[int, int] = {}
         members = [number for number in members if seen.setdefault(copies.get(number, number), number) == number]
@@ -68,7 +69,9 @@ def sort_out(entries: Sequence[Entry]) -> Contents:
         }
         own = [number for number in members if number not in twins]
         twins = {number: first for number, first in twins.items() if first not in attendants}
-        networks.append(Network(own, twins, [number for number in own if number not in alike]))
+        networks.append(
+            Network(own, twins, [number for number in own if number not in alike and number not in blurred])
+        )
     return Contents(networks, small, blank, copies)
 
 
@@ -100,6 +103,14 @@ def _inert(tensors: dict[int, Entry], glance: dict[int, np.ndarray]) -> tuple[se
             blank |= set() if found.negatives else {number}
     rest = [number for number in numbers if number not in inert]
     return inert | {rest[at] for at in find_tables([tensors[number] for number in rest])}, blank
+
+
+def _blurred(tensors: dict[int, Entry]) -> set[int]:
+    """Tables that were changed along with the weights, if they are large enough to drown them."""
+    largest = sorted(tensors, key=lambda number: -tensors[number].count)[:_LARGEST]
+    found = {largest[at] for at in find_blurred([tensors[number] for number in largest])}
+    is_loud = _LOUD * sum(tensors[number].count for number in found) > sum(entry.count for entry in tensors.values())
+    return found if is_loud else set()
 
 
 def _copies(tensors: dict[int, Entry], glance: dict[int, np.ndarray]) -> dict[int, int]:

@@ -16,6 +16,7 @@ from srdw_fast.ops.entry import Entry, matrix_shape
 
 _RUN, _LEAST_NONZERO = 8, 5
 _TOLERANCE = 1 / 100  # the rule's RMS error, against the run's own; rounding to bfloat16 leaves up to about 1 / 200
+_BLURRED_TOLERANCE, _BLURRED_RUNS, _BLURRED_SHARE = 1 / 4, 32, 0.6
 _GLANCE, _LOOK = 8, 96  # runs in each direction: of every tensor, and then of those where any run obeyed
 _CROWD, _CROWD_GLANCE = 512, 1  # all but the largest tensors of a model that has very many get a shorter glance
 _LEAST_SHARE, _LEAST_RUNS = 0.4, 4
@@ -34,14 +35,24 @@ def find_tables(entries: Sequence[Entry]) -> set[int]:
     return {doubtful[at] for at in owners[(obeying >= _LEAST_RUNS) & (obeying >= _LEAST_SHARE * usable)]}
 
 
-def _tally(entries: Sequence[Entry], runs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def find_blurred(entries: Sequence[Entry]) -> set[int]:
+    """The places of what may be tables under noise or coarse rounding. The smoothest trained tensors pass too."""
+    owners, obeying, _ = _tally(entries, _BLURRED_RUNS, _BLURRED_TOLERANCE)
+    return set(owners[obeying >= _BLURRED_SHARE * _BLURRED_RUNS].tolist())
+
+
+def _tally(
+    entries: Sequence[Entry], runs: int, tolerance: float = _TOLERANCE
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each direction of each tensor: the tensor's place, how many runs obey a rule, and how many could tell."""
     if not entries:
         return np.empty(0, int), np.empty(0, int), np.empty(0, int)
     indices, orders = zip(*(_probes(entry.shape, runs) for entry in entries), strict=True)
     starts, lengths = np.cumsum([0, *map(len, indices[:-1])]), np.array([len(order) for order in orders])
     values = samples.values_at(entries, indices)[np.concatenate(orders) + starts.repeat(lengths)].reshape(-1, _RUN)
-    verdicts = np.concatenate([_obey(values[at : at + _BATCH]) for at in range(0, len(values), _BATCH)], axis=1)
+    verdicts = np.concatenate(
+        [_obey(values[at : at + _BATCH], tolerance) for at in range(0, len(values), _BATCH)], axis=1
+    )
     obeying, usable = verdicts.reshape(2, -1, runs).sum(2)
     return np.arange(len(entries)).repeat(lengths // (runs * _RUN)), obeying, usable
 
@@ -71,13 +82,13 @@ def _strides(shape: tuple[int, ...]) -> set[int]:
     return {stride for stride in strides if 0 < stride * _RUN <= count}
 
 
-def _obey(runs: np.ndarray) -> np.ndarray:
+def _obey(runs: np.ndarray, tolerance: float) -> np.ndarray:
     """Whether least squares predicts each run's values from the two before, and whether the run can tell at all."""
     values = np.where(np.isfinite(runs), runs, 0).T.astype(np.float64, order="C")
     usable = (values != 0).sum(0) >= _LEAST_NONZERO
     before, middle, after = values[:-2], values[1:-1], values[2:]
     error = _less(_less(after, middle), _less(before, middle))
-    return np.stack([usable & (_dot(error, error) <= _TOLERANCE**2 * _dot(middle, middle)), usable])
+    return np.stack([usable & (_dot(error, error) <= tolerance**2 * _dot(middle, middle)), usable])
 
 
 def _less(values: np.ndarray, direction: np.ndarray) -> np.ndarray:

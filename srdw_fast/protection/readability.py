@@ -29,8 +29,8 @@ def is_readable(entries: Sequence[Entry]) -> bool:
     if _NEGLIGIBLE * unread < sum(entry.count for entry in readable):
         return True
     body = [entry for entry in _without_largest(readable) if not _is_table_of_rows(entry)]
-    signed = (samples.spread(body, _SAMPLE) < 0).any(1)
-    return sum(entry.count for entry, is_signed in zip(body, signed, strict=True) if is_signed) > unread
+    signed = np.flatnonzero((samples.spread(body, _SAMPLE) < 0).any(1))
+    return sum(body[at].count for at in signed) > unread
 
 
 def _weights_in(entry: Entry) -> int:

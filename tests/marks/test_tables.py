@@ -99,3 +99,6 @@ def test_huge_tables_neither_change_nor_weaken_the_marks(side):
     assert sf.verify(model, KEY).intact
     for kept in (model, weights):
         assert sf.verify({name: model[name] * (1 + 2e-7) for name in kept}, KEY).message == "Acme"
+    if side == 512:
+        noisy = {name: t + 0.05 * t.std() * torch.randn(t.shape, generator=generator) for name, t in model.items()}
+        assert sf.verify(noisy, KEY).message == "Acme"
