@@ -8,7 +8,7 @@ from torch import Tensor
 
 from srdw_fast.checkpoints import Checkpoint
 from srdw_fast.errors import InputError
-from srdw_fast.files import owners_file
+from srdw_fast.files import PUBLIC_KEY, owners_file
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.transfers import to_tensor
 
@@ -49,12 +49,19 @@ class Files:
     def copy_others(self, path: Path, also: list[str] | None = None) -> None:
         """Copies the files that hold no weights, less the owner's own and those that `path` has already."""
         root = self.checkpoint.root
-        spent = {root / name for name in self.checkpoint.unread}
+        spent = {root / name for name in left_out(self.checkpoint)}
         spent.update(other for file in self.checkpoint.opened.values() for other in file.companions)
         for name in self.checkpoint.other_files + (also or []):
-            if not ((path / name).exists() or root / name in spent or owners_file(root / name)):
+            if not (path / name).exists() and root / name not in spent:
                 (path / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(root / name, path / name)
+
+
+def left_out(checkpoint: Checkpoint) -> dict[str, str]:
+    """The files that an attacked copy does not get, each with the reason."""
+    owners = {name: owners_file(checkpoint.root / name) for name in checkpoint.other_files}
+    private = {name: f"it is {what}" for name, what in owners.items() if what and what != PUBLIC_KEY}
+    return dict.fromkeys(checkpoint.unread, "it may hold the weights as they were") | private
 
 
 def _state(entries: list[Entry]) -> State:

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from srdw_fast import progress, transfer
-from srdw_fast.attacks.containers import Files
+from srdw_fast.attacks.containers import Files, left_out
 from srdw_fast.attacks.folding import FoldBatchNorm
 from srdw_fast.attacks.learning import NewHead
 from srdw_fast.attacks.networks import load_network, save_network
@@ -85,7 +85,7 @@ def attack_checkpoint(
     if target:
         outputs.check_output(root, target, overwrite, inputs)
         source = Checkpoint(root)
-        for note in (*source.notes, *(f"left out {name}: it may hold the unchanged weights" for name in source.unread)):
+        for note in (*source.notes, *(f"left out {name}: {why}" for name, why in left_out(source).items())):
             warnings.warn(note, stacklevel=2)
     subject = _Subject(root, architecture, input_format, _key_samples(key, receipt), place)
     attacks = [subject.fitted(attack) for attack in attacks]

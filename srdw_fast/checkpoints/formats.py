@@ -25,6 +25,7 @@ class WeightFile(ABC):
     def __init__(self, path: Path, writable: bool = False) -> None:
         self.path, self.writable = path, writable
         self.notes: list[str] = []
+        self.repeats: list[str] = []  # entries that are no groups, since a group holds their weights
 
     @property
     def fault(self) -> str | None:

@@ -34,7 +34,7 @@ class OnnxFile(WeightFile):
         try:
             model = self._onnx.load_model_from_string(data)
             nodes = [node for graph in _all_graphs(model) for node in graph.node]
-            arrays = {}
+            arrays: dict[str, np.ndarray] = {}
             for name, tensor in _stored(model):
                 if tensor.data_type != self._onnx.TensorProto.STRING:
                     unique = f"{name}@{len(arrays)}" if name in arrays else name  # each subgraph has its own names

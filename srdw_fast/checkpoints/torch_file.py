@@ -34,7 +34,7 @@ class TorchFile(WeightFile):
                 self._archive.watch({tensor.storage for tensor, entry in self._entries if entry.is_float})
 
     @cached_property
-    def fault(self) -> str | None:  # type: ignore[override]
+    def fault(self) -> str | None:
         if "constants.pkl" in self._archive.extras:
             return f"{self.path} is a TorchScript program, which is only read: save the model's state dict instead"
         if self._archive.compressed:
@@ -55,7 +55,7 @@ class TorchFile(WeightFile):
         return None
 
     @cached_property
-    def twin(self) -> str | None:  # type: ignore[override]
+    def twin(self) -> str | None:
         with self._reading():
             where = twins.find_twin(self._archive, self._naming)
         return where and f"{self.path} may keep a further copy of its weights in {where}: save it without that"
@@ -85,7 +85,7 @@ class TorchFile(WeightFile):
         if self._unmarkable or "constants.pkl" in self._archive.extras or any(s.opaque for s in self._naming.slots):
             raise InputError(self.fault)
         made: dict[tuple[Entry, bool], Tensor] = {}
-        replaced, successors = {}, {}
+        replaced, successors = dict[Place, Tensor](), dict[object, Tensor]()
         for group, slots in self._naming.groups.items():
             for slot in (slot for slot in slots if slot.name in groups.get(group, {})):
                 entry = groups[group][slot.name]
@@ -95,7 +95,7 @@ class TorchFile(WeightFile):
                 replaced[slot.place] = made[key]
                 successors.setdefault(slot.tensor.identity, made[key])
         tied = {
-            slot.place: successors[key] for slot in self._naming.slots if (key := slot.tensor.identity) in successors
+            slot.place: successors[old] for slot in self._naming.slots if (old := slot.tensor.identity) in successors
         }
         with self._reading():
             self._write(tied | replaced, path)
@@ -117,7 +117,7 @@ class TorchFile(WeightFile):
         self._show_unmarkable()
         check_size(sum(map(_size, self._naming.groups.values())), archive.room)
         self._entries: list[tuple[Tensor, Entry]] = []
-        self.groups = {}
+        self.groups, self.repeats = {}, [name for name in self._naming.aliases if name not in self._naming.groups]
         for group, slots in self._naming.groups.items():
             names = set[str]()
             for name in (slot.name for slot in slots):

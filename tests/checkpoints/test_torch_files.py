@@ -186,7 +186,7 @@ def test_groups_that_share_storage_each_load_as_intact(key, sharing):
     }[sharing]
     out, same = round_trip(saved({"state_dict": state, "ema": ema, "args": argparse.Namespace(a={1})}), key)
     assert sf.verify(out["state_dict"], key).intact and sf.verify(out["ema"], key).intact
-    assert same or sharing in ("one tensor", "prefixed")
+    assert same == (opened("m.pt").repeats == ["ema"]) == (sharing in ("the dictionary", "every tensor"))
     assert same_bits(loaded("back.pt")["ema"], ema) and same_bits(loaded("back.pt")["state_dict"], state)
     assert opened("out.pt").settings() == opened("m.pt").settings()
 

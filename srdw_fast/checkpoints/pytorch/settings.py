@@ -31,7 +31,7 @@ def settings(archive: Archive, naming: Naming) -> dict[str, bytes]:
     digests, root = _Digests(naming), naming.root
     found: dict[str, bytes] = {}
     if isinstance(root, dict) or _is_ordered(root):
-        items = mapping(root) if isinstance(root, dict) else root.items
+        items = root.items if isinstance(root, Call) else mapping(root)
         entries = [(label(key, at), key, value) for at, (key, value) in enumerate(items.items())]
         digests.enter(root, "")
         for name, key, value in sorted(entries, key=lambda entry: entry[0]):

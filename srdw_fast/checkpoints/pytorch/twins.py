@@ -15,7 +15,8 @@ TWIN_SHARE = 0.1  # of the weights' size: even a 4-bit twin of float32 weights i
 _LEAST_UNREAD = 1 << 16
 _DISTANCE = 0.3
 _RUN, _RUNS = 64, 8  # so many values in a row, from so many places in each tensor, are searched for
-_CHUNK = 1 << 24
+_CHUNK, _SIEVE = 1 << 24, 1 << 22
+_GLIMPSE = 61  # the step between the values of a sample that are compared first
 
 
 def find_twin(archive: Archive, naming: Naming) -> str | None:
@@ -67,13 +68,13 @@ def _raw_bytes(archive: Archive, naming: Naming) -> Iterator[tuple[str, np.ndarr
 
 class _Weights:
     def __init__(self, tensors: list[Tensor]) -> None:
-        self.samples: dict[int, list[np.ndarray]] = {}
+        samples: dict[int, list[np.ndarray]] = {}
         self._runs: dict[int, np.ndarray] = {}  # by their signs, which a cast or a little training keeps
         for tensor in tensors:
             view = tensor.view()
             stored = view.transpose(np.argsort(view.strides)[::-1])
             for order in {order.strides: order for order in (view, view.T, stored)}.values():
-                self.samples.setdefault(tensor.count, []).append(sample(tensor, order))
+                samples.setdefault(tensor.count, []).append(sample(tensor, order))
                 # One of eight runs that start side by side falls on a whole byte of the packed signs.
                 starts = np.linspace(0, tensor.count - _RUN - 8, _RUNS, dtype=np.int64)[:, None] + np.arange(8)
                 places = np.unravel_index(starts.reshape(-1, 1) + np.arange(_RUN), order.shape)
@@ -81,10 +82,18 @@ class _Weights:
                 runs = runs[abs(np.signbit(runs).mean(1) - 0.5) < 0.4]
                 words = np.packbits(np.signbit(runs), 1).view(np.uint64).reshape(-1)
                 self._runs.update(zip(words.tolist(), runs, strict=True))
+        self.samples = {count: np.stack(rows) for count, rows in samples.items()}
+        self._glimpses = {count: rows[:, ::_GLIMPSE].copy() for count, rows in self.samples.items()}
         self._words = np.array(sorted(self._runs), np.uint64)
+        self._sieve = np.zeros(_SIEVE, bool)
+        self._sieve[self._words % np.uint64(_SIEVE)] = True
 
     def is_near(self, tensor: Tensor) -> bool:
-        return tensor.count in self.samples and _near(np.stack(self.samples[tensor.count]), sample(tensor))
+        if tensor.count not in self.samples:
+            return False
+        values = sample(tensor)
+        likely = _distances(self._glimpses[tensor.count], values[::_GLIMPSE])
+        return _near(self.samples[tensor.count][~(likely > 3 * _DISTANCE)], values)
 
     def is_in(self, data: np.ndarray, dtypes: tuple[str, ...]) -> bool:
         """Whether a run of some weight stands anywhere in these bytes. With one dtype, they are aligned to it."""
@@ -94,8 +103,9 @@ class _Weights:
                 chunk = data[start : start + _CHUNK + _RUN * size]
                 signs = np.packbits(chunk[size - 1 :: size] >> 7)[: len(chunk) // size // 8]
                 words = np.ndarray(max(len(signs) - 7, 0), np.uint64, signs, strides=(1,))
-                hits = self._words[self._words.searchsorted(words) % len(self._words)] == words
-                for at in np.flatnonzero(hits)[:1000].tolist():
+                hits = np.flatnonzero(self._sieve.take((words & np.uint64(_SIEVE - 1)).view(np.int64)))
+                hits = hits[self._words[self._words.searchsorted(words[hits]) % len(self._words)] == words[hits]]
+                for at in hits[:1000].tolist():
                     values = as_floats(chunk[8 * at * size :][: _RUN * size].view(f"u{size}"), dtype)
                     if _near(self._runs[int(words[at])][None], values):
                         return True
@@ -103,5 +113,9 @@ class _Weights:
 
 
 def _near(rows: np.ndarray, values: np.ndarray) -> bool:
+    return bool((_distances(rows, values) < _DISTANCE).any())
+
+
+def _distances(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
-        return bool((np.linalg.norm(rows - values, axis=1) < _DISTANCE * np.linalg.norm(rows, axis=1)).any())
+        return np.linalg.norm(rows - values, axis=1) / np.linalg.norm(rows, axis=1)
