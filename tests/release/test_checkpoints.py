@@ -178,7 +178,7 @@ def test_a_small_head_beside_the_backbone_is_sealed_too(key):
     assert changes("out", key) == [[], []]
     torch.save(marked | {"classifier": {"weight": -marked["classifier"]["weight"]}}, "suspect")
     assert changes("suspect", key) == [[("/classifier.weight", "modified")]] * 2
-    torch.save(marked | {"classifier": {}}, "suspect")
+    torch.save({name: value for name, value in marked.items() if name != "classifier"}, "suspect")
     assert changes("suspect", key) == [[("/classifier.weight", "missing")]] * 2
 
 
@@ -186,7 +186,8 @@ def test_a_small_head_beside_the_backbone_is_sealed_too(key):
 def test_weights_that_could_not_be_read_make_a_verdict_inconclusive(key, name):
     Path("suspect").mkdir()
     save_file(network(128), "suspect/decoy.safetensors")
-    torch.save(torch.nn.Linear(256, 256), f"suspect/{name}")
+    torch.save(torch.nn.Linear(256, 256), path := Path("suspect", name))
+    path.write_bytes(path.read_bytes()[:-100])
     report = sf.verify_checkpoint("suspect", key)
     assert report.verdict == "inconclusive" and name in report.notes[0]
 
