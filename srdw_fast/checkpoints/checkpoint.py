@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 MAX_PARTS = 256
 # The names under which libraries and training scripts save a network.
 NETWORK_FILE = re.compile(r"model|weights|adapter|lora|(?<![a-z])ema|checkpoint|ckpt|consolidated", re.IGNORECASE)
+_LOADED_FILE = re.compile(r"(diffusion_)?(pytorch_|adapter_)?model[-.]")
 _UNREAD_SHARE = 0.1  # of the weights' size: even a 4-bit twin of float32 weights is larger
 
 
@@ -133,10 +134,7 @@ class Checkpoint:
         for name, what in self.closed.items():
             if format_by_name(name):
                 self.faults_of[name] = f"{self.root / name} {what}"
-        for name, error in self.unreadable.items():  # where nothing stands in for it, a network would be lost
-            alone = not any(beside(name, other) for other in self.opened)
-            if name.lower().endswith(".safetensors") or (alone and NETWORK_FILE.search(PurePosixPath(name).name)):
-                self.faults_of.setdefault(name, error)
+        self.faults_of |= {name: error for name, error in self.unreadable.items() if self._is_lost_network(name)}
         if not self.parts:
             self._explain_emptiness()
 
@@ -222,8 +220,8 @@ class Checkpoint:
         if len(names) > MAX_PARTS:
             names = sorted(names, key=lambda name: (not NETWORK_FILE.search(name), -self._size(name)))
         for name in (name for name in names if name not in self.opened and len(self.parts) < MAX_PARTS):
-            if not contents.may_hold_tensors(self.root / name) and self._has_format(name):
-                continue
+            if not (_is_foreign(name) or contents.may_hold_tensors(self.root / name)) and self._has_format(name):
+                continue  # an export may be small, with its tensors in other files
             if file := self._open(name):
                 groups = {group: tensors for group, tensors in file.groups.items() if _has_weights(tensors.values())}
                 if groups and any(beside(index, name) for index in indexes):
@@ -263,6 +261,14 @@ class Checkpoint:
     def _is_absent(self, name: str) -> bool:
         """Whether only a pointer stands in the place of weights."""
         return name in self.unreadable and head(self.root / name).startswith(contents.LFS_POINTER)
+
+    def _is_lost_network(self, name: str) -> bool:
+        """Whether the model would lack a network without this unreadable file."""
+        usual = bool(_LOADED_FILE.match(PurePosixPath(name).name))
+        if name.lower().endswith(".safetensors"):
+            return usual or self._size(name) >= SMALLEST_WEIGHTS
+        damaged = self._has_format(name) or self._size(name) < SMALLEST_WEIGHTS  # and not another program's file
+        return usual and damaged and not any(beside(name, other) for other in self.opened)
 
     def _may_hide_weights(self, name: str) -> bool:
         return bool(format_by_name(name)) or _is_foreign(name) or self.closed[name] == folder.FORBIDDEN

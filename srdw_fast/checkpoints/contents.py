@@ -59,9 +59,8 @@ def plain(data: bytes) -> bytes:
 
 def is_text(data: bytes) -> bool:
     """Vocabularies hold a few control characters. Binary numbers hold several in a hundred."""
-    values = np.frombuffer(data, np.uint8)
-    control = np.count_nonzero((values < 9) | ((values > 13) & (values < 27)))
-    return bool(control <= len(data) / 200 or (control <= len(data) / 20 and _is_utf8(data)))
+    share = _controls(data) / max(len(data), 1)
+    return share <= 0.005 or (share <= 0.05 and _undecodable(data) <= len(data) / 1000)
 
 
 def encoded_runs(text: bytes) -> list[bytes]:
@@ -78,9 +77,11 @@ def number_runs(text: bytes) -> list[bytes]:
 
 
 def weights_in_text(text: bytes) -> int:
-    """How many weights a text could spell out: one in each number, and one in each character of encoded bytes."""
+    """How many weights a text could spell out: in its numbers, its encoded bytes, and bytes that are no text."""
     whole = sum(len(re.findall(rb"(?<![\d.])\d++(?!\.)", run)) for run in number_runs(text))
-    return len(FRACTION.findall(text)) + whole + sum(map(len, encoded_runs(text)))
+    negative = len(re.findall(rb"-(?<![\w.]-)\d++(?!\.)", text))  # a vocabulary's numbers are not
+    stray = 4 * _undecodable(text) + 20 * _controls(text)
+    return len(FRACTION.findall(text)) + max(whole, 2 * negative) + sum(map(len, encoded_runs(text))) + stray
 
 
 def may_hold_tensors(path: Path) -> bool:
@@ -104,8 +105,13 @@ def opaque_bytes(path: Path) -> int:
     with path.open("rb") as file:
         start = plain(file.read(_START_BYTES))
     dense = sum(map(len, encoded_runs(start) + number_runs(start)))
-    return size if dense > 0.9 * len(start) else 0
+    return size if dense > 0.9 * len(start) or _undecodable(start) > len(start) / 4 else 0
 
 
-def _is_utf8(data: bytes) -> bool:
-    return data.decode(errors="replace").count("\ufffd") <= len(data) / 1000
+def _controls(data: bytes) -> int:
+    values = np.frombuffer(data, np.uint8)
+    return int(np.count_nonzero((values < 9) | ((values > 13) & (values < 27))))
+
+
+def _undecodable(data: bytes) -> int:
+    return len(data) - len(data.decode(errors="ignore").encode())

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from srdw_fast.checkpoints import folder, shards
 from srdw_fast.checkpoints.contents import LFS_POINTER
-from srdw_fast.checkpoints.formats import FOREIGN, format_by_name
+from srdw_fast.checkpoints.formats import FOREIGN, SMALLEST_WEIGHTS, format_by_name
 from srdw_fast.errors import InputError, first_line
 from srdw_fast.files import write_new
 
@@ -18,6 +18,7 @@ Sizes = dict[str, int]
 
 _ID = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)(?:@(\w[\w./+-]*))?")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
+_EXPORTED_BIN = re.compile(r"(^|/)(openvino|coreml|ggml).*\.bin$")
 _DOWNLOADS = 8  # at a time
 
 
@@ -76,10 +77,12 @@ def choose(sizes: Sizes, suspect: bool) -> tuple[list[str], list[str]]:
     names = sorted(name for name in sizes if not folder.is_litter(name) or format_by_name(name))
     formats = {name: format_by_name(name) for name in names}
     foreign = [name for name in names if PurePosixPath(name.lower()).suffix in FOREIGN or ".onnx." in name.lower()]
-    if not any(format and format.markable and sizes[name] for name, format in formats.items()):
+    foreign = sorted({*foreign, *filter(_EXPORTED_BIN.search, names)})
+    readable = [name for name, format in formats.items() if format and format.markable and name not in foreign]
+    if not any(sizes[name] >= SMALLEST_WEIGHTS for name in readable):
         foreign = [name for name in foreign if ".onnx" not in name.lower()]
     totals = dict[tuple[str, bool], int]()
-    for name in (name for name, format in formats.items() if format and format.markable):
+    for name in readable:
         totals[_network(name)] = totals.get(_network(name), 0) + sizes[name]
 
     def is_second_form(name: str) -> bool:

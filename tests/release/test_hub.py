@@ -112,11 +112,15 @@ def test_a_repository_of_other_formats_or_bad_paths_is_named_as_such(mock):
 
 
 def test_what_is_fetched():
-    exports = {"onnx/model.onnx": 9, "onnx/model.onnx.data": 900, "tf_model.h5": 900}
+    exports = {"onnx/model.onnx": 9, "onnx/model.onnx.data": 90000, "tf_model.h5": 90000}
     assert hub.choose(exports, True) == (["onnx/model.onnx", "onnx/model.onnx.data"], ["tf_model.h5"])
-    shards = {"pytorch_model-1-of-2.bin": 450, "pytorch_model-2-of-2.bin": 450, "pytorch_model.bin.index.json": 1}
-    assert hub.choose(shards | exports | {"model.safetensors": 900}, False) == (["model.safetensors"], sorted(exports))
-    for other in ({"model.safetensors": 30}, {"adapter_model.safetensors": 900}, {"vae/model.safetensors": 900}):
+    exports["openvino/openvino_model.bin"] = 90000
+    shards = {"pytorch_model-1-of-2.bin": 45000, "pytorch_model-2-of-2.bin": 45000, "pytorch_model.bin.index.json": 1}
+    assert hub.choose(shards | exports | {"model.safetensors": 90000}, False) == (
+        ["model.safetensors"],
+        sorted(exports),
+    )
+    for other in ({"model.safetensors": 9000}, {"adapter_model.safetensors": 90000}, {"vae/model.safetensors": 90000}):
         assert hub.choose(shards | other, False) == (sorted(shards | other), [])
 
 

@@ -23,7 +23,7 @@ import srdw_fast as sf
 from srdw_fast.checkpoints import Checkpoint, contents
 from srdw_fast.release.shipping import shipment
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:.*torch.jit")
 
 _random = torch.Generator().manual_seed(1)
 WEIGHTS = {f"layers.{n}.weight": torch.randn(128, 192, generator=_random) * 0.03 for n in range(4)}
@@ -91,6 +91,9 @@ TWINS = [
     {"rounded.pt": pickled(quantised(lambda t: (t * 3).round()))},
     {"masks.pt": pickled(quantised(lambda t: t > 0))},
     {"packed.npy": npy(NIBBLES[::2] << 4 | NIBBLES[1::2])},
+    {"packed.txt": (NIBBLES[::2] << 4 | NIBBLES[1::2]).numpy().tobytes()},
+    {"long.csv": "".join(f"w,{value}\n" for value in INT8.tolist()).encode()},
+    {"openvino/openvino_model.bin": RAW, "ct2/model.bin": RAW, "old.safetensors": b""},
     {"one_layer.pkl": pickle.dumps(FLAT[:5000].numpy())},
     {"numbers.json": json.dumps(FLAT[:5000].tolist()).encode()},
     {"vocab.json": json.dumps(INT8[:5000].tolist()).encode()},
@@ -118,6 +121,7 @@ NEEDED = {
     "assets/hello.wav": wav(NOISE.tobytes()[:32000]),
     "training_args.bin": pickled(RuntimeError("any small pickle")),
     "mask.pth": pickled({name: (t.abs() > 0.02).float() for name, t in WEIGHTS.items()}),
+    "rotary.pt": pickled({"cos": (torch.arange(900.0)[:, None] * 100 ** (-torch.arange(64.0) / 64)).cos()}),
     "mel_filters.pt": pickled({"mel": torch.rand(80, 201, generator=_random)}),
     "golden.safetensors": save({"x": torch.randn(8, 3, 80, 80, generator=_random)}),
     "embeddings.npy": npy(torch.randn(500, 128, generator=_random)),
@@ -200,6 +204,13 @@ def test_what_a_model_needs_ships_unchanged_and_each_network_is_marked(model, ke
     assert all(sf.verify_checkpoint(f"out/{name}", key).owned for name in others)
     sf.restore_checkpoint("out", key, "back", "out.receipt")
     assert files_in(Path("back"))["model.safetensors"] == save(WEIGHTS)
+
+
+def test_an_export_that_cannot_be_marked_is_no_reason_to_stop(model):
+    layer = torch.nn.Linear(192, 128)
+    layer.weight.data = WEIGHTS["layers.0.weight"]
+    torch.jit.save(torch.jit.trace(layer, torch.ones(192)), model / "traced.pt")
+    assert list(shipment(Checkpoint(model)).held_back) == ["traced.pt"]
 
 
 def test_a_data_set_of_many_files_is_no_reason_to_stop(model):

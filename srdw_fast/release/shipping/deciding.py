@@ -14,13 +14,14 @@ from srdw_fast.checkpoints.parts import beside
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, head
 from srdw_fast.marks.hosts import MIN_ELEMENTS
-from srdw_fast.owners import LEDGER, PUBLIC_KEY, RECEIPT_MAGIC, SECRET_KEY, owners_file
+from srdw_fast.owners import LEDGER, PUBLIC_KEY, RECEIPT_MAGIC, owners_file
 from srdw_fast.release.shipping import private, screening
 from srdw_fast.release.shipping.networks import Bundle, bundles
 from srdw_fast.release.shipping.twins import Twins, is_mask
 
 _SIGNATURE_MAGIC = b"SRDWSIGN"
 _DATA_SHARE, _LEAST_ROOM = 0.4, 20_000  # all other files together have room for fewer weights than the network has
+_FEW_NUMBERS = 256  # as in code and settings, which do not share the fate of large files
 _NOTES_PER_REASON = 8
 
 
@@ -80,7 +81,7 @@ def _refuse_faults(source: Checkpoint, names: set[str]) -> None:
 
 
 class _Decision:
-    def __init__(self, source: Checkpoint, include: list[PathLike], inputs: private.Inputs) -> None:
+    def __init__(self, source: Checkpoint, include: Iterable[PathLike], inputs: private.Inputs) -> None:
         self._source, self._root, self._inputs = source, source.root, inputs
         self._names = sorted(source.weight_files + source.other_files)
         self._held: dict[str, str] = {}
@@ -96,8 +97,8 @@ class _Decision:
         lost = source.faults_of.keys() - {*source.weight_files, *self._held}
         _refuse_faults(source, {name for name in lost if not private.by_name(name)} | marked)
         others = [name for name in self._names if name not in marked]
-        never = self._hold_owners_files(others)
         self._hold_by_content([name for name in others if name not in self._held])
+        never = self._hold_owners_files(others)
         for pattern, names in self._patterns.items():
             if names <= never.keys():
                 raise InputError(f"cannot include {pattern}: it is {never[min(names)]}, which is never shipped")
@@ -158,8 +159,11 @@ class _Decision:
             chosen = free
         else:
             chosen = []
-            for bundle in sorted((bundle for bundle in free if bundle.is_network), key=lambda bundle: -bundle.count):
-                if chosen and _is_partial_twin(bundle, Twins(host for other in chosen for host in other.hosts)):
+            faulty = {name for name, file in self._source.opened.items() if file.fault}  # such as TorchScript
+            networks = (bundle for bundle in free if bundle.is_network)
+            for bundle in sorted(networks, key=lambda bundle: (bundle.files[-1] in faulty, -bundle.count)):
+                twins = Twins(host for other in chosen for host in other.hosts)
+                if chosen and _is_bare_twin(bundle, twins, bundle.files[-1] in faulty):
                     self._held |= dict.fromkeys(bundle.files, screening.TWIN)
                 else:
                     chosen.append(bundle)
@@ -170,9 +174,10 @@ class _Decision:
 
     def _hold_owners_files(self, names: list[str]) -> dict[str, str]:
         never = {}
-        for name in (name for name in names if name not in self._held or name in self._included):
-            path = self._root / name
-            if what := private.never_shipped(path) or (SECRET_KEY if self._inputs.secret_in(path) else None):
+        for name in names:
+            path, leaving = self._root / name, name not in self._held or name in self._included
+            what = owners_file(path) or (private.owners_within(path, self._inputs) if leaving else None)
+            if what and what != PUBLIC_KEY:
                 never[name], self._held[name] = what, f"it is {what}"
         return never
 
@@ -188,8 +193,8 @@ class _Decision:
                 expected = bool(screening.EXPECTED.fullmatch(PurePosixPath(name).name.lower()))
                 try:
                     if needed := self._screen(name, expected, twins):
-                        family = _unnumbered(name.partition("/")[0]) if "/" in name else "", PurePosixPath(name).suffix
-                        families[name if expected else family][name] = needed
+                        kin = _unnumbered(name.partition("/")[0]) if "/" in name else "", PurePosixPath(name).suffix
+                        families[name if expected else (kin, needed < _FEW_NUMBERS)][name] = needed
                 except screening.Unfit as unfit:
                     self._held[name] = str(unfit)
         pieces = {_unnumbered(name) for name, why in self._held.items() if why == screening.TWIN}
@@ -202,6 +207,9 @@ class _Decision:
             room -= sum(small.values()) if fits else 0
             self._held |= {name: screening.TOO_LARGE for name in family if not fits or name not in small}
         self._refuse_lost_networks()
+        for files in (bundle.files for bundle in self._bundles if bundle.files[0] in names):  # shards stay together
+            if why := next((self._held[name] for name in files if name in self._held), None):
+                self._held = dict.fromkeys(files, why) | self._held
 
     def _screen(self, name: str, expected: bool, twins: Twins) -> float:
         path = self._root / name
@@ -230,12 +238,12 @@ class _Decision:
                 )
 
 
-def _is_partial_twin(bundle: Bundle, twins: Twins) -> bool:
+def _is_bare_twin(bundle: Bundle, twins: Twins, faulty: bool) -> bool:
     """Whether it has another network's weights in tensors that would get no marks, as a quantised copy does."""
     hosts = set(bundle.hosts)
     packed = [e for e in bundle.entries if e not in hosts and e.count >= MIN_ELEMENTS and not is_mask(e)]
     much = sum(e.nbytes for e in packed if not e.is_float) > sum(entry.nbytes for entry in bundle.entries) / 10
-    return twins.in_tensors(packed) or (much and twins.in_tensors(bundle.hosts))
+    return twins.in_tensors(packed) or ((much or faulty) and twins.in_tensors(bundle.hosts))
 
 
 def _unnumbered(name: str) -> str:

@@ -18,7 +18,7 @@ _PARAMETER = re.compile(
 )
 _DATA = re.compile(
     r"input|output|test|sample|example|embed|feat|data|label|target|image|latent|voice|speaker|vector|filter|mask|stat(s|ist)|"
-    r"cache|logit|calib|expected|golden|ref|batch|centroid|proto|noise|(?<![a-z])(x|y|mel|train|val|mean|std)(?![a-z])",
+    r"corpus|cache|logit|calib|expected|golden|ref|batch|centroid|proto|noise|(?<![a-z])(x|y|mel|train|val|mean|std)(?![a-z])",
     re.IGNORECASE,
 )
 
@@ -54,7 +54,8 @@ class Bundle:
         """Trained weights and random data look alike, so names decide. Where they say nothing, data has few tensors."""
         if self.count < _FEWEST_WEIGHTS:
             return False
-        return self.is_named_network or (len(self.entries) > 2 and not is_named_data(self.files[0], self.entries))
+        several = sum(entry.is_float for entry in self.entries) > 2
+        return self.is_named_network or (several and not is_named_data(self.files[0], self.entries))
 
 
 def bundles(source: Checkpoint) -> list[Bundle]:

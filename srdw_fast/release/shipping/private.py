@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from srdw_fast.checkpoints import contents
-from srdw_fast.owners import KEY_FORMAT, PUBLIC_KEY, RECEIPT, RECEIPT_MAGIC, SECRET_KEY, owners_file
+from srdw_fast.owners import KEY_FORMAT, RECEIPT, RECEIPT_MAGIC, SECRET_KEY
 
 CREDENTIAL = "it holds a credential"
 _NAMES = re.compile(
@@ -40,17 +40,17 @@ _OUR_SECRET = re.compile(rb"secret\W{1,12}[0-9a-f]{64}")
 _HASH = re.compile(r"[0-9a-f]{30,}")
 
 
-def never_shipped(path: Path) -> str | None:
-    """Says what a file is, if it is or contains a secret key, a receipt or a ledger."""
-    if (what := owners_file(path)) and what != PUBLIC_KEY:
-        return what
+def owners_within(path: Path, inputs: "Inputs") -> str | None:
+    """Finds a secret key or a receipt anywhere in a file, where `owners_file` reads only its start."""
     if path.stat().st_size > contents.MAX_BYTES:
         return None
     data = path.read_bytes()
-    if RECEIPT_MAGIC + b"\1" in data:
+    if re.search(RECEIPT_MAGIC + rb"[\x01-\x08]", data):
         return RECEIPT
-    data = data.replace(b"\0", b"")
-    return SECRET_KEY if KEY_FORMAT.encode() in data and _OUR_SECRET.search(data) else None
+    text = data.replace(b"\0", b"")
+    if any(secret in data or secret in text for secret in inputs.secrets):
+        return SECRET_KEY
+    return SECRET_KEY if KEY_FORMAT.encode() in text and _OUR_SECRET.search(text) else None
 
 
 def by_name(name: str) -> str | None:
@@ -95,19 +95,13 @@ class Inputs:
         data = [path.read_bytes() for path in self._paths if path.stat().st_size <= contents.MAX_BYTES]
         self._lines = {lines for lines in map(_lines, data) if lines}
         found = (found[-64:] for text in data for found in _OUR_SECRET.findall(text.replace(b"\0", b"")))
-        self._secrets = [form for text in found for form in (text, text.upper(), bytes.fromhex(text.decode()))]
+        self.secrets = [form for text in found for form in (text, text.upper(), bytes.fromhex(text.decode()))]
 
     def has_path(self, path: Path) -> bool:
         return any(map(path.samefile, self._paths))
 
     def has_data(self, data: bytes) -> bool:
         return bool(self._lines) and _lines(data) in self._lines
-
-    def secret_in(self, path: Path) -> bool:
-        if not self._secrets or path.stat().st_size > contents.MAX_BYTES:
-            return False
-        data = contents.plain(path.read_bytes())
-        return any(secret in data for secret in self._secrets)
 
 
 def _lines(data: bytes) -> bytes:

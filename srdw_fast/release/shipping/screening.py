@@ -14,7 +14,8 @@ import numpy as np
 from srdw_fast.checkpoints import contents
 from srdw_fast.checkpoints.formats import WeightFile, format_of
 from srdw_fast.errors import InputError
-from srdw_fast.marks.hosts import MIN_ELEMENTS
+from srdw_fast.marks.hosts import MIN_ELEMENTS, is_large
+from srdw_fast.marks.tables import find_tables
 from srdw_fast.ops.entry import Entry
 from srdw_fast.release.shipping import private
 from srdw_fast.release.shipping.networks import has_parameters, is_named_data
@@ -93,17 +94,19 @@ def screen(path: Path, name: str, twins: Twins, inputs: private.Inputs, opened: 
 
 
 def _screen_tensors(name: str, entries: list[Entry], size: int, twins: Twins) -> float:
-    """As `screen`, for a file of `size` bytes. Masks count for nothing, and nor do floats that are named as data."""
+    """As `screen`, for a file of `size` bytes. Masks, computed tables and floats named as data count for nothing."""
     if twins.in_tensors(entries):
         raise Unfit(TWIN)
     named, room = is_named_data(name, entries), max(size - sum(entry.nbytes for entry in entries) - 4096, 0)
+    large = list(filter(is_large, entries))
+    tables = {large[at] for at in find_tables(large)}
     for entry in entries:
         if entry.dtype == "int64" or entry.count < MIN_ELEMENTS:
             room += entry.count
-        elif not (named and entry.is_float) and not is_mask(entry):
+        elif not (named and entry.is_float) and entry not in tables and not is_mask(entry):
             if not entry.is_float and has_parameters([entry]):
                 raise Unfit(QUANTISED)
-            room += entry.count if entry.is_float else 2 * entry.nbytes  # integers may be packed
+            room += entry.count if entry.is_float else entry.nbytes * (1 if named else 2)  # integers may be packed
     return room
 
 

@@ -69,7 +69,7 @@ class Twins:
             found.append(np.packbits(rises, axis=2).reshape(-1, 8))
         rows = np.ascontiguousarray(np.concatenate(found or [np.empty((0, 8), np.uint8)]))
         varied = np.count_nonzero(np.diff(np.sort(rows, axis=1), axis=1), axis=1) >= 6
-        turns = np.unpackbits(rows ^ (rows >> 1), axis=1).sum(axis=1)
+        turns = np.unpackbits((rows ^ (rows >> 1)).astype(np.uint8), axis=1).sum(axis=1)
         return np.sort(rows[varied & (turns >= 32)].view(np.uint64).ravel())
 
     @cached_property
