@@ -275,6 +275,12 @@ def test_a_leak_is_found_however_it_is_stored(key):
         assert sf.verify_checkpoint(path, key).owned and fault in opened(path).fault
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_torchscript_program_is_only_read():
+    torch.jit.script(net := nn.Sequential(nn.Linear(70, 70), nn.Linear(70, 70))).save("m.pt")
+    assert opened("m.pt").groups[""].keys() == net.state_dict().keys() and "TorchScript" in opened("m.pt").fault
+
+
 def test_settings_cover_all_but_weights_and_optimiser_state():
     net = module()
     assert (

@@ -69,7 +69,8 @@ class Naming:
             first += [replace(slot, name=f"/{slot.name}") for slot in small if slot.tensor not in grouped]
 
     def _nested(self) -> dict[str, list[Slot]]:
-        if is_optimiser(self.root) or _is_module(self.root):
+        scripted = isinstance(self.root, Call) and self.root.name.startswith("__torch__.")
+        if scripted or is_optimiser(self.root) or _is_module(self.root):
             return {}
         groups = {}
         for name, place, value in self._edges(self.root)[0]:
