@@ -109,10 +109,10 @@ def test_a_folder_keeps_its_files_and_ships_no_unmarked_twin_or_secret(key):
 
     done = sf.protect_checkpoint("model", key, "Acme", "out")
     kept = {"config.json", "tokenizer.model", "training_args.bin", "vocabulary.pt"}
-    weights = {"model.safetensors", "pytorch_model.bin", "vae/model.safetensors"}
+    weights = {"model.safetensors", "pytorch_model.bin", "vae/model.safetensors", "whole_module.pt"}
     assert files("model") == before and files("out").keys() == kept | weights
     assert all(files("out")[name] == before[name] for name in kept) and not Path("out/model.safetensors").is_symlink()
-    assert sum(note.startswith("held back") for note in done.notes) == 10 and changes("out", key) == [[], []]
+    assert sum(note.startswith("held back") for note in done.notes) == 9 and changes("out", key) == [[], []]
     assert all(sf.verify_checkpoint(f"out/{name}", key).intact for name in weights)
     sf.restore_checkpoint("out", key, "back", done.receipt)
     assert same_bits(torch.load("back/pytorch_model.bin"), tensors)
