@@ -21,7 +21,7 @@ from safetensors.torch import save, save_file
 
 import srdw_fast as sf
 from srdw_fast.checkpoints import Checkpoint, contents
-from srdw_fast.release.shipping import shipment
+from srdw_fast.release.shipping import held_back, shipment
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:.*torch.jit")
 
@@ -173,7 +173,8 @@ def test_no_form_of_the_weights_ships(model, twin):
 def test_no_secret_ships(model):
     for secret in secrets_of(Path("key")):
         plant(model, secret)
-    assert shipment(Checkpoint(model)).unchanged == ()
+    source = Checkpoint(model)
+    assert shipment(source).unchanged == () and sorted(held_back(source)) == source.other_files
 
 
 @settings(max_examples=8)

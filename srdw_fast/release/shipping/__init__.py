@@ -1,5 +1,5 @@
 """What a customer gets of a model's folder. Nothing leaves unless it is known to belong there."""
 
-from srdw_fast.release.shipping.deciding import Shipment, networks_in, shipment, whole_copy
+from srdw_fast.release.shipping.deciding import Shipment, held_back, networks_in, shipment, whole_copy
 
-__all__ = ["Shipment", "networks_in", "shipment", "whole_copy"]
+__all__ = ["Shipment", "held_back", "networks_in", "shipment", "whole_copy"]

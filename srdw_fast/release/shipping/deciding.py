@@ -45,7 +45,9 @@ def shipment(source: Checkpoint, include: Iterable[PathLike] = (), inputs: Itera
     """What a customer gets. `include` adds files, by path or pattern; `inputs` are the command's other files."""
     include = [include] if isinstance(include, str | os.PathLike) else list(include)
     if source.root.is_dir():
-        decided = _Decision(source, include, private.Inputs(inputs)).result()
+        decision = _Decision(source, include, private.Inputs(inputs))
+        _refuse_faults(source, {*decision.marked, *decision.damaged})
+        decided = decision.result()
     elif include:
         raise InputError(f"{source.root} is a single file, so nothing can be included: give its folder")
     else:
@@ -55,6 +57,11 @@ def shipment(source: Checkpoint, include: Iterable[PathLike] = (), inputs: Itera
             raise InputError(twin)
     _refuse_faults(source, set(decided.marked))
     return decided
+
+
+def held_back(source: Checkpoint, inputs: Iterable[Path] = ()) -> dict[str, str]:
+    """What `shipment` would hold back, each with the reason, also of a checkpoint that cannot be marked."""
+    return _Decision(source, (), private.Inputs(inputs)).result().held_back if source.root.is_dir() else {}
 
 
 def whole_copy(source: Checkpoint, path: Path) -> Checkpoint:
@@ -91,11 +98,11 @@ class _Decision:
         self._hold_by_place()
         self._networks = self._choose_networks()
         self.marked = tuple(name for network in self._networks for name in network.files)
+        damaged = source.faults_of.keys() - {*source.weight_files, *self._held}
+        self.damaged = {name for name in damaged if not private.by_name(name)}  # without which it is incomplete
 
     def result(self) -> Shipment:
         source, marked = self._source, set(self.marked)
-        lost = source.faults_of.keys() - {*source.weight_files, *self._held}
-        _refuse_faults(source, {name for name in lost if not private.by_name(name)} | marked)
         others = [name for name in self._names if name not in marked]
         self._hold_by_content([name for name in others if name not in self._held])
         never = self._hold_owners_files(others)
