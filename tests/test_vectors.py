@@ -74,3 +74,13 @@ def test_manifest_and_ledger(key):
     found = sf.trace(MODEL, key, FOLDER / "ledger.csv")
     assert [suspect.name for suspect in found.licensees] == [MESSAGE]
     assert found.licensees[0].log10_p < -16  # by its copy code: the message alone gives less
+
+
+@pytest.mark.parametrize("name", ["3/marked", "1/twice.pt"], ids=["an inventory", "one dictionary under two entries"])
+def test_checkpoints_of_several_parts(key, tmp_path, name):
+    model, receipt = FOLDER.parent / name, FOLDER.parent / f"{name}.receipt"
+    owners = [sf.verify_checkpoint(model, key, given) for given in (None, receipt)]
+    assert all(report.intact for report in (*owners, sf.verify_signature(model, FOLDER / "test.key.pub")))
+    assert owners[0].unchecked == () or name == "1/twice.pt"
+    sf.restore_checkpoint(model, key, tmp_path / "original", receipt)
+    assert not sf.verify_checkpoint(tmp_path / "original", key).owned

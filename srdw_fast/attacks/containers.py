@@ -8,9 +8,9 @@ from torch import Tensor
 
 from srdw_fast.checkpoints import Checkpoint
 from srdw_fast.errors import InputError
-from srdw_fast.files import PUBLIC_KEY, owners_file
 from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.transfers import to_tensor
+from srdw_fast.release.shipping import held_back, networks_in
 
 State = dict[str, Tensor]
 
@@ -19,7 +19,7 @@ class Files:
     """The input is never written. `sets` has a copy of each set of weights that could be loaded alone."""
 
     def __init__(self, root: Path) -> None:
-        self.checkpoint = checkpoint = Checkpoint(root)
+        self.checkpoint = checkpoint = networks_in(Checkpoint(root))
         if checkpoint.faults and not checkpoint.exported:
             raise InputError(checkpoint.faults[0])
         parts = (part.entries for part in checkpoint.parts.values())
@@ -47,21 +47,14 @@ class Files:
             file.rewrite(groups, path / name)
 
     def copy_others(self, path: Path, also: list[str] | None = None) -> None:
-        """Copies the files that hold no weights, less the owner's own and those that `path` has already."""
+        """Copies the files that hold no weights, less those that are held back or that `path` has already."""
         root = self.checkpoint.root
-        spent = {root / name for name in left_out(self.checkpoint)}
+        spent = {root / name for name in held_back(Checkpoint(root))}
         spent.update(other for file in self.checkpoint.opened.values() for other in file.companions)
         for name in self.checkpoint.other_files + (also or []):
             if not (path / name).exists() and root / name not in spent:
                 (path / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(root / name, path / name)
-
-
-def left_out(checkpoint: Checkpoint) -> dict[str, str]:
-    """The files that an attacked copy does not get, each with the reason."""
-    owners = {name: owners_file(checkpoint.root / name) for name in checkpoint.other_files}
-    private = {name: f"it is {what}" for name, what in owners.items() if what and what != PUBLIC_KEY}
-    return dict.fromkeys(checkpoint.unread, "it may hold the weights as they were") | private
 
 
 def _state(entries: list[Entry]) -> State:

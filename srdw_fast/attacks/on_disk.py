@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from srdw_fast import progress, transfer
-from srdw_fast.attacks.containers import Files, left_out
+from srdw_fast.attacks.containers import Files
 from srdw_fast.attacks.folding import FoldBatchNorm
 from srdw_fast.attacks.learning import NewHead
 from srdw_fast.attacks.networks import load_network, save_network
@@ -29,6 +29,7 @@ from srdw_fast.protection import Receipt, Report
 from srdw_fast.protection.receipt import parts_in
 from srdw_fast.release import outputs
 from srdw_fast.release.examining import verify_checkpoint
+from srdw_fast.release.shipping import held_back
 from srdw_fast.srdw.blackbox import KeyReport, query
 from srdw_fast.srdw.loading import declared_format
 from srdw_fast.srdw.samples import ATTACHMENT, KeySamples
@@ -85,7 +86,7 @@ def attack_checkpoint(
     if target:
         outputs.check_output(root, target, overwrite, inputs)
         source = Checkpoint(root)
-        for note in (*source.notes, *(f"left out {name}: {why}" for name, why in left_out(source).items())):
+        for note in (*source.notes, *(f"held back {name}: {why}" for name, why in held_back(source).items())):
             warnings.warn(note, stacklevel=2)
     subject = _Subject(root, architecture, input_format, _key_samples(key, receipt), place)
     attacks = [subject.fitted(attack) for attack in attacks]

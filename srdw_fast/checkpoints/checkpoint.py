@@ -1,5 +1,6 @@
 """A model on disk: a weight file, or a folder with weight files and others."""
 
+import hashlib
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -46,6 +47,7 @@ class Checkpoint:
         self.unreadable: dict[str, str] = {}  # other files that are named like weights, each with its error
         self.faults_of: dict[str, str] = {}  # by file: what keeps it from being marked, but not from being examined
         self.notes: list[str] = []
+        self._aside: dict[str, Weights] = {}
         self.regrouped = False  # whether `apart` would give other parts
         if root.is_dir():
             self._open_folder()
@@ -73,6 +75,11 @@ class Checkpoint:
         """Whether it is in a format that renames and transposes, such as ONNX."""
         return any(file.exported for file in self.opened.values())
 
+    @property
+    def repeats_itself(self) -> bool:
+        """Whether a file has one dictionary of weights under two entries. Version 0.2.0 took that for two parts."""
+        return any(file.repeats for file in self.opened.values())
+
     @cached_property
     def has_pickles(self) -> bool:
         return any(format_of(file.path).name == "PyTorch" for file in self.opened.values())
@@ -98,7 +105,12 @@ class Checkpoint:
     def settings(self) -> dict[str, bytes]:
         """The digest of all else in the weight files that can decide behaviour."""
         files = self.opened.items()
-        return {f"{name}:{key}" if name else key: sha for name, file in files for key, sha in file.settings().items()}
+        own = {f"{name}:{key}" if name else key: sha for name, file in files for key, sha in file.settings().items()}
+        return own | {name: _digest(weights) for name, weights in self._aside.items()}
+
+    def set_aside(self, parts: Iterable[str]) -> None:
+        """These parts, such as masks in a network's own file, are data: from now on they count as settings."""
+        self._aside |= {name: self.parts.pop(name) for name in list(parts)}
 
     def tensors(self, device: str = "cpu") -> dict[str, "torch.Tensor"]:
         """A copy of the largest part, as a state dict."""
@@ -283,6 +295,14 @@ def _named(tensors: Mapping[str, Entry]) -> list[Entry]:
     for name, entry in tensors.items():
         names.setdefault(entry, []).append(name)
     return [entry if entry.names == own else replace(entry, names=own) for entry, own in names.items()]
+
+
+def _digest(weights: Weights) -> bytes:
+    digest = hashlib.sha256()
+    for entry in sorted(weights.entries, key=lambda entry: entry.name):
+        digest.update(repr((sorted(entry.names), entry.dtype, entry.shape)).encode())
+        digest.update(entry.memory)
+    return digest.digest()
 
 
 def _is_foreign(name: str) -> bool:

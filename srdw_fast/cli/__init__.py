@@ -49,9 +49,9 @@ class _Commands(click.Group):
         # When numpy loads, its BLAS threads otherwise spin on the cores that the kernels are about to need.
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
         atexit.register(gc.freeze)  # The last collection, over all that torch has loaded, frees nothing that matters.
-        ctx.with_resource(warnings.catch_warnings(action="ignore", category=NoFingerprintWarning))  # A note says so.
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings(action="ignore", category=NoFingerprintWarning):  # A note says so.
+                return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
             raise
         except (KeyboardInterrupt, click.Abort):

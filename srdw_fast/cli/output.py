@@ -51,9 +51,9 @@ def show_protected(as_json: bool, done: "Protected", marks: Sequence[str], recei
 
 
 def chance(log10_p: float) -> str:
-    from srdw_fast.protection.report import shown
+    from srdw_fast.protection.report import printed_bound
 
-    return f"p < 1e{math.ceil(shown(log10_p))}" if log10_p < -3 else f"p <= {10**log10_p:.2g}"
+    return f"p < 1e{math.ceil(printed_bound(log10_p))}" if log10_p < -3 else f"p <= {10**log10_p:.2g}"
 
 
 def report_lines(report: "Report") -> list[str]:

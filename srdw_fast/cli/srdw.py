@@ -8,7 +8,16 @@ import click
 
 from srdw_fast.cli.classifiers import architecture_option, format_of, format_options
 from srdw_fast.cli.exits import EXIT_CODES
-from srdw_fast.cli.options import PATH, device_option, force_option, json_option, key_option, payload_for
+from srdw_fast.cli.options import (
+    PATH,
+    device_option,
+    force_option,
+    given_files,
+    include_option,
+    json_option,
+    key_option,
+    payload_for,
+)
 from srdw_fast.cli.output import chance, show, show_protected, show_warnings
 from srdw_fast.devices import choose_device
 from srdw_fast.keys import Key
@@ -44,6 +53,7 @@ def srdw(context: click.Context) -> None:
 @click.option("--steps", type=int, help="Embedding steps.")
 @device_option
 @click.option("--picture", type=PATH, help="Save a PNG of the available, key and useless samples. Keep it secret.")
+@include_option
 @force_option
 @json_option
 def protect(
@@ -61,6 +71,7 @@ def protect(
     payload: Path | None,
     device: str | None,
     picture: Path | None,
+    include: tuple[str, ...],
     force: bool,
     as_json: bool,
     **settings: Any,
@@ -89,6 +100,8 @@ def protect(
         picture=picture,
         overwrite=force,
         payload=embedded,
+        include=include,
+        inputs=given_files(),
     )
     need = " and of what restores the original" if done.receipt_required else ""
     marks = [f"{key_samples} key samples", *done.marks]
@@ -141,9 +154,10 @@ def export(key: Key, receipt: Path, output: Path) -> None:
 def verify_core(model: str, key: Key, receipt: Path, as_json: bool) -> None:
     """Say whether the core is as it was shipped, whatever became of the rest. Exits 0 if so, and 1 if not."""
     from srdw_fast.checkpoints import Checkpoint, locate
+    from srdw_fast.release.shipping import networks_in
     from srdw_fast.srdw import compensation
 
-    report = compensation.verify_core(Checkpoint(locate(model)).tensors(), key, receipt)
+    report = compensation.verify_core(networks_in(Checkpoint(locate(model))).tensors(), key, receipt)
     core, whole = ("intact" if intact else "not intact" for intact in (report.intact, report.model_intact))
     lines = [f"The core is {core}; the whole model is {whole}"] + [
         f"  {layer.state}: {layer.tensor} ({'head, ' * layer.is_head}{layer.weights:,} weights, "

@@ -10,7 +10,7 @@ from srdw_fast.keys import Key
 from srdw_fast.marks import chance, tags
 from srdw_fast.marks.changes import Change, in_blocks
 from srdw_fast.marks.comparison import compare
-from srdw_fast.marks.directory import Directory, Layout
+from srdw_fast.marks.directory import Directory, Layout, Listing
 from srdw_fast.marks.hosts import find_hosts, is_large
 from srdw_fast.marks.seal import SealSettings
 from srdw_fast.ops.entry import Entry
@@ -85,7 +85,7 @@ def copy_ids(entries: Sequence[Entry], key: Key, directory: Directory) -> np.nda
 
     A tensor under a name that the directory lacks is tried as each of the directory's tensors of its dtype and shape.
     """
-    named, alike = {}, defaultdict(list)
+    named, alike = dict[object, list[Listing]](), defaultdict(list)
     for listing in (directory.listings[number] for number in directory.grids):
         named |= {(name, listing.layout.dtype, listing.layout.shape): [listing] for name in listing.names}
         alike[listing.layout.dtype, listing.layout.shape].append(listing)

@@ -64,7 +64,7 @@ def p_value(log10_p: float) -> float:
     return max(10.0**log10_p, sys.float_info.min)
 
 
-def shown(log10_p: float) -> float:
+def printed_bound(log10_p: float) -> float:
     """The bound to print for people."""
     return max(log10_p, _LEAST_SHOWN)
 

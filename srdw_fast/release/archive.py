@@ -50,7 +50,7 @@ class Archive:
 
     def copy_ids(self) -> dict[int, str]:
         """The licensee of each seal."""
-        found = {}
+        found: dict[int, str] = {}
         with progress.steps("read receipts", len(self.rows), "receipt") as step:
             for name, row in self.rows.items():
                 step(name)

@@ -38,7 +38,9 @@ class Opened:
         if not isinstance(model, str | os.PathLike):
             self.parts = {"": Weights.of(model)}
             return
-        self.checkpoint = checkpoint = as_marked(locate(model), key, known) if key else Checkpoint(locate(model))
+        self.checkpoint = checkpoint = (
+            as_marked(locate(model, suspect=True), key, known) if key else Checkpoint(locate(model))
+        )
         self.parts, self.notes = checkpoint.parts, tuple(filter(None, [origin_note(model, checkpoint.root)]))
         if not checkpoint.exported:
             self.notes += (*checkpoint.faults, *checkpoint.notes)
@@ -110,7 +112,10 @@ class Examination:
             changes, unchecked = changes + audit.changes, audit.unchecked
         if not any(marked.values()):  # without an inventory, the receipt says which parts there were
             changes = [replace(c, kind="modified") if self._replaced(c) else c for c in changes]
-            gone = (name for name, contents in self._known.items() if contents not in self._receipts.values())
+            gone = {name: contents for name, contents in self._known.items() if contents not in self._receipts.values()}
+            if checkpoint and checkpoint.repeats_itself:
+                present = {contents.copy_id for contents in self._receipts.values() if contents}
+                gone = {name: contents for name, contents in gone.items() if contents.copy_id not in present}
             changes += [Change(name, "missing", 0, 0) for name in gone]
         intact = not changes and all(reports[name].intact for name in marked)
         verdict = "intact" if intact else "changed"

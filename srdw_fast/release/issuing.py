@@ -69,7 +69,7 @@ def issue(
     rank, ranks = _rank()
     outputs.check_apart(output, [root])
     own_files = [Path(path) for path in (*inputs, licensees, receipt) if isinstance(path, str | os.PathLike)]
-    shipped = shipment(as_marked(root, checked(key), known), map(os.fspath, include), own_files)
+    shipped = shipment(as_marked(root, checked(key), known), include, own_files)
     ledger = Ledger(output / "ledger.csv", checked(key))
     existed = output.exists()
     output.mkdir(exist_ok=True)

@@ -83,7 +83,7 @@ def packed_fields(signature: bytes) -> bytes:
 @collector.paused()
 def verify_signature(model: PathLike, public_key: PathLike, signature: PathLike | None = None) -> SignatureReport:
     """Checks a file or folder against its manifest, by default MODEL.sig, with the owner's public key alone."""
-    public, root = _load_public_key(Path(public_key)), locate(model)
+    public, root = _load_public_key(Path(public_key)), locate(model, suspect=True)
     path = signature_path(Path(model)) if signature is None else Path(signature)
     fields = _open(read_limited(path, packing.MAX_BYTES, "a manifest"), path, public)
     if fields is None:
@@ -96,6 +96,10 @@ def verify_signature(model: PathLike, public_key: PathLike, signature: PathLike 
         return SignatureReport(signed=True, changes=())
 
     checkpoint, changes = Checkpoint(root, data=files.keys(), apart="settings" not in fields), []
+    checkpoint.set_aside(checkpoint.parts.keys() & fields.get("settings", {}).keys())
+    if checkpoint.repeats_itself and "settings" not in fields:
+        distinct = {digests: name for name, (_, digests) in reversed(fields["parts"].items())}
+        fields["parts"] = {name: fields["parts"][name] for name in distinct.values()}
     pairs = pair_parts(checkpoint.parts, fields["parts"])
     for name, part in checkpoint.parts.items():
         if name in pairs:

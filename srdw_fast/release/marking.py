@@ -1,7 +1,6 @@
 """Protects and restores checkpoints. The work is done on a temporary copy, which takes its name last."""
 
 import hashlib
-import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -23,7 +22,7 @@ from srdw_fast.protection.protecting import NO_FINGERPRINT, mark, read_back
 from srdw_fast.protection.receipt import Contents, Receipt, named_bytes, parts_in
 from srdw_fast.protection.restoring import Restoration
 from srdw_fast.release import manifest, outputs, surroundings
-from srdw_fast.release.parts import as_marked, naming, receipts_for
+from srdw_fast.release.parts import as_marked, directory_in, naming, receipts_for
 from srdw_fast.release.shipping import shipment, whole_copy
 from srdw_fast.staging import exclusive, publish, staging, sync_all
 
@@ -63,7 +62,7 @@ def protect_checkpoint(
     text, root, output = encoded(message), locate(model), Path(output)
     max_change, payload = checked_change(max_change), payloads.checked(payload)
     outputs.check_output(root, output, overwrite)
-    shipped = shipment(source := as_marked(root, checked(key), ()), map(os.fspath, include), map(Path, inputs))
+    shipped = shipment(source := as_marked(root, checked(key), ()), include, map(Path, inputs))
     with staging(output.parent) as stage, progress.steps("protect", 2 + 5 * len(source.parts)) as step:
         step("copy")
         copy, originals, receipts = shipped.working_copy(stage / "model"), dict[str, Original](), dict[str, Receipt]()
@@ -121,6 +120,9 @@ def restore_checkpoint(
     inputs = [] if receipt is None or isinstance(receipt, Receipt) else [Path(receipt)]
     outputs.check_output(root, output, overwrite, inputs)
     source = as_marked(root, checked(key), known)
+    if len(source.parts) > 1:
+        sealed = {name: directory_in(part, key) for name, part in source.parts.items()}
+        source = surroundings.networks_of(source, {name: found.inventory for name, found in sealed.items() if found})
     with staging(output.parent) as stage, progress.steps("restore", 2 + len(source.parts)) as step:
         step("copy")
         copy = whole_copy(source, stage / "model")

@@ -19,7 +19,7 @@ from srdw_fast.keys import Key, checked
 from srdw_fast.marks.changes import Change
 from srdw_fast.marks.names import natural
 from srdw_fast.protection.receipt import Receipt, parts_in
-from srdw_fast.protection.report import THRESHOLD, Report, convinces, shown
+from srdw_fast.protection.report import THRESHOLD, Report, convinces, printed_bound
 from srdw_fast.release import outputs
 from srdw_fast.release.examining import Examination, Opened
 from srdw_fast.release.tracing import Inquiry, Trace
@@ -122,7 +122,7 @@ def _map(examination: Examination, report: Report) -> list[_Row]:
 
 def _odds(log10_p: float) -> int:
     """The n in "less than 1 in 10^n"."""
-    return math.floor(-shown(log10_p))
+    return math.floor(-printed_bound(log10_p))
 
 
 def _text(value: str) -> str:

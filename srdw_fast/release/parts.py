@@ -9,6 +9,7 @@ from srdw_fast.errors import SrdwError
 from srdw_fast.keys import Key
 from srdw_fast.marks import frames
 from srdw_fast.marks.directory import Directory
+from srdw_fast.ops.weights import Weights
 from srdw_fast.protection.receipt import Contents
 
 
@@ -22,14 +23,19 @@ def as_marked(root: Path, key: Key, known: Collection[str]) -> Checkpoint:
     if not shards.isdisjoint(known):
         return apart
     for weights in (apart.parts[shard] for shard in shards):
-        for directory in map(Directory.from_bytes, frames.read(weights.read(), key)[0]):
-            if len(directory.listings) <= len(weights):
-                return apart
+        if (directory := directory_in(weights, key)) and len(directory.listings) <= len(weights):
+            return apart
     return checkpoint
+
+
+def directory_in(weights: Weights, key: Key) -> Directory | None:
+    return next(map(Directory.from_bytes, frames.read(weights.read(), key)[0]), None)
 
 
 def receipts_for(parts: Collection[str], known: dict[str, Contents]) -> dict[str, Contents | None]:
     """Each part's own receipt, where there is one. A receipt for a single set of weights goes to the largest part."""
+    if len(parts) == 1 and len({contents.copy_id for contents in known.values()}) == 1:
+        known = {name: known[name] for name in known.keys() & parts} or dict([next(iter(known.items()))])
     pairs = pair_parts(list(parts)[: 1 if len(known) == 1 else None], known)
     return {name: known[pairs[name]] if name in pairs else None for name in parts}
 

@@ -51,12 +51,9 @@ def differences(found: Mapping[str, bytes], known: Mapping[str, bytes]) -> list[
 
 def audit(suspect: Checkpoint, key: Key, marked: Mapping[str, Inventory | None]) -> Audit:
     """`marked` has the parts that bear the key's mark, the one that speaks for the suspect first."""
-    holders = [(part, inventory) for part, inventory in marked.items() if inventory]
-    if not holders:
+    if not any(marked.values()):
         return _without_inventory(suspect, marked)
-    lead, inventory = next(((part, held) for part, held in holders if held.tags is not None), holders[0])
-    ours, theirs = _prefixes(_file_of(suspect, lead), inventory.file)
-    suspect = _without_data(suspect, marked, inventory, ours, theirs)
+    (inventory, ours, theirs), suspect = _anchor(suspect, marked), networks_of(suspect, marked)
     sealed_parts, sealed_tags = _inside(inventory.parts, theirs), _inside(inventory.tags or (), theirs)
     parts, files = _inside(suspect.parts, ours), covered_files(suspect)
 
@@ -96,15 +93,27 @@ def _without_inventory(suspect: Checkpoint, marked: Mapping[str, object]) -> Aud
     return Audit([Change(name, "added", 0, 0) for name in added], unchecked)
 
 
-def _without_data(
-    suspect: Checkpoint, marked: Mapping[str, object], inventory: Inventory, ours: str, theirs: str
-) -> Checkpoint:
-    """A file of tensors that was shipped unchanged, or that nobody marked, is compared as a file."""
+def networks_of(suspect: Checkpoint, marked: Mapping[str, Inventory | None]) -> Checkpoint:
+    """The suspect, with only marked or listed parts as parts. Its other tensors count as files or settings."""
+    if not any(marked.values()):
+        return suspect
+    inventory, ours, theirs = _anchor(suspect, marked)
     listed = {ours + name for name in _inside(inventory.tags or (), theirs)}
     networks = {*marked, *(ours + name for name in _inside(inventory.parts, theirs))}
     needed = {name for part in networks & suspect.parts.keys() for name in suspect.files_of[part]}
     data = {name for name in suspect.weight_files if name in listed or name not in needed}
-    return Checkpoint(suspect.root, data=data, apart=suspect.apart) if data and needed - data else suspect
+    if not needed - data or (not data and networks >= suspect.parts.keys()):
+        return suspect
+    networks_only = Checkpoint(suspect.root, data=data, apart=suspect.apart)
+    networks_only.set_aside(networks_only.parts.keys() - networks)
+    return networks_only
+
+
+def _anchor(suspect: Checkpoint, marked: Mapping[str, Inventory | None]) -> tuple[Inventory, str, str]:
+    """The fullest inventory, with `_prefixes`."""
+    holders = [(part, inventory) for part, inventory in marked.items() if inventory]
+    part, inventory = next(((part, held) for part, held in holders if held.tags is not None), holders[0])
+    return inventory, *_prefixes(_file_of(suspect, part), inventory.file)
 
 
 def _prefixes(found: str, sealed: str) -> tuple[str, str]:

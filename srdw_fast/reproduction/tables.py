@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 from statistics import fmean
 
-from srdw_fast.protection.report import shown
+from srdw_fast.protection.report import printed_bound
 from srdw_fast.reproduction import metrics, paper
 from srdw_fast.reproduction.cases import CASES
 from srdw_fast.reproduction.hostile import ATTACKS
@@ -116,7 +116,7 @@ def attacks(results: Results, case: str) -> str:
                 yield [
                     attack + (f" ({', '.join(shown)})" if shown else ""),
                     ", ".join(f"{100 * row['accuracy']:.1f}" for row in rows),
-                    *(_each(rows, "matches"), f"{10 ** shown(max(row['log10_p'] for row in rows)):.0e}"),
+                    *(_each(rows, "matches"), f"{10 ** printed_bound(max(row['log10_p'] for row in rows)):.0e}"),
                     *(_count(rows, "message"), _count(rows, "message_aided")),
                     "; ".join(_control(row) for row in controls),
                 ]
@@ -154,7 +154,7 @@ def distillation(results: Results) -> str:
         return [
             *(_each(rows, "matches"), f"{min(row['unchanged'] for row in rows):.1%}", _each(students, "matches")),
             *(
-                f"{10 ** shown(min(row['log10_p'] for row in students)):.0e}",
+                f"{10 ** printed_bound(min(row['log10_p'] for row in students)):.0e}",
                 f"{min(row['accuracy'] for row in students):.1%}",
             ),
         ]

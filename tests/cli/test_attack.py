@@ -59,7 +59,7 @@ def test_shards_are_one_model_and_equal_matrices_stay_equal(command):
     Path("model/model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
     Path("model/notes.txt").write_text("kept")
     Path("model/owner.key").write_bytes(Path("owner.key").read_bytes())
-    assert "left out owner.key" in command("attack model noise:0.1 prune:0.5 -o out").err
+    assert "held back owner.key" in command("attack model noise:0.1 prune:0.5 -o out").err
     after = Checkpoint(Path("out")).tensors()
     assert torch.equal(after["tied.weight"], after["body.2.weight"])
     assert (after["body.2.weight"] == 0).float().mean() > 0.6 > 0.4 > (after["body.10.weight"] == 0).float().mean()

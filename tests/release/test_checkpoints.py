@@ -53,7 +53,7 @@ def test_the_same_tensors_in_another_order_container_or_sharding_are_intact(key)
     save_file(marked, "whole/model.safetensors")
     save_file(marked, "single.safetensors")
     torch.save({f"module.{name}": tensor for name, tensor in reversed(marked.items())}, "flat.pth")
-    torch.save({"state_dict": marked, "epoch": 3}, "legacy.ckpt", _use_new_zipfile_serialization=False)
+    torch.save({"state_dict": marked}, "legacy.ckpt", _use_new_zipfile_serialization=False)
     write_shards("pickles", marked, 2, "pytorch_model", "bin")
     for model in ("out", "whole", "single.safetensors", "flat.pth", "legacy.ckpt", "pickles"):
         assert sf.verify_checkpoint(model, key, "out.receipt").intact

@@ -146,6 +146,22 @@ def test_only_the_optimisers_state_may_leave_a_pickle(released, tmp_path, edit, 
     assert [report.intact for report in reports(tmp_path / "edited.pt", tmp_path)] == [intact] * 3
 
 
+def test_tables_and_masks_in_a_networks_own_file_stay_as_they_are_and_are_covered(released, tmp_path):
+    angles = torch.arange(512.0)[:, None] * 10000 ** (-torch.arange(64.0) / 64)
+    saved = {"model": weights(), "buffers": {"rope": angles.cos()}, "masks": {"0": torch.rand(99, 99).round()}}
+    torch.save(saved, tmp_path / "model.pt")
+    sf.protect_checkpoint(tmp_path / "model.pt", KEY, "Acme", tmp_path / "out")
+    shutil.copy(released / "key.pub", tmp_path)
+    assert all(report.intact for report in reports(tmp_path / "out", tmp_path))
+    sf.restore_checkpoint(tmp_path / "out", KEY, tmp_path / "back", tmp_path / "out.receipt")
+    assert (tmp_path / "back").read_bytes() == (tmp_path / "model.pt").read_bytes()
+    marked = torch.load(tmp_path / "out")
+    assert torch.equal(marked["buffers"]["rope"], angles.cos())
+    torch.save(marked | {"buffers": {"rope": angles.sin()}}, tmp_path / "edited.pt")
+    for report in reports(tmp_path / "edited.pt", tmp_path):
+        assert [(change.tensor, change.kind) for change in report.changes] == [("buffers", "modified")]
+
+
 def test_settings_in_a_safetensors_header_are_covered(released, tmp_path):
     save_file(weights(), tmp_path / "model.safetensors", {"alpha": "16"})
     sf.protect_checkpoint(tmp_path / "model.safetensors", KEY, "Acme", tmp_path / "out")

@@ -13,7 +13,10 @@ from srdw_fast.checkpoints import Checkpoint, contents, folder
 from srdw_fast.checkpoints.parts import beside
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, head
-from srdw_fast.marks.hosts import MIN_ELEMENTS
+from srdw_fast.marks.hosts import MIN_ELEMENTS, has_both_signs
+from srdw_fast.marks.tables import find_tables
+from srdw_fast.ops.entry import Entry
+from srdw_fast.ops.survey import survey
 from srdw_fast.owners import LEDGER, PUBLIC_KEY, RECEIPT_MAGIC, owners_file
 from srdw_fast.release.shipping import private, screening
 from srdw_fast.release.shipping.networks import Bundle, bundles
@@ -38,7 +41,10 @@ class Shipment:
     def working_copy(self, path: Path) -> Checkpoint:
         """A writable copy at `path`, whose parts are the networks."""
         folder.copy_files(self.source.root, self.marked + self.unchanged, path)
-        return Checkpoint(path, writable=True, data=self.unchanged, apart=self.source.apart)
+        copy = Checkpoint(path, writable=True, data=self.unchanged, apart=self.source.apart)
+        if len(data := [name for name, part in copy.parts.items() if _is_computed(part.entries)]) < len(copy.parts):
+            copy.set_aside(data)
+        return copy
 
 
 def shipment(source: Checkpoint, include: Iterable[PathLike] = (), inputs: Iterable[Path] = ()) -> Shipment:
@@ -70,7 +76,9 @@ def whole_copy(source: Checkpoint, path: Path) -> Checkpoint:
         raise InputError(source.faults[0])
     others = [name for name in source.other_files if owners_file(source.root / name) in (None, PUBLIC_KEY)]
     folder.copy_files(source.root, source.weight_files + others, path)
-    return Checkpoint(path, writable=True, data=others, apart=source.apart)
+    copy = Checkpoint(path, writable=True, data=others, apart=source.apart)
+    copy.set_aside(copy.parts.keys() - source.parts.keys())
+    return copy
 
 
 def networks_in(source: Checkpoint) -> Checkpoint:
@@ -79,6 +87,15 @@ def networks_in(source: Checkpoint) -> Checkpoint:
         return source
     marked = _Decision(source, [], private.Inputs(())).marked
     return Checkpoint(source.root, data=set(source.weight_files) - set(marked), apart=source.apart)
+
+
+def _is_computed(entries: list[Entry]) -> bool:
+    """Whether the large tensors are all tables, masks or one-signed statistics, and so neither weights nor a twin."""
+    large = [entry for entry in entries if entry.count >= MIN_ELEMENTS and not is_mask(entry)]
+    if not all(entry.is_float for entry in large):
+        return False
+    tables = find_tables(large)
+    return all(at in tables or not has_both_signs(found) for at, found in enumerate(survey(large)))
 
 
 def _refuse_faults(source: Checkpoint, names: set[str]) -> None:
