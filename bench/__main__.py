@@ -19,7 +19,7 @@ from srdw_fast import _native
 from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError
 from srdw_fast.files import write_new
-from srdw_fast.ops.formats import FORMATS
+from srdw_fast.ops.tensors.formats import FORMATS
 
 
 @click.command(help=__doc__)

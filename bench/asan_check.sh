@@ -22,7 +22,7 @@ sanitized() { LD_PRELOAD=$runtime ASAN_OPTIONS=detect_leaks=0 "$python" "$@"; }
 # A deliberate read past an array must be caught, or a clean run would mean nothing.
 sanitized - 2>canary.log <<'EOF' || true
 import numpy as np
-from srdw_fast.ops.entry import Entry
+from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.survey import survey
 survey([Entry.of_array("short", "float32", (5001,), 4, np.ones(5000, np.float32))])
 EOF

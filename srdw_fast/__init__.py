@@ -15,6 +15,11 @@ from srdw_fast.errors import InputError, NoFingerprintWarning, ReceiptRequiredWa
 
 if TYPE_CHECKING:
     from srdw_fast import attacks, hidden, ops, reference, reproduction, srdw, transfer
+    from srdw_fast.forensics.disputes import Claim, check_commitment, commit, settle
+    from srdw_fast.forensics.examining import verify_checkpoint
+    from srdw_fast.forensics.page import write_report
+    from srdw_fast.forensics.payloads import payload_error_rate, read_payload
+    from srdw_fast.forensics.tracing import trace
     from srdw_fast.keys import Key
     from srdw_fast.ops import MaskedAdam, MaskedSGD, Weights
     from srdw_fast.protection import (
@@ -32,14 +37,9 @@ if TYPE_CHECKING:
         verify,
     )
     from srdw_fast.protection.copies import marked_copies
-    from srdw_fast.release.claims import Claim, check_commitment, commit, settle
-    from srdw_fast.release.examining import verify_checkpoint
     from srdw_fast.release.issuing import issue
     from srdw_fast.release.manifest import verify_signature
     from srdw_fast.release.marking import protect_checkpoint, restore_checkpoint
-    from srdw_fast.release.page import write_report
-    from srdw_fast.release.payloads import payload_error_rate, read_payload
-    from srdw_fast.release.tracing import trace
 
 __all__ = [
     "THRESHOLD",
@@ -107,17 +107,17 @@ _HOMES = {
     "marked_copies": "protection.copies",
     "protect_checkpoint": "release.marking",
     "restore_checkpoint": "release.marking",
-    "verify_checkpoint": "release.examining",
+    "verify_checkpoint": "forensics.examining",
     "verify_signature": "release.manifest",
-    "read_payload": "release.payloads",
-    "payload_error_rate": "release.payloads",
+    "read_payload": "forensics.payloads",
+    "payload_error_rate": "forensics.payloads",
     "issue": "release.issuing",
-    "trace": "release.tracing",
-    "commit": "release.claims",
-    "check_commitment": "release.claims",
-    "settle": "release.claims",
-    "Claim": "release.claims",
-    "write_report": "release.page",
+    "trace": "forensics.tracing",
+    "commit": "forensics.disputes",
+    "check_commitment": "forensics.disputes",
+    "settle": "forensics.disputes",
+    "Claim": "forensics.disputes",
+    "write_report": "forensics.page",
 }
 
 

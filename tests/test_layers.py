@@ -16,9 +16,11 @@ LAYERS = [
     {"owners"},
     {"devices", "extras", "files", "progress"},
     {"keys", "staging", "ops"},
+    {"stored"},
     {"reference", "checkpoints", "marks", "matching"},
     {"protection"},
     {"release"},
+    {"forensics"},
     {"vision"},
     {"transfer"},
     {"srdw", "hidden"},
@@ -71,7 +73,14 @@ def graph():
 @pytest.fixture
 def graph_with(tmp_path):
     def build(sources):
-        empty = ["__init__.py", "__main__.py", "cli/__init__.py", "marks/__init__.py", "marks/seal.py", "ops/table.py"]
+        empty = [
+            "__init__.py",
+            "__main__.py",
+            "cli/__init__.py",
+            "marks/__init__.py",
+            "marks/seal/sealing.py",
+            "ops/tensors/table.py",
+        ]
         for name, source in (dict.fromkeys(empty, "") | sources).items():
             (tmp_path / "srdw_fast" / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / "srdw_fast" / name).write_text(source)
@@ -95,16 +104,16 @@ def test_no_modules_import_each_other_in_a_circle(graph):
 @pytest.mark.parametrize(
     ("name", "source"),
     [
-        ("ops/table.py", "import srdw_fast.marks.seal"),
-        ("ops/table.py", "from srdw_fast import marks"),
-        ("ops/table.py", "from srdw_fast.marks.seal import plan"),
-        ("ops/table.py", "from .. import marks"),
-        ("ops/table.py", "from ..marks.seal import plan"),
+        ("ops/tensors/table.py", "import srdw_fast.marks.seal.sealing"),
+        ("ops/tensors/table.py", "from srdw_fast import marks"),
+        ("ops/tensors/table.py", "from srdw_fast.marks.seal.sealing import plan"),
+        ("ops/tensors/table.py", "from .. import marks"),
+        ("ops/tensors/table.py", "from ..marks.seal import plan"),
         ("ops/__init__.py", "from ..marks import seal"),
-        ("ops/table.py", "def late():\n    from srdw_fast.marks import seal"),
-        ("ops/table.py", "if TYPE_CHECKING:\n    from srdw_fast.marks import seal"),
-        ("ops/table.py", "import srdw_fast as sf"),
-        ("ops/table.py", "from srdw_fast import Key"),
+        ("ops/tensors/table.py", "def late():\n    from srdw_fast.marks import seal"),
+        ("ops/tensors/table.py", "if TYPE_CHECKING:\n    from srdw_fast.marks import seal"),
+        ("ops/tensors/table.py", "import srdw_fast as sf"),
+        ("ops/tensors/table.py", "from srdw_fast import Key"),
         ("keys.py", "from .ops import table"),
         ("__init__.py", "from . import cli"),
         ("cli/__init__.py", "import srdw_fast.__main__"),
@@ -115,7 +124,7 @@ def test_an_upward_or_sideways_import_is_found(graph_with, name, source):
 
 
 def test_a_circle_inside_one_package_is_found(graph_with):
-    graph = graph_with({"marks/seal.py": "from . import tags", "marks/tags.py": "from .seal import plan"})
+    graph = graph_with({"marks/seal/sealing.py": "from . import tags", "marks/seal/tags.py": "from .seal import plan"})
     assert not upward(graph)
     with pytest.raises(CycleError):
         TopologicalSorter(graph).prepare()

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import srdw_fast as sf
-from srdw_fast.marks import codes, fingerprint, names
-from srdw_fast.ops.entry import Entry
+from srdw_fast.forensics.examining import parts_of
+from srdw_fast.marks import codes, names
+from srdw_fast.marks.fingerprint import pattern
+from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.protection.recognition import compare
-from srdw_fast.release.examining import parts_of
 
 FOLDER = Path(__file__).parent / "vectors" / "1"
 MODEL, RECEIPT = FOLDER / "marked.safetensors", FOLDER / "marked.safetensors.receipt"
@@ -42,14 +43,14 @@ def test_marks(key, device):
         ("seal", -289),
     ]
     entries = names.in_order(parts_of(MODEL)[""].read())[0]
-    sums = fingerprint.read(entries, key, fingerprint.slots(entries)).sums
+    sums = pattern.read(entries, key, pattern.slots(entries)).sums
     assert hashlib.sha256(sums).hexdigest() == "7f92430ab70abc0c52c34cb8d5bf97dd1c6d90759fc7c7dacb2691c43b8eb509"
 
 
 def test_the_weights_of_a_large_models_matrices(key):
     shapes = [(50000, 768), (3072, 768), (768, 3072), (3072, 768), (768, 768), (100, 768), (1, 197, 768)]
     entries = [Entry.of_array("", "float32", shape, 4, np.empty(0)) for shape in shapes]
-    found = {number: (slot.rank, slot.weight) for number, slot in fingerprint.slots_by_shape(entries).items()}
+    found = {number: (slot.rank, slot.weight) for number, slot in pattern.slots_by_shape(entries).items()}
     assert found == {0: (0, 253), 1: (0, 1024), 2: (0, 1024), 3: (1, 1024), 4: (0, 256), 6: (0, 65)}
 
 

@@ -10,10 +10,10 @@ import torch
 import srdw_fast as sf
 from bench.kernels.cases import Model
 from bench.kernels.timing import OURS, Contender, require
-from srdw_fast.marks.hosts import MIN_ELEMENTS
+from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS
 from srdw_fast.ops import elements, fingerprint, hashing, low_bits, survey
-from srdw_fast.ops.entry import Entry
-from srdw_fast.ops.table import Span
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.table import Span
 
 _STEPS = np.random.default_rng(0).integers(-20, 20, fingerprint.BINS)
 

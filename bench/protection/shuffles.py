@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from srdw_fast.attacks import Permute
-from srdw_fast.attacks.probe import Probe
+from srdw_fast.attacks.graphs.probe import Probe
 
 
 def _scales(count: int) -> torch.Tensor:

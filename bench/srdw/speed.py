@@ -13,12 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from bench.srdw.harness import key_for, parser, resnet50, stopwatch
-from srdw_fast.marks.planning import MAX_CHANGE
+from srdw_fast.marks.fingerprint.planning import MAX_CHANGE
 from srdw_fast.srdw import KeySamples, Settings
-from srdw_fast.srdw.core import CoreTrainer
-from srdw_fast.srdw.material import prepare
-from srdw_fast.srdw.objective import drift, lead
-from srdw_fast.srdw.rehearsal import Core
+from srdw_fast.srdw.core.learning import CoreTrainer
+from srdw_fast.srdw.core.objective import drift, lead
+from srdw_fast.srdw.core.rehearsal import Core
+from srdw_fast.srdw.samples.material import prepare
 from srdw_fast.vision.classifier import Classifier
 from srdw_fast.vision.pixels import infer_format
 from srdw_fast.vision.seeding import seeded

@@ -9,7 +9,7 @@
 
 namespace srdw {
 
-// srdw_fast/ops/formats.py numbers them in the same way. kBytes stands for every other dtype.
+// srdw_fast/ops/tensors/formats.py numbers them in the same way. kBytes stands for every other dtype.
 enum DType : int64_t { kBFloat16, kFloat16, kFloat32, kFloat64, kBytes };
 
 SRDW_INLINE int item_bytes(int64_t dtype) { return dtype == kBytes ? 1 : dtype == kFloat64 ? 8 : dtype == kFloat32 ? 4 : 2; }

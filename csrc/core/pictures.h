@@ -1,4 +1,4 @@
-// The tiled image mark on 8-bit pixels, for the CPU alone. A GPU runs srdw_fast/hidden/tiles.py, which also defines
+// The tiled image mark on 8-bit pixels, for the CPU alone. A GPU runs srdw_fast/hidden/codec/tiles.py, which also defines
 // the results; these agree with it up to the rounding of float32 sums.
 #pragma once
 

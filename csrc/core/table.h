@@ -1,4 +1,4 @@
-// The table through which one launch covers a whole model. srdw_fast/ops/table.py builds it.
+// The table through which one launch covers a whole model. srdw_fast/ops/tensors/table.py builds it.
 #pragma once
 
 #include "core/formats.h"

@@ -6,11 +6,11 @@
 Each attack returns a new model, and leaves the one that it was given alone.
 """
 
-from srdw_fast.attacks.folding import FoldBatchNorm
+from srdw_fast.attacks.graphs.folding import FoldBatchNorm
+from srdw_fast.attacks.graphs.permuting import Permute
 from srdw_fast.attacks.learning import Adapt, Distil, FineTune, NewHead, RecalibrateBatchNorm
 from srdw_fast.attacks.on_disk import Finding, attack_checkpoint
 from srdw_fast.attacks.overwriting import Overwrite
-from srdw_fast.attacks.permuting import Permute
 from srdw_fast.attacks.preprocessing import Preprocess
 from srdw_fast.attacks.specs import parse
 from srdw_fast.attacks.stack import Attack, apply

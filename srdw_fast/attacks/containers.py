@@ -8,8 +8,8 @@ from torch import Tensor
 
 from srdw_fast.checkpoints import Checkpoint
 from srdw_fast.errors import InputError
-from srdw_fast.ops.entry import Entry
-from srdw_fast.ops.transfers import to_tensor
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.transfers import to_tensor
 from srdw_fast.release.shipping import held_back, networks_in
 
 State = dict[str, Tensor]

@@ -8,8 +8,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from srdw_fast import transfer
-from srdw_fast.attacks.folding import batch_norms
-from srdw_fast.attacks.probe import Probe
+from srdw_fast.attacks.graphs.folding import batch_norms
+from srdw_fast.attacks.graphs.probe import Probe
 from srdw_fast.attacks.stack import Attack, check_number, with_tensors
 from srdw_fast.errors import InputError
 from srdw_fast.transfer import Schedule

@@ -15,7 +15,7 @@ from torch import nn
 
 from srdw_fast import progress, transfer
 from srdw_fast.attacks.containers import Files
-from srdw_fast.attacks.folding import FoldBatchNorm
+from srdw_fast.attacks.graphs.folding import FoldBatchNorm
 from srdw_fast.attacks.learning import NewHead
 from srdw_fast.attacks.networks import load_network, save_network
 from srdw_fast.attacks.preprocessing import Preprocess
@@ -24,15 +24,15 @@ from srdw_fast.checkpoints import Checkpoint, locate
 from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
+from srdw_fast.forensics.examining import verify_checkpoint
 from srdw_fast.keys import Key
 from srdw_fast.protection import Receipt, Report
 from srdw_fast.protection.receipt import parts_in
 from srdw_fast.release import outputs
-from srdw_fast.release.examining import verify_checkpoint
 from srdw_fast.release.shipping import held_back
 from srdw_fast.srdw.blackbox import KeyReport, query
 from srdw_fast.srdw.loading import declared_format
-from srdw_fast.srdw.samples import ATTACHMENT, KeySamples
+from srdw_fast.srdw.samples.key_samples import ATTACHMENT, KeySamples
 from srdw_fast.staging import staging
 from srdw_fast.transfer.training import device_of, images_of
 from srdw_fast.vision.classifier import Classifier

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from srdw_fast.attacks.folding import FoldBatchNorm
+from srdw_fast.attacks.graphs.folding import FoldBatchNorm
+from srdw_fast.attacks.graphs.permuting import Permute
 from srdw_fast.attacks.learning import (
     HEAD_SCHEDULE,
     STUDENT_SCHEDULE,
@@ -17,7 +18,6 @@ from srdw_fast.attacks.learning import (
     RecalibrateBatchNorm,
 )
 from srdw_fast.attacks.overwriting import Overwrite
-from srdw_fast.attacks.permuting import Permute
 from srdw_fast.attacks.preprocessing import Preprocess
 from srdw_fast.attacks.stack import Attack
 from srdw_fast.attacks.weights import Average, Cast, Noise, Prune, Quantise

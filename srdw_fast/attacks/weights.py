@@ -18,8 +18,8 @@ from srdw_fast.checkpoints import locate
 from srdw_fast.errors import InputError
 from srdw_fast.marks.names import plain_names
 from srdw_fast.ops import Weights, pruning
-from srdw_fast.ops.formats import FORMATS
-from srdw_fast.ops.torch_tensors import named_tensors
+from srdw_fast.ops.tensors.formats import FORMATS
+from srdw_fast.ops.tensors.torch_tensors import named_tensors
 from srdw_fast.srdw.on_disk import only_set
 
 DTYPES = {name: getattr(torch, name) for name in FORMATS}

@@ -13,9 +13,9 @@ from srdw_fast.checkpoints.formats import FOREIGN, SMALLEST_WEIGHTS, Groups, Wei
 from srdw_fast.checkpoints.parts import beside
 from srdw_fast.errors import InputError
 from srdw_fast.files import head
-from srdw_fast.ops.entry import Entry
-from srdw_fast.ops.transfers import to_tensor
-from srdw_fast.ops.weights import Weights
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.transfers import to_tensor
+from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.owners import owners_file
 from srdw_fast.staging import copy_to_disk
 

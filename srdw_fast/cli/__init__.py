@@ -15,34 +15,35 @@ from srdw_fast.errors import NoFingerprintWarning, SrdwError
 from srdw_fast.text import printable
 
 # A command's module loads only when it is run, so that file commands never import torch.
-_COMMANDS = [
-    "keygen",
-    "protect",
-    "verify",
-    "restore",
-    "payload",
-    "issue",
-    "trace",
-    "report",
-    "commit",
-    "dispute",
-    "srdw",
-    "attack",
-    "reproduce",
+_MODULES = [
+    "marking.keygen",
+    "marking.protect",
+    "examining.verify",
+    "marking.restore",
+    "examining.payload",
+    "marking.issue",
+    "examining.trace",
+    "examining.report",
+    "marking.commit",
+    "examining.dispute",
+    "learning.srdw",
+    "learning.attack",
+    "learning.reproduce",
     "hidden",
     "demo",
     "doctor",
 ]
+_COMMANDS = {module.rpartition(".")[2]: module for module in _MODULES}
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return _COMMANDS
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        return getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return getattr(import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
         """Python and click exit with 1 on a crash or an interrupt, which would read as the verdict "changed"."""

@@ -27,7 +27,7 @@ def _input(context: click.Context, path: Path) -> Path:
 
 
 def load_payload(path: Path | None) -> bytes | None:
-    from srdw_fast.marks.payloads import MAX_BYTES
+    from srdw_fast.marks.fingerprint.payloads import MAX_BYTES
 
     return None if path is None else read_limited(_input(click.get_current_context(), path), MAX_BYTES, "a payload")
 

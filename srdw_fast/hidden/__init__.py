@@ -6,17 +6,17 @@ codec.extract(marked)
 """
 
 from srdw_fast.hidden import losses, noise
-from srdw_fast.hidden.architecture import Architecture
-from srdw_fast.hidden.codec import Codec, Reading
-from srdw_fast.hidden.dataset import TrainingImages
+from srdw_fast.hidden.codec.architecture import Architecture
+from srdw_fast.hidden.codec.model import Codec, Reading
+from srdw_fast.hidden.codec.payload import Payload, pack, unpack
+from srdw_fast.hidden.codec.storage import load, save
 from srdw_fast.hidden.evaluation import Evaluation, evaluate
 from srdw_fast.hidden.folders import Outcome, embed_files, read_files
-from srdw_fast.hidden.payload import Payload, pack, unpack
 from srdw_fast.hidden.protection import Block, MarkSettings, Protection, Verification, blocks, protect, verify
-from srdw_fast.hidden.recipes import FAST, PAPER, Recipe
-from srdw_fast.hidden.storage import load, save
-from srdw_fast.hidden.training import StalledTrainingWarning, Validation, train
-from srdw_fast.hidden.uchida import UchidaMark
+from srdw_fast.hidden.training.dataset import TrainingImages
+from srdw_fast.hidden.training.recipes import FAST, PAPER, Recipe
+from srdw_fast.hidden.training.running import StalledTrainingWarning, Validation, train
+from srdw_fast.hidden.training.uchida import UchidaMark
 
 __all__ = [
     "FAST",

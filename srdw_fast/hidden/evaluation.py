@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from srdw_fast.errors import InputError
-from srdw_fast.hidden.codec import Codec
-from srdw_fast.hidden.colour import from_bytes, luma, psnr
+from srdw_fast.hidden.codec.colour import from_bytes, luma, psnr
+from srdw_fast.hidden.codec.model import Codec
 from srdw_fast.hidden.images import to_pixels
 
 Distortion = Callable[[Image.Image, Image.Image, np.random.Generator], Image.Image]

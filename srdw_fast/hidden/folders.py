@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, check_new
-from srdw_fast.hidden.codec import Codec, Reading
+from srdw_fast.hidden.codec.model import Codec, Reading
 from srdw_fast.hidden.images import open_image, output_format, require_markable, save_image
 
 _BATCH_FILES = 64

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, new_file
-from srdw_fast.hidden.tiles import TILE
+from srdw_fast.hidden.codec.tiles import TILE
 
 _JPEG = ("JPEG", {"quality": 95, "subsampling": 0})
 _TIFF = ("TIFF", {"compression": "tiff_deflate"})

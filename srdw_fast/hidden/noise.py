@@ -13,9 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from srdw_fast.hidden.colour import LEVEL
-from srdw_fast.hidden.filters import gaussian_blur
-from srdw_fast.hidden.jpeg import jpeg_drop, jpeg_mask, jpeg_quantise
+from srdw_fast.hidden.codec.colour import LEVEL
+from srdw_fast.hidden.codec.filters import gaussian_blur
+from srdw_fast.hidden.training.jpeg import jpeg_drop, jpeg_mask, jpeg_quantise
 
 Range = tuple[float, float]
 

@@ -17,11 +17,11 @@ from torch import Tensor
 from srdw_fast import ops, protection
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
-from srdw_fast.hidden.codec import Codec
-from srdw_fast.hidden.payload import VALIDATION_BITS
+from srdw_fast.hidden.codec.model import Codec
+from srdw_fast.hidden.codec.payload import VALIDATION_BITS
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import chance
-from srdw_fast.marks.hosts import is_large
+from srdw_fast.marks.bearers.choosing import is_large
 from srdw_fast.protection import Edit, Receipt, Report, SealSettings
 from srdw_fast.protection.messages import encoded
 from srdw_fast.protection.report import convinces

@@ -9,16 +9,17 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from srdw_fast.keys import Key
-from srdw_fast.marks import codes, masks
-from srdw_fast.marks.hosts import Hosts, is_large
-from srdw_fast.marks.neighbours import sort_out
+from srdw_fast.marks import codes
+from srdw_fast.marks.bearers import masks
+from srdw_fast.marks.bearers.choosing import Bearers, is_large
+from srdw_fast.marks.bearers.neighbours import sort_out
 from srdw_fast.marks.patches import Patch, Patches
 from srdw_fast.ops.digits import embed_digits, read_digits
 from srdw_fast.ops.elements import gather
-from srdw_fast.ops.entry import Entry
-from srdw_fast.ops.formats import FORMATS, Format
-from srdw_fast.ops.transfers import to_matrix
-from srdw_fast.ops.weights import Weights
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.formats import FORMATS, Format
+from srdw_fast.ops.tensors.transfers import to_matrix
+from srdw_fast.ops.tensors.weights import Weights
 
 PILOT, MESSAGE = slice(0, 256), slice(256, 256 + codes.LENGTH)
 DECIMALS = (4, 3, 5, 2, 6)  # in order of preference
@@ -35,19 +36,19 @@ def pilot(key: Key) -> np.ndarray:
     return codes.pilot(key, "digits")[PILOT]
 
 
-def plan(entries: Sequence[Entry], hosts: Hosts, key: Key, message: bytes) -> Patches:
-    """The new values in each network's largest host and its twins, if they have weights of a suitable size."""
+def plan(entries: Sequence[Entry], bearers: Bearers, key: Key, message: bytes) -> Patches:
+    """The new values in each network's largest bearer and its twins, if they have weights of a suitable size."""
     new: Patches = {}
     masked = masks.find_masks(entries)
     for largest, twins in _candidates(entries):
-        first = next((number for number in largest if number in hosts), None)
+        first = next((number for number in largest if number in bearers), None)
         for number in (first, *(twin for twin, of in twins.items() if of == first)):
-            if number not in hosts:
+            if number not in bearers:
                 continue
             # A mask may be applied later, or thrown away: the weights under it and the whole each get digits.
             views = (masked[number], None) if number in masked else (None,)
             found = [
-                patch for mask in views if (patch := _patch(entries[number], hosts[number].grid, key, message, mask))
+                patch for mask in views if (patch := _patch(entries[number], bearers[number].grid, key, message, mask))
             ]
             if found:
                 indices, at = np.unique(np.concatenate([patch.indices for patch in found]), return_index=True)

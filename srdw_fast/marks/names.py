@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from srdw_fast.ops.entry import Entry
+from srdw_fast.ops.tensors.entry import Entry
 
 _NUMBER = re.compile(r"[0-9]+")
 

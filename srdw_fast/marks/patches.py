@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from srdw_fast.ops.elements import gather, scatter
-from srdw_fast.ops.entry import Entry
+from srdw_fast.ops.tensors.entry import Entry
 
 Tensors = Mapping[int, Entry]
 Places = dict[int, np.ndarray]  # increasing flat indices

@@ -14,8 +14,8 @@ import numpy as np
 
 from srdw_fast import progress
 from srdw_fast.matching.units import MIN_SIDE, Order, Pair, across, signs_of
-from srdw_fast.ops.entry import Entry
-from srdw_fast.ops.transfers import ALL, to_matrix
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.transfers import ALL, to_matrix
 
 MAX_UNITS = 32768  # a longer side is a vocabulary, whose order is fixed
 _MIN_CLARITY, _MIN_AGREEMENT = 0.3, 0.4

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from srdw_fast.matching.sketches import PATCH, Point, Sketch, anchors, patches
-from srdw_fast.ops.entry import Entry
-from srdw_fast.ops.transfers import to_matrix
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.transfers import to_matrix
 
 # A patch's score is its rows' mean squared cosine with the sketch: 0.64 if unchanged, 0.3 after 80% pruning, and
 # 0.02 for a stranger, or up to 0.1 among convolutions, whose neighbouring weights are alike.

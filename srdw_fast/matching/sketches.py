@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from srdw_fast.ops.entry import Entry
-from srdw_fast.ops.formats import FORMATS
-from srdw_fast.ops.transfers import to_matrix
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.formats import FORMATS
+from srdw_fast.ops.tensors.transfers import to_matrix
 
 PATCH = (16, 64)
 _CUTS = ((1, 3), (1, 2), (2, 3))  # where a fused matrix is likely to be split

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from srdw_fast.ops.entry import Entry
-from srdw_fast.ops.transfers import ALL, Selection, to_matrix
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.transfers import ALL, Selection, to_matrix
 
 MIN_SIDE = 8
 _PROBES, _PROBE_SIGNS = 32, 192  # units tried before all are matched, and the signs compared for each

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 from srdw_fast.ops.digits import embed_digits, extract_digits
 from srdw_fast.ops.hashing import hash_blocks
 from srdw_fast.ops.pruning import prune
-from srdw_fast.ops.weights import Weights
+from srdw_fast.ops.tensors.weights import Weights
 
 if TYPE_CHECKING:
-    from srdw_fast.ops.optimisers import MaskedAdam, MaskedSGD
+    from srdw_fast.ops.optimising.optimisers import MaskedAdam, MaskedSGD
 
 __all__ = ["MaskedAdam", "MaskedSGD", "Weights", "embed_digits", "extract_digits", "hash_blocks", "prune"]
 
@@ -25,4 +25,4 @@ __all__ = ["MaskedAdam", "MaskedSGD", "Weights", "embed_digits", "extract_digits
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("srdw_fast.ops.optimisers"), name)  # on first use, because it imports torch
+    return getattr(import_module("srdw_fast.ops.optimising.optimisers"), name)  # on first use, because it imports torch

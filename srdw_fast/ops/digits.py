@@ -9,9 +9,9 @@ import numpy as np
 from srdw_fast import _native
 from srdw_fast.errors import InputError
 from srdw_fast.ops.compiling import never_compiled
-from srdw_fast.ops.entry import HOST
-from srdw_fast.ops.table import TILE_BYTES, Out, Span, Table, byte_tensor
-from srdw_fast.ops.weights import Weights
+from srdw_fast.ops.tensors.entry import HOST
+from srdw_fast.ops.tensors.table import TILE_BYTES, Out, Span, Table, byte_tensor
+from srdw_fast.ops.tensors.weights import Weights
 
 if TYPE_CHECKING:
     import torch
@@ -36,19 +36,21 @@ def embed_digits(
         return
     table = _table(weights, None if repeat else period)
     if not repeat:
-        placed = [_moved(bits, part.device) for part in table.parts]
+        placed = [_moved(bits, segment.device) for segment in table.segments]
     elif period <= TILE_BYTES:  # a short message is kept on the devices, for the next call
         placed = weights.cached(("bits", bits.tobytes()), lambda: _cycled(bits, table))
     else:
         placed = _cycled(bits, table)
     with weights.writing():
-        refusals = [part.zeros(2) for part in table.parts]  # how many elements cannot hold their digit, and one of them
-        for part, own, refused in zip(table.parts, placed, refusals, strict=True):
-            part.run(_native.check_digits, settings, own, period, (refused, refused[1:], 1))
-        # One part needs no wait here: its kernel reads the count itself.
+        refusals = [
+            segment.zeros(2) for segment in table.segments
+        ]  # how many elements cannot hold their digit, and one of them
+        for segment, own, refused in zip(table.segments, placed, refusals, strict=True):
+            segment.run(_native.check_digits, settings, own, period, (refused, refused[1:], 1))
+        # One segment needs no wait here: its kernel reads the count itself.
         if len(refusals) == 1 or not any(refused[0] for refused in refusals):
-            for part, own, refused in zip(table.parts, placed, refusals, strict=True):
-                part.run(_native.embed_digits, settings, own, period, refused)
+            for segment, own, refused in zip(table.segments, placed, refusals, strict=True):
+                segment.run(_native.embed_digits, settings, own, period, refused)
         for count, example in (refused.tolist() for refused in refusals):
             if count:
                 owner = bisect_right(table.first_elements, example) - 1
@@ -70,15 +72,15 @@ def extract_digits(
         raise InputError(f"count must be a whole number from 0 up, not {count!r}")
     table = _table(weights, count)
     weights.read()
-    return byte_tensor(table, (), lambda part, bits: part.run(_native.extract_digits, settings, bits), "elements")
+    return byte_tensor(table, (), lambda segment, bits: segment.run(_native.extract_digits, settings, bits), "elements")
 
 
 def read_digits(weights: Weights, decimal: int) -> np.ndarray:
     """Like `extract_digits` on all elements, but into an array, without torch."""
     table = _table(weights, None)
     bits = np.empty(table.element_count, np.uint8)
-    for part in table.parts:
-        part.run(_native.extract_digits, _settings(decimal, (2, 7)), Out(bits[part.elements], fresh=True))
+    for segment in table.segments:
+        segment.run(_native.extract_digits, _settings(decimal, (2, 7)), Out(bits[segment.elements], fresh=True))
     return bits
 
 
@@ -116,9 +118,9 @@ def _as_bits(bits: Any, to_host: bool) -> Any:
 
 
 def _cycled(bits: np.ndarray, table: Table) -> list[Any]:
-    """For each part, the bits and then one more tile's worth of them."""
+    """For each segment, the bits and then one more tile's worth of them."""
     cycled = np.concatenate([bits, np.tile(bits[:TILE_BYTES], -(-TILE_BYTES // len(bits)))[: TILE_BYTES // 2]])
-    return [_moved(cycled, part.device) for part in table.parts]
+    return [_moved(cycled, segment.device) for segment in table.segments]
 
 
 def _moved(bits: Any, device: int) -> Any:

@@ -6,8 +6,8 @@ import numpy as np
 
 from srdw_fast import _native
 from srdw_fast.errors import InputError
-from srdw_fast.ops.entry import Entry
-from srdw_fast.ops.table import Out, Span, Table
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.table import Out, Span, Table
 
 WINDOW = _native.WINDOW
 
@@ -44,7 +44,7 @@ def _copy(entries: Sequence[Entry], positions: np.ndarray, patterns: np.ndarray,
     table = Table([Span(entry, tile_bytes=1 << 62) for entry in entries])
     if positions[0] < 0 or positions[-1] >= table.element_count or (positions[1:] <= positions[:-1]).any():
         raise InputError(f"positions must increase, and lie among the {table.element_count:,} elements")
-    for part in table.parts:
-        start, stop = np.searchsorted(positions, [part.elements.start, part.elements.stop]).tolist()
+    for segment in table.segments:
+        start, stop = np.searchsorted(positions, [segment.elements.start, segment.elements.stop]).tolist()
         values = patterns[start:stop] if write else Out(patterns[start:stop], fresh=True)
-        part.run(_native.copy_elements, positions[start:stop], values, stop - start, write)
+        segment.run(_native.copy_elements, positions[start:stop], values, stop - start, write)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from srdw_fast import _native
-from srdw_fast.ops.table import Out, Span, Table
+from srdw_fast.ops.tensors.table import Out, Span, Table
 
 BINS = _native.BINS
 STEP_BITS = 23  # a step times a weight is in 2^-STEP_BITS of a binade
@@ -14,8 +14,8 @@ STEP_BITS = 23  # a step times a weight is in 2^-STEP_BITS of a binade
 def read_fingerprint(spans: Sequence[Span]) -> tuple[np.ndarray, np.ndarray]:
     """Each bin's signed sum of scaled, centred magnitudes, and each span's sum of scaled magnitudes."""
     sums, masses = np.zeros(BINS, np.int64), np.zeros(len(spans), np.int64)
-    for part in Table(spans, rows=True).parts:
-        part.run(_native.read_fingerprint, Out(sums), Out(masses[part.spans]))
+    for segment in Table(spans, rows=True).segments:
+        segment.run(_native.read_fingerprint, Out(sums), Out(masses[segment.spans]))
     return sums, masses
 
 
@@ -24,5 +24,5 @@ def shift_fingerprint(spans: Sequence[Span], steps: np.ndarray, undo: bool = Fal
 
     Weights that `find_edges` lists may be ruined: gather them before, and scatter them after.
     """
-    for part in Table(spans, rows=True).parts:
-        part.run(_native.shift_fingerprint, np.ascontiguousarray(steps.reshape(BINS), np.int32), undo)
+    for segment in Table(spans, rows=True).segments:
+        segment.run(_native.shift_fingerprint, np.ascontiguousarray(steps.reshape(BINS), np.int32), undo)

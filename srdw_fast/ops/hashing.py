@@ -9,8 +9,8 @@ import numpy as np
 from srdw_fast import _native
 from srdw_fast.errors import InputError
 from srdw_fast.ops.compiling import never_compiled
-from srdw_fast.ops.table import Out, Span, Table, byte_tensor
-from srdw_fast.ops.weights import Weights
+from srdw_fast.ops.tensors.table import Out, Span, Table, byte_tensor
+from srdw_fast.ops.tensors.weights import Weights
 
 if TYPE_CHECKING:
     import torch
@@ -37,16 +37,18 @@ def hash_blocks(weights: Any, key: bytes | None = None, block_bytes: int = 65536
 
     table, longest = weights.cached(("hash", block_bytes), prepare)
     weights.read()
-    return byte_tensor(table, (32,), lambda part, out: part.run(_native.hash_blocks, key, 0, out, longest), "tiles")
+    return byte_tensor(
+        table, (32,), lambda segment, out: segment.run(_native.hash_blocks, key, 0, out, longest), "tiles"
+    )
 
 
 def hash_tiles(spans: Sequence[Span], key: bytes | None, cleared: np.ndarray | None = None) -> np.ndarray:
     """Each tile's keyed digest, as if the carrier bits of its run in `cleared` (see `exchange_low_bits`) were 0."""
     table, longest = Table(spans), _longest(spans)
     digests = np.empty((table.tile_count, 32), np.uint8)
-    for part in table.parts:
-        runs = 0 if cleared is None else cleared[part.tiles]
-        part.run(_native.hash_blocks, key, runs, Out(digests[part.tiles], fresh=True), longest)
+    for segment in table.segments:
+        runs = 0 if cleared is None else cleared[segment.tiles]
+        segment.run(_native.hash_blocks, key, runs, Out(digests[segment.tiles], fresh=True), longest)
     return digests
 
 

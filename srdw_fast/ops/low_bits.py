@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from srdw_fast import _native
-from srdw_fast.ops.table import Out, Span, Table
+from srdw_fast.ops.tensors.table import Out, Span, Table
 
 KEEP = 2  # an incoming value that leaves its carrier alone
 
@@ -21,6 +21,6 @@ def exchange_low_bits(
     table = Table(spans)
     outgoing, runs = np.zeros(table.bit_count, np.uint8), np.empty((table.tile_count, 3), np.int64)
     new = 0 if incoming is None else np.ascontiguousarray(incoming.reshape(table.bit_count), np.uint8)
-    for part in table.parts:
-        part.run(_native.exchange_low_bits, parity, new, Out(outgoing), Out(runs[part.tiles], fresh=True))
+    for segment in table.segments:
+        segment.run(_native.exchange_low_bits, parity, new, Out(outgoing), Out(runs[segment.tiles], fresh=True))
     return outgoing, runs

@@ -9,10 +9,10 @@ import numpy as np
 from srdw_fast import _native
 from srdw_fast.errors import InputError
 from srdw_fast.ops.compiling import never_compiled
-from srdw_fast.ops.entry import HOST, Entry
-from srdw_fast.ops.formats import FORMATS
-from srdw_fast.ops.table import TILE_BYTES, Part, Span, Table
-from srdw_fast.ops.weights import Weights
+from srdw_fast.ops.tensors.entry import HOST, Entry
+from srdw_fast.ops.tensors.formats import FORMATS
+from srdw_fast.ops.tensors.table import TILE_BYTES, Segment, Span, Table
+from srdw_fast.ops.tensors.weights import Weights
 
 if TYPE_CHECKING:
     import torch
@@ -51,10 +51,10 @@ def check_settings(amount: float, scope: str) -> None:
 
 
 class _Launch:
-    """The selections of one device's part of a table."""
+    """The selections of one device's segment of a table."""
 
-    def __init__(self, part: Part, entries: Sequence[Entry], scope: str) -> None:
-        self.part, self.entries = part, entries
+    def __init__(self, segment: Segment, entries: Sequence[Entry], scope: str) -> None:
+        self.segment, self.entries = segment, entries
         counts = np.array([entry.count for entry in entries])
         sizes = counts * [entry.itemsize for entry in entries]
         key_types = np.array([entry.format.code for entry in entries])
@@ -67,15 +67,17 @@ class _Launch:
         capacities = np.minimum(words // 4, np.maximum(counts // 8192, 2048))
         ends = 1 + np.cumsum(lengths := (1 << bin_bits) + 2 * capacities)
         fields = np.zeros((len(counts), _native.SELECTION_WORDS), np.int64)
-        firsts = part.elements.start + np.cumsum(counts) - counts
+        firsts = segment.elements.start + np.cumsum(counts) - counts
         fields[:, :6] = np.stack([firsts, counts, key_types, bin_bits, capacities, ends - lengths], axis=1)
-        self._selections = (part.keep(fields), len(counts), int(counts.max()), any(e.turn[0] for e in entries))
+        self._selections = (segment.keep(fields), len(counts), int(counts.max()), any(e.turn[0] for e in entries))
         self._workspace_bytes = 8 * int(ends[-1])
 
     def run(self, amount: float, return_masks: bool) -> Any:
-        elements = self.part.elements
-        kept = self.part.empty(elements.stop - elements.start) if return_masks else 0
-        self.part.run(_native.prune, amount, MARGIN, *self._selections, self.part.empty(self._workspace_bytes), kept)
+        elements = self.segment.elements
+        kept = self.segment.empty(elements.stop - elements.start) if return_masks else 0
+        self.segment.run(
+            _native.prune, amount, MARGIN, *self._selections, self.segment.empty(self._workspace_bytes), kept
+        )
         return kept
 
 
@@ -89,7 +91,9 @@ def _launches(entries: Sequence[Entry], scope: str) -> list[_Launch]:
     # Each tile hands in a whole histogram, so large models get large tiles.
     tile_bytes = TILE_BYTES * min(max(sum(entry.nbytes for entry in entries) >> 28, 1), 8)
     table = Table([Span(run, None, *entry.turn, tile_bytes) for entry in entries for run in entry.runs()])
-    return [_Launch(part, entries if scope == "global" else entries[part.spans], scope) for part in table.parts]
+    return [
+        _Launch(segment, entries if scope == "global" else entries[segment.spans], scope) for segment in table.segments
+    ]
 
 
 def _masks(weights: Weights, launches: Sequence[_Launch], kept: Sequence[Any]) -> "dict[str, torch.Tensor]":
@@ -98,7 +102,7 @@ def _masks(weights: Weights, launches: Sequence[_Launch], kept: Sequence[Any]) -
     flat: dict[Entry, torch.Tensor] = {}
     for launch, own in zip(launches, kept, strict=True):
         pieces = (
-            (torch.from_numpy(own) if launch.part.device == HOST else own)
+            (torch.from_numpy(own) if launch.segment.device == HOST else own)
             .view(torch.bool)
             .split([entry.count for entry in launch.entries])
         )

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from srdw_fast import _native
-from srdw_fast.ops.entry import Entry
-from srdw_fast.ops.formats import Format
-from srdw_fast.ops.table import Out, Span, Table
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.formats import Format
+from srdw_fast.ops.tensors.table import Out, Span, Table
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Survey:
 
 def survey(entries: Sequence[Entry]) -> list[Survey]:
     statistics = np.zeros((len(entries), 5), np.uint64)
-    for part in Table([Span(entry) for entry in entries]).parts:
-        part.run(_native.survey, Out(statistics[part.spans]))
+    for segment in Table([Span(entry) for entry in entries]).segments:
+        segment.run(_native.survey, Out(statistics[segment.spans]))
     surveys = []
     for entry, (bits_used, mantissas, count, negatives, exponents) in zip(entries, statistics.tolist(), strict=True):
         stored = entry.format

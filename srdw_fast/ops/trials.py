@@ -11,11 +11,12 @@ from torch import Tensor
 
 from srdw_fast import _native
 from srdw_fast.errors import InputError, first_line
-from srdw_fast.ops import digits, elements, fingerprint, hashing, low_bits, optimisers, pictures, pruning, survey
-from srdw_fast.ops.entry import Entry
-from srdw_fast.ops.formats import FORMATS
-from srdw_fast.ops.table import Span
-from srdw_fast.ops.weights import Weights
+from srdw_fast.ops import digits, elements, fingerprint, hashing, low_bits, pictures, pruning, survey
+from srdw_fast.ops.optimising import optimisers
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.formats import FORMATS
+from srdw_fast.ops.tensors.table import Span
+from srdw_fast.ops.tensors.weights import Weights
 
 ROWS = 300  # enough for several tiles in every dtype
 

@@ -1,8 +1,8 @@
 """Protect, verify and restore: the order of the marks, receipts and reports."""
 
 from srdw_fast.marks.changes import Change
-from srdw_fast.marks.planning import Cost
-from srdw_fast.marks.seal import SealSettings
+from srdw_fast.marks.fingerprint.planning import Cost
+from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.protection.edits import Edit
 from srdw_fast.protection.protecting import fingerprint_cost, protect
 from srdw_fast.protection.receipt import Receipt

@@ -9,11 +9,10 @@ from typing import Any
 from srdw_fast.errors import InputError, NoFingerprintWarning, first_line
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import names
-from srdw_fast.marks.inventory import Inventory
-from srdw_fast.marks.planning import MAX_CHANGE
-from srdw_fast.ops.entry import Entry
-from srdw_fast.ops.transfers import fill, to_tensor
-from srdw_fast.ops.weights import Weights
+from srdw_fast.marks.fingerprint.planning import MAX_CHANGE
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.transfers import fill, to_tensor
+from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.protection import interrupts
 from srdw_fast.protection.edits import Edit, from_patch
 from srdw_fast.protection.messages import encoded
@@ -22,6 +21,7 @@ from srdw_fast.protection.protecting import NO_FINGERPRINT, mark, read_back
 from srdw_fast.protection.receipt import Contents, Receipt
 from srdw_fast.protection.restoring import Restoration
 from srdw_fast.protection.verifying import check_seal
+from srdw_fast.stored.inventory import Inventory
 
 
 def marked_copies(

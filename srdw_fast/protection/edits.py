@@ -8,7 +8,7 @@ import numpy as np
 
 from srdw_fast.errors import InputError
 from srdw_fast.marks.patches import Patch, Patches
-from srdw_fast.ops.entry import Entry
+from srdw_fast.ops.tensors.entry import Entry
 
 if TYPE_CHECKING:
     import torch

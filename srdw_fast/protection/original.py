@@ -8,17 +8,19 @@ from typing import Any
 
 from srdw_fast.errors import InputError
 from srdw_fast.keys import Key
-from srdw_fast.marks import fingerprint, names, packing, payloads, planning
-from srdw_fast.marks.hosts import MIN_ELEMENTS, Hosts, find_hosts, is_large
+from srdw_fast.marks import names
+from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS, Bearers, find_bearers, is_large
+from srdw_fast.marks.fingerprint import pattern, payloads, planning
+from srdw_fast.marks.fingerprint.planning import MAX_CHANGE
 from srdw_fast.marks.patches import Patches, Places
-from srdw_fast.marks.planning import MAX_CHANGE
-from srdw_fast.marks.seal import SealSettings
+from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops import collector
-from srdw_fast.ops.entry import Entry
+from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.protection.edits import Edit, to_patches
 from srdw_fast.protection.recognition import Known, sketched
 from srdw_fast.protection.record import model_digest, tensor_digests
 from srdw_fast.protection.verifying import Findings, examine
+from srdw_fast.stored import packing
 
 _FAINTEST = -3  # log10 of the bound from which an owned model counts as bearing some of its fingerprint
 
@@ -30,9 +32,9 @@ class Original:
     everything: list[Entry]  # in natural order
     entries: list[Entry]  # the same, less the copies; their places here are their numbers
     copies: dict[int, list[Entry]]
-    hosts: Hosts
+    bearers: Bearers
     digest: bytes
-    reading: fingerprint.Reading
+    reading: pattern.Reading
     sketches: list[Known]
     edits: Patches
     settings: SealSettings
@@ -41,7 +43,7 @@ class Original:
     earlier: Findings | None  # of the marks that it bears already, under this key
     # Found while marking the first copy:
     edges: dict[tuple[int, ...], Places] = field(default_factory=dict)
-    readings: list[fingerprint.Reading] = field(default_factory=list)  # of each pattern, after the edits
+    readings: list[pattern.Reading] = field(default_factory=list)  # of each pattern, after the edits
 
     @property
     def options(self) -> list[Any]:
@@ -89,16 +91,16 @@ def study(
             seen[identity] = len(entries)
             entries.append(entry)
             kept.append(digest)
-    hosts = find_hosts(entries)
-    if not hosts:
+    bearers = find_bearers(entries)
+    if not bearers:
         raise InputError(
             f"the model is too small to mark: it needs a floating-point tensor of {MIN_ELEMENTS:,} or more trained, "
             "unquantised weights"
         )
     reading = findings.recognition.blind.renumbered(renumbering(everything, entries))
-    sketches = list(sketched(entries, {n: slot for n, slot in reading.slots.items() if n in hosts}).values())
+    sketches = list(sketched(entries, {n: slot for n, slot in reading.slots.items() if n in bearers}).values())
     new_values = {number: edited[entry] for number, entry in enumerate(entries) if entry in edited}
-    read = hosts, model_digest(kept), reading, sketches
+    read = bearers, model_digest(kept), reading, sketches
     earlier = findings if findings.report.owned else None
     return Original(everything, entries, dict(copies), *read, new_values, settings, *options, earlier)
 

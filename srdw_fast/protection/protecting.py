@@ -11,17 +11,15 @@ import numpy as np
 
 from srdw_fast.errors import InputError, NoFingerprintWarning, NoRoomError, ReceiptRequiredWarning
 from srdw_fast.keys import Key, checked
-from srdw_fast.marks import codes, digits, fingerprint, packing, patches, payloads, planning
-from srdw_fast.marks import record as hiding
-from srdw_fast.marks import seal as sealing
-from srdw_fast.marks.directory import PAYLOAD_VERSION
-from srdw_fast.marks.inventory import Inventory
+from srdw_fast.marks import codes, digits, hiding, patches
+from srdw_fast.marks.fingerprint import pattern, payloads, planning
+from srdw_fast.marks.fingerprint.planning import MAX_CHANGE, Cost
 from srdw_fast.marks.patches import Patch, Patches, Places
-from srdw_fast.marks.planning import MAX_CHANGE, Cost
-from srdw_fast.marks.seal import SealSettings
+from srdw_fast.marks.seal import sealing
+from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops import collector
-from srdw_fast.ops.transfers import fill
-from srdw_fast.ops.weights import Weights
+from srdw_fast.ops.tensors.transfers import fill
+from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.progress import Step
 from srdw_fast.protection import interrupts
 from srdw_fast.protection.edits import Edit
@@ -30,6 +28,9 @@ from srdw_fast.protection.original import Original, refuse_restorable, renumberi
 from srdw_fast.protection.receipt import Receipt, named_bytes
 from srdw_fast.protection.record import Record
 from srdw_fast.protection.verifying import examine
+from srdw_fast.stored import packing
+from srdw_fast.stored.directory import PAYLOAD_VERSION
+from srdw_fast.stored.inventory import Inventory
 
 NO_FINGERPRINT = (
     "is too small for a fingerprint, so its marks will not survive fine-tuning; a larger max_change may help"
@@ -80,7 +81,7 @@ def fingerprint_cost(model: Any, key: Key, payload_bytes: int = 0) -> Cost:
         raise InputError(f"payload_bytes must be from 0 to {payloads.MAX_BYTES:,}, not {payload_bytes!r}")
     original = study(Weights.of(model).read(), checked(key), payload=bytes(payload_bytes) or None)
     refuse_restorable(original)
-    return planning.cost(_readings(original, key), original.hosts)
+    return planning.cost(_readings(original, key), original.bearers)
 
 
 @collector.paused()
@@ -95,7 +96,7 @@ def mark(
     inventory: Inventory | None = None,
 ) -> Receipt:
     """Marks the original's own memory. Closing `undo` takes the marks off again. `step` is called between marks."""
-    entries, hosts, tensors = original.entries, original.hosts, dict(enumerate(original.entries))
+    entries, bearers, tensors = original.entries, original.bearers, dict(enumerate(original.entries))
     undo.callback(_fill_copies, original)
 
     def overwrite(new: Patches) -> Patches:
@@ -107,29 +108,29 @@ def mark(
     step("fingerprint")
     old_edits, new_digits, plan = overwrite(original.edits), {}, None
     limits = original.payload, original.max_change, original.has_fingerprint
-    aim = planning.aim(_readings(original, key), hosts, key, message, *limits)
+    aim = planning.aim(_readings(original, key), bearers, key, message, *limits)
     if original.earlier or not (aim and aim.strength == 1):  # earlier digits must not outlast the new fingerprint
-        new_digits = _without(digits.plan(entries, hosts, key, message), original.edits)
+        new_digits = _without(digits.plan(entries, bearers, key, message), original.edits)
     old_digits = overwrite(new_digits)
     places = patches.union(patches.places_of(old_edits), patches.places_of(old_digits))
     if aim:
         plan = aim.plan(partial(_measure, original, key, places))
-        plan = fingerprint.sparing_edges(plan, tensors, original.edges)
-        fingerprint.shift(tensors, key, plan, places)
-        undo.callback(fingerprint.shift, tensors, key, plan, places, undo=True)
+        plan = pattern.sparing_edges(plan, tensors, original.edges)
+        pattern.shift(tensors, key, plan, places)
+        undo.callback(pattern.shift, tensors, key, plan, places, undo=True)
 
     step("record")
     chunks = sorted(original.settings.chunks.items())
     identity = [original.digest, message, list(original.edits.items()), notes, original.settings.block_bytes, chunks]
     identity += [[entry.names for entry in original.everything], *original.options]
     copy_id = key.seed("copy id", packing.plain(identity))
-    seal = sealing.plan(entries, original.copies, hosts, key, copy_id, message, original.settings, inventory)
+    seal = sealing.plan(entries, original.copies, bearers, key, copy_id, message, original.settings, inventory)
     if original.payload:
         seal = replace(seal, directory=replace(seal.directory, version=PAYLOAD_VERSION))
     record = Record(
         original.digest, old_edits, old_digits, plan, seal.displaced, notes, original.max_change, original.payload
     ).to_bytes()
-    location, moves = hiding.plan(entries, hosts, patches.read(tensors, places), key, record) or (None, {})
+    location, moves = hiding.plan(entries, bearers, patches.read(tensors, places), key, record) or (None, {})
     hiding.move(tensors, moves)
     undo.callback(hiding.move, tensors, moves, undo=True)
 
@@ -157,16 +158,16 @@ def read_back(original: Original, key: Key, receipt: Receipt) -> bool:
     return plan is not None
 
 
-def _read(original: Original, key: Key, layers: range) -> list[fingerprint.Reading]:
+def _read(original: Original, key: Key, layers: range) -> list[pattern.Reading]:
     """Those patterns as a verifier would read them now."""
     if not layers:
         return []
     everything, numbers = original.everything, renumbering(original.everything, original.entries)
-    slots = fingerprint.slots(everything), payloads.slots(everything) if original.payload else {}
-    return [fingerprint.read(everything, key, slots[layer > 0], layer).renumbered(numbers) for layer in layers]
+    slots = pattern.slots(everything), payloads.slots(everything) if original.payload else {}
+    return [pattern.read(everything, key, slots[layer > 0], layer).renumbered(numbers) for layer in layers]
 
 
-def _readings(original: Original, key: Key) -> list[fingerprint.Reading]:
+def _readings(original: Original, key: Key) -> list[pattern.Reading]:
     """Each pattern's reading before the marks. The first call must come once the edits are made."""
     if not original.readings:
         count = 1 + (payloads.layers(len(original.payload)) if original.payload else 0)
@@ -175,16 +176,16 @@ def _readings(original: Original, key: Key) -> list[fingerprint.Reading]:
     return original.readings
 
 
-def _measure(original: Original, key: Key, kept: Places, plan: fingerprint.Plan) -> list[np.ndarray]:
+def _measure(original: Original, key: Key, kept: Places, plan: pattern.Plan) -> list[np.ndarray]:
     """Each pattern's sums under a plan, which is applied and taken off again."""
     tensors = dict(enumerate(original.entries))
-    plan = fingerprint.sparing_edges(plan, tensors, original.edges)
-    fingerprint.shift(tensors, key, plan, kept)
+    plan = pattern.sparing_edges(plan, tensors, original.edges)
+    pattern.shift(tensors, key, plan, kept)
     try:
         _fill_copies(original)
         return [reading.sums for reading in _read(original, key, range(len(plan.layers)))]
     finally:
-        fingerprint.shift(tensors, key, plan, kept, undo=True)
+        pattern.shift(tensors, key, plan, kept, undo=True)
 
 
 def _fill_copies(original: Original) -> None:

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from srdw_fast.marks import samples
-from srdw_fast.marks.hosts import MIN_ELEMENTS, is_large, is_matrix
-from srdw_fast.ops.entry import Entry
+from srdw_fast.marks.bearers import samples
+from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS, is_large, is_matrix
+from srdw_fast.ops.tensors.entry import Entry
 
 _ADAPTER_RANK, _ADAPTER_ASPECT = 256, 4
 _EMBEDDINGS, _EMBEDDING_ASPECT = 2, 8  # packing leaves out the largest matrices, and long tables of rows

@@ -16,12 +16,11 @@ import numpy as np
 from srdw_fast.errors import InputError
 from srdw_fast.files import RECEIPT_MAGIC, PathLike, read_limited, write_new
 from srdw_fast.keys import Key, checked
-from srdw_fast.marks import packing
-from srdw_fast.marks.directory import Directory, packed_listing
-from srdw_fast.protection import validation
 from srdw_fast.protection.edits import Edit, from_patch
 from srdw_fast.protection.recognition import Known, Reference
 from srdw_fast.protection.record import Record
+from srdw_fast.stored import packing, validation
+from srdw_fast.stored.directory import Directory, packed_listing
 
 VERSION = 1
 _HEAD = struct.Struct("<8sB?8s")  # magic, version, whether restoring needs it, key id

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from srdw_fast.keys import Key
-from srdw_fast.marks import chance, codes, fingerprint
-from srdw_fast.marks.directory import Directory
-from srdw_fast.marks.fingerprint import Reading, Slot
-from srdw_fast.marks.hosts import find_varied, is_large
+from srdw_fast.marks import chance, codes
+from srdw_fast.marks.bearers.choosing import find_varied, is_large
+from srdw_fast.marks.fingerprint import pattern
+from srdw_fast.marks.fingerprint.pattern import Reading, Slot
 from srdw_fast.matching import alignment, placement
 from srdw_fast.matching.sketches import Sketch
-from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.fingerprint import BINS
+from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.protection.readability import is_readable
 from srdw_fast.protection.report import Evidence, Match
+from srdw_fast.stored.directory import Directory
 
 MIN_COVERAGE = 0.2  # with less of the fingerprint in view, even a marked model may not reach the threshold
 _MOST = 0.5  # of the fingerprint and of its matrices must be in view, if the rest of the suspect cannot be read
@@ -55,13 +56,13 @@ class Reference:
 
     @classmethod
     def of_original(cls, entries: Sequence[Entry], key: Key) -> "Reference":
-        varied, ways = find_varied(entries), fingerprint.placements(entries)
+        varied, ways = find_varied(entries), pattern.placements(entries)
 
         def placed(slots: dict[int, Slot]) -> Reference:
             matrices = sketched(entries, {number: slot for number, slot in slots.items() if number in varied})
-            return cls(matrices, fingerprint.read(entries, key, slots).sums, entries)
+            return cls(matrices, pattern.read(entries, key, slots).sums, entries)
 
-        earlier = ways.get(fingerprint.BY_SHAPE)
+        earlier = ways.get(pattern.BY_SHAPE)
         return replace(placed(ways[""]), earlier=placed(earlier) if earlier else None)
 
 
@@ -92,17 +93,17 @@ def sketched(entries: Sequence[Entry], slots: Mapping[int, Slot]) -> dict[int, K
 def recognise(
     entries: Sequence[Entry], key: Key, directory: Directory | None, references: Sequence[Reference]
 ) -> Recognition:
-    ways = fingerprint.placements(entries)
-    blind = fingerprint.read(entries, key, ways[""])
+    ways = pattern.placements(entries)
+    blind = pattern.read(entries, key, ways[""])
     if directory:
-        named = fingerprint.slots_by_name(entries, ways.get(fingerprint.BY_SHAPE, blind.slots), directory)
+        named = pattern.slots_by_name(entries, ways.get(pattern.BY_SHAPE, blind.slots), directory)
         ways |= {} if named in ways.values() else {", found by name": named}
     readings = [(f"over {len(blind.slots):,} matrices", blind.sums)]
     # Once the message reads, the other placements can add nothing. They count as tried all the same.
     unread = len(ways) - 1
-    if unread and codes.decode(key, blind.sums[fingerprint.MESSAGE]) is None:
+    if unread and codes.decode(key, blind.sums[pattern.MESSAGE]) is None:
         for words, slots in list(ways.items())[1:]:
-            readings.append((f"over {len(slots):,} matrices{words}", fingerprint.read(entries, key, slots).sums))
+            readings.append((f"over {len(slots):,} matrices{words}", pattern.read(entries, key, slots).sums))
         unread = 0
     references = [way for reference in references for way in (reference, reference.earlier) if way and way.matrices]
     compared = [(compare(entries, key, reference), reference) for reference in references]
@@ -115,7 +116,7 @@ def recognise(
             readings.append((f"{detail}, less the original's", found.sums - found.own))
             readings.append((f"{detail}, against the original", found.sums - found.own + cancelled))
     pilot = codes.pilot(key, "fingerprint")
-    scored = ((*chance.correlation(sums[fingerprint.PILOT], pilot), detail, sums) for detail, sums in readings)
+    scored = ((*chance.correlation(sums[pattern.PILOT], pilot), detail, sums) for detail, sums in readings)
     score, log10_p, detail, sums = min(scored, key=lambda item: item[1])
     evidence = Evidence("fingerprint", chance.among(log10_p, len(readings) + unread), f"z = {score:z.1f} {detail}")
     if not compared:
@@ -198,7 +199,7 @@ class _Reader:
             self._slots.append(slot)
             return
         entry = Entry.of_array("found", "float32", matrix.shape, 4, np.ascontiguousarray(matrix, np.float32))
-        self._sums += fingerprint.read([entry], self._key, {0: slot}).sums
+        self._sums += pattern.read([entry], self._key, {0: slot}).sums
 
     def sums(self) -> np.ndarray:
-        return self._sums + fingerprint.read(self._entries, self._key, dict(enumerate(self._slots))).sums
+        return self._sums + pattern.read(self._entries, self._key, dict(enumerate(self._slots))).sums

@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 
 from srdw_fast.keys import Key
-from srdw_fast.marks import fingerprint, packing, patches, seal
-from srdw_fast.marks import record as hiding
-from srdw_fast.marks.directory import Directory
-from srdw_fast.marks.fingerprint import Slot
+from srdw_fast.marks import hiding, patches
+from srdw_fast.marks.fingerprint import pattern
+from srdw_fast.marks.fingerprint.pattern import Slot
+from srdw_fast.marks.fingerprint.planning import MAX_CHANGE
 from srdw_fast.marks.patches import Patch, Patches, Tensors
-from srdw_fast.marks.planning import MAX_CHANGE
-from srdw_fast.marks.schema import insist
-from srdw_fast.ops.entry import Entry
+from srdw_fast.marks.seal import sealing
 from srdw_fast.ops.fingerprint import BINS
 from srdw_fast.ops.hashing import hash_tiles
-from srdw_fast.ops.table import TILE_BYTES, Span
-from srdw_fast.protection.validation import check_record
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.table import TILE_BYTES, Span
+from srdw_fast.stored import packing
+from srdw_fast.stored.directory import Directory
+from srdw_fast.stored.schema import insist
+from srdw_fast.stored.validation import check_record
 
 _ALLOWANCE = "srdw-fast max_change"  # the note that holds one other than the default
 
@@ -30,19 +32,19 @@ class Record:
     digest: bytes  # of the original
     edits: Patches  # old values
     digits: Patches  # old values
-    fingerprint: fingerprint.Plan | None
-    displaced: seal.Displaced
+    fingerprint: pattern.Plan | None
+    displaced: sealing.Displaced
     notes: dict[str, bytes]
     max_change: float = MAX_CHANGE
     payload: bytes | None = None
 
     def undo(self, tensors: Tensors, key: Key, directory: Directory, exponents: hiding.Moves) -> None:
         """Takes the marks off some or all of an intact model's tensors, last mark first."""
-        seal.undo(tensors, key, directory, self.displaced)
+        sealing.undo(tensors, key, directory, self.displaced)
         hiding.move(tensors, exponents)
         if self.fingerprint:
             kept = patches.union(patches.places_of(self.edits), patches.places_of(self.digits))
-            fingerprint.shift(tensors, key, self.fingerprint, kept, undo=True)
+            pattern.shift(tensors, key, self.fingerprint, kept, undo=True)
         patches.write(tensors, self.digits)
         patches.write(tensors, self.edits)
 
@@ -75,7 +77,7 @@ class Record:
         check_record(fields, directory)
         if "fingerprint" in fields:
             least, steps, slots, spared, has_message, change = fields["fingerprint"]
-            plan = fingerprint.Plan(
+            plan = pattern.Plan(
                 steps.astype(np.int64) + least,
                 *_unpack_slots(slots),
                 {number: gaps.cumsum(dtype=np.int64) for number, gaps in spared.items()},
@@ -86,10 +88,10 @@ class Record:
                 payload, least, unit, steps, slots = fields["payload"]
                 slots, grids = _unpack_slots(slots)
                 rows = (steps.astype(np.int64) * unit + least).reshape(-1, BINS)
-                layers = tuple(fingerprint.Layer(row, slots) for row in rows)
+                layers = tuple(pattern.Layer(row, slots) for row in rows)
                 plan = replace(plan, grids=plan.grids | grids, payload=layers)
         edits, digits = _unpack_patches(fields["edits"]), _unpack_patches(fields["digits"])
-        displaced, notes = seal.Displaced(fields["tags"], fields["frames"]), fields["notes"]
+        displaced, notes = sealing.Displaced(fields["tags"], fields["frames"]), fields["notes"]
         try:
             max_change = float(notes.pop(_ALLOWANCE, MAX_CHANGE))
         except ValueError:

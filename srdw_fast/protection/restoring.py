@@ -6,17 +6,17 @@ from typing import Any
 from srdw_fast.errors import RestoreError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import Key, checked
-from srdw_fast.marks import names, patches, seal
-from srdw_fast.marks import record as hiding
-from srdw_fast.marks.directory import Directory
+from srdw_fast.marks import hiding, names, patches
 from srdw_fast.marks.patches import Patch
+from srdw_fast.marks.seal import sealing
 from srdw_fast.ops import collector
-from srdw_fast.ops.entry import Entry
-from srdw_fast.ops.weights import Weights
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.protection import interrupts
 from srdw_fast.protection.receipt import Contents, Receipt
 from srdw_fast.protection.record import Record, model_digest, tensor_digests
 from srdw_fast.protection.verifying import check_seal, examine
+from srdw_fast.stored.directory import Directory
 
 _TRIAL_BYTES = 1 << 24  # copied at a time; a larger tensor is copied alone
 
@@ -83,7 +83,7 @@ class Restoration:
         found = {}
         for number, old in self.record.edits.items():
             copy = {number: self._entries[number].copy()}
-            seal.undo(copy, self._key, self._directory, self.record.displaced)
+            sealing.undo(copy, self._key, self._directory, self.record.displaced)
             found[self._entries[number].name] = patches.read(copy, {number: old.indices})[number]
         return found
 

@@ -9,18 +9,20 @@ import numpy as np
 from srdw_fast.errors import WrongReceiptError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import ENCRYPTION_OVERHEAD, Key, checked
-from srdw_fast.marks import chance, codes, digits, fingerprint, frames, inspection, names
+from srdw_fast.marks import chance, codes, digits, names
 from srdw_fast.marks.changes import as_given
-from srdw_fast.marks.directory import Directory
-from srdw_fast.marks.inspection import Inspection
-from srdw_fast.marks.seal import SealSettings
+from srdw_fast.marks.fingerprint import pattern
+from srdw_fast.marks.seal import frames, inspection
+from srdw_fast.marks.seal.inspection import Inspection
+from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops import collector
-from srdw_fast.ops.entry import Entry
-from srdw_fast.ops.weights import Weights
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.protection.readability import is_readable
 from srdw_fast.protection.receipt import Contents, Receipt
 from srdw_fast.protection.recognition import Recognition, Reference, recognise
 from srdw_fast.protection.report import Evidence, Report, convinces
+from srdw_fast.stored.directory import Directory
 
 _MARKS = 3  # the verdict takes the best of the fingerprint, the digits and the seal
 
@@ -104,7 +106,7 @@ def examine(
     intact = sealed.directory is not None and not changes
     seen = recognise(entries, key, sealed.directory, () if intact else references)
     evidence = [seen.evidence]
-    held = codes.decode(key, seen.sums[fingerprint.MESSAGE]) if convinces(seen.evidence.log10_p) else None
+    held = codes.decode(key, seen.sums[pattern.MESSAGE]) if convinces(seen.evidence.log10_p) else None
     if held is None:
         found, held = _read_digits(entries, key)
         evidence.append(found)

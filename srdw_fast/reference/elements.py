@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from srdw_fast.ops.elements import WINDOW
-from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.survey import Survey
-from srdw_fast.ops.table import Span
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.table import Span
 from srdw_fast.reference.tensors import carriers, magnitudes, patterns, spread
 
 

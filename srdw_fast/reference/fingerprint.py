@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from srdw_fast.ops.fingerprint import BINS, STEP_BITS
-from srdw_fast.ops.table import Span
+from srdw_fast.ops.tensors.table import Span
 from srdw_fast.reference.tensors import carriers, patterns, spread
 
 _WORD, _GOLDEN = 0xFFFFFFFF, 0x9E3779B9

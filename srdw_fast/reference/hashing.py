@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from srdw_fast.ops.table import Span
-from srdw_fast.ops.weights import Weights
+from srdw_fast.ops.tensors.table import Span
+from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.reference.tensors import carriers, patterns
 
 _IV = [0x6A09E667, 0xBB67AE85, 0x3C6EF372, 0xA54FF53A, 0x510E527F, 0x9B05688C, 0x1F83D9AB, 0x5BE0CD19]

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from srdw_fast.ops.masks import groups_with_masks
+from srdw_fast.ops.optimising.masks import groups_with_masks
 
 
 class _UndoneOutside(torch.optim.Optimizer):

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from srdw_fast.ops.pruning import check_settings
-from srdw_fast.ops.weights import Weights
+from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.reference.tensors import trainable_tensors
 
 

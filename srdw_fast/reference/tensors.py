@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from srdw_fast.ops.table import Span
-from srdw_fast.ops.weights import Weights
+from srdw_fast.ops.tensors.table import Span
+from srdw_fast.ops.tensors.weights import Weights
 
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 

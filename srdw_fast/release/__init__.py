@@ -1,1 +1,1 @@
-"""Protection of checkpoints on disk: marked outputs, signed manifests, a copy for each licensee, and tracing."""
+"""What an owner sends out: marked files and folders, their signatures, and a copy for each licensee."""

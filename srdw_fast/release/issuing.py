@@ -20,18 +20,17 @@ from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError, SrdwError
 from srdw_fast.files import PathLike, read_limited
 from srdw_fast.keys import Key, checked
-from srdw_fast.marks import packing
 from srdw_fast.ops import collector
 from srdw_fast.protection.copies import Copier
 from srdw_fast.protection.receipt import Contents, Receipt, parts_in
 from srdw_fast.release import manifest, outputs, surroundings
-from srdw_fast.release.archive import note_origin
 from srdw_fast.release.ledger import Ledger, Row, key_label, receipt_path
 from srdw_fast.release.licensees import licensees_from
 from srdw_fast.release.marking import model_identity, notes_on_marks
 from srdw_fast.release.parts import as_marked, naming, receipts_for
 from srdw_fast.release.shipping import Shipment, shipment
 from srdw_fast.staging import publish, staging, sync_all
+from srdw_fast.stored import origin, packing
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def issue(
                     raise InputError(
                         f"{ledger.path} records another model ({other.model[:24]}): issue into a new folder"
                     )
-                note_origin(ledger.path, root, stage)
+                origin.write(ledger.path, root, stage)
             done = press.run(names[rank::ranks], ledger)
             return replace(done, notes=(*filter(None, [origin_note(model, root)]), *done.notes, *shipped.notes))
     except BaseException:

@@ -17,17 +17,18 @@ from srdw_fast.checkpoints import Checkpoint, files_of, is_litter, label, locate
 from srdw_fast.errors import InputError
 from srdw_fast.files import SECRET_KEY, PathLike, owners_file, read_limited
 from srdw_fast.keys import Key
-from srdw_fast.marks import names, packing
+from srdw_fast.marks import names
 from srdw_fast.marks.changes import Change, as_given
-from srdw_fast.marks.comparison import compare
-from srdw_fast.marks.directory import Layout, Listing
-from srdw_fast.marks.schema import Fields, fits, insist
+from srdw_fast.marks.seal.comparison import compare
 from srdw_fast.ops import collector
-from srdw_fast.ops.entry import Entry
 from srdw_fast.ops.hashing import hash_tiles
-from srdw_fast.ops.table import Span
-from srdw_fast.ops.weights import Weights
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.table import Span
+from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.release.surroundings import SIGNATURE_MAGIC, differences, file_digests
+from srdw_fast.stored import packing
+from srdw_fast.stored.directory import Layout, Listing
+from srdw_fast.stored.schema import Fields, fits, insist
 
 MAGIC, VERSION = SIGNATURE_MAGIC, 1
 BLOCK_BYTES = 65536

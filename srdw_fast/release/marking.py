@@ -12,8 +12,8 @@ from srdw_fast.checkpoints import locate, origin_note
 from srdw_fast.errors import NoFingerprintWarning
 from srdw_fast.files import PathLike, check_new
 from srdw_fast.keys import Key, checked
-from srdw_fast.marks import payloads
-from srdw_fast.marks.planning import MAX_CHANGE, checked_change
+from srdw_fast.marks.fingerprint import payloads
+from srdw_fast.marks.fingerprint.planning import MAX_CHANGE, checked_change
 from srdw_fast.ops import collector
 from srdw_fast.protection.edits import Edit
 from srdw_fast.protection.messages import encoded

@@ -7,10 +7,10 @@ from pathlib import Path
 from srdw_fast.checkpoints import Checkpoint, pair_parts
 from srdw_fast.errors import SrdwError
 from srdw_fast.keys import Key
-from srdw_fast.marks import frames
-from srdw_fast.marks.directory import Directory
-from srdw_fast.ops.weights import Weights
+from srdw_fast.marks.seal import frames
+from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.protection.receipt import Contents
+from srdw_fast.stored.directory import Directory
 
 
 def as_marked(root: Path, key: Key, known: Collection[str]) -> Checkpoint:

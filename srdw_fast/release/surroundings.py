@@ -9,7 +9,7 @@ from srdw_fast.checkpoints import Checkpoint, pair_parts
 from srdw_fast.files import RECEIPT_MAGIC, head
 from srdw_fast.keys import Key
 from srdw_fast.marks.changes import Change
-from srdw_fast.marks.inventory import Inventory, digest_of, tags_of
+from srdw_fast.stored.inventory import Inventory, digest_of, tags_of
 
 SIGNATURE_MAGIC = b"SRDWSIGN"
 _PAPERS = {".sig": SIGNATURE_MAGIC, ".receipt": RECEIPT_MAGIC}  # they may be kept inside the folder that they describe

@@ -3,7 +3,12 @@
 sf.reproduction.reproduce("data/", "results/", scale="quick")
 """
 
-from srdw_fast.reproduction.metrics import accuracy_loss, embedding_rate, functionality_retention, pattern_retention
-from srdw_fast.reproduction.running import reproduce
+from srdw_fast.reproduction.srdw.metrics import (
+    accuracy_loss,
+    embedding_rate,
+    functionality_retention,
+    pattern_retention,
+)
+from srdw_fast.reproduction.srdw.running import reproduce
 
 __all__ = ["accuracy_loss", "embedding_rate", "functionality_retention", "pattern_retention", "reproduce"]

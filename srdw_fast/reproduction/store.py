@@ -13,7 +13,7 @@ from torch import nn
 from srdw_fast.errors import InputError
 from srdw_fast.files import write_new
 from srdw_fast.protection import Receipt
-from srdw_fast.reproduction.scales import Scale
+from srdw_fast.reproduction.srdw.scales import Scale
 
 Row = dict[str, Any]
 

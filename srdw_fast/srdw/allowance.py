@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from srdw_fast import protection
 from srdw_fast.errors import InputError, MarkWarning, NoRoomError
 from srdw_fast.keys import Key
-from srdw_fast.marks.planning import MAX_CHANGE, MOST_CHANGE
+from srdw_fast.marks.fingerprint.planning import MAX_CHANGE, MOST_CHANGE
 from srdw_fast.protection.protecting import fingerprint_cost
 from srdw_fast.vision.classifier import Classifier, copy_of
 

@@ -18,7 +18,7 @@ from srdw_fast.files import PathLike
 from srdw_fast.keys import Key
 from srdw_fast.protection.receipt import Receipt
 from srdw_fast.protection.report import convinces, p_value
-from srdw_fast.srdw.samples import KeySamples
+from srdw_fast.srdw.samples.key_samples import KeySamples
 from srdw_fast.vision.classifier import logits_of
 from srdw_fast.vision.modes import evaluating
 from srdw_fast.vision.pixels import to_picture

@@ -10,7 +10,7 @@ from srdw_fast.files import PathLike, read_limited
 from srdw_fast.keys import Key
 from srdw_fast.protection.receipt import Receipt
 from srdw_fast.srdw.blackbox import KeyReport, judge
-from srdw_fast.srdw.samples import KeySamples
+from srdw_fast.srdw.samples.key_samples import KeySamples
 from srdw_fast.staging import publish, staging
 
 SHEET = "answers.csv"

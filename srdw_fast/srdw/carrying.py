@@ -10,11 +10,11 @@ from srdw_fast import protection
 from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError, SrdwError
 from srdw_fast.files import PathLike
+from srdw_fast.forensics.payloads import read_payload
 from srdw_fast.keys import Key
 from srdw_fast.protection import Receipt
-from srdw_fast.release.payloads import read_payload
 from srdw_fast.srdw.pipeline import learn
-from srdw_fast.srdw.samples import KeySamples
+from srdw_fast.srdw.samples.key_samples import KeySamples
 from srdw_fast.srdw.settings import Settings
 from srdw_fast.vision.classifier import copy_of, unwrap
 from srdw_fast.vision.pixels import MIN_IMAGES, read_images

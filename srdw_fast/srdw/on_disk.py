@@ -14,15 +14,15 @@ from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, check_new
 from srdw_fast.keys import Key
 from srdw_fast.ops import Weights
-from srdw_fast.ops.transfers import fill
+from srdw_fast.ops.tensors.transfers import fill
 from srdw_fast.release import manifest, marking, outputs
 from srdw_fast.release.shipping import networks_in, shipment, whole_copy
 from srdw_fast.srdw.blackbox import query
-from srdw_fast.srdw.compensation import NOTE, compensate, restore_core
+from srdw_fast.srdw.core.compensation import NOTE, compensate, restore_core
 from srdw_fast.srdw.loading import declared_format, load_classifier
-from srdw_fast.srdw.picture import draw_groups
 from srdw_fast.srdw.pipeline import learn, require_proof
-from srdw_fast.srdw.samples import ATTACHMENT
+from srdw_fast.srdw.samples.key_samples import ATTACHMENT
+from srdw_fast.srdw.samples.picture import draw_groups
 from srdw_fast.srdw.settings import Settings
 from srdw_fast.staging import staging
 from srdw_fast.vision.pixels import InputFormat

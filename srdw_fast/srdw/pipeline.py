@@ -21,14 +21,14 @@ from srdw_fast.protection.messages import encoded
 from srdw_fast.protection.original import refuse_restorable, study
 from srdw_fast.srdw.allowance import allowances
 from srdw_fast.srdw.blackbox import KeyReport, query
-from srdw_fast.srdw.candidates import core_layers
-from srdw_fast.srdw.compensation import NOTE, compensate
-from srdw_fast.srdw.core import CoreTrainer
-from srdw_fast.srdw.material import Material, prepare
-from srdw_fast.srdw.picture import draw_groups
-from srdw_fast.srdw.pool import Pool
-from srdw_fast.srdw.rehearsal import Core
-from srdw_fast.srdw.samples import ATTACHMENT, MAX_KEY_SAMPLES, KeySamples
+from srdw_fast.srdw.core.candidates import core_layers
+from srdw_fast.srdw.core.compensation import NOTE, compensate
+from srdw_fast.srdw.core.learning import CoreTrainer
+from srdw_fast.srdw.core.rehearsal import Core
+from srdw_fast.srdw.samples.key_samples import ATTACHMENT, MAX_KEY_SAMPLES, KeySamples
+from srdw_fast.srdw.samples.material import Material, prepare
+from srdw_fast.srdw.samples.picture import draw_groups
+from srdw_fast.srdw.samples.pool import Pool
 from srdw_fast.srdw.settings import Settings
 from srdw_fast.vision.classifier import Classifier, copy_of, unwrap
 from srdw_fast.vision.pixels import InputFormat, infer_format

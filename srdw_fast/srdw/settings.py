@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from srdw_fast.errors import InputError
-from srdw_fast.marks.planning import MOST_CHANGE
+from srdw_fast.marks.fingerprint.planning import MOST_CHANGE
 
 
 @dataclass(frozen=True, kw_only=True)

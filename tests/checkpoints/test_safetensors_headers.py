@@ -9,7 +9,8 @@ from safetensors.torch import load_file, save, save_file
 from samples import network
 
 import srdw_fast as sf
-from srdw_fast.checkpoints import Checkpoint, stated_hashes
+from srdw_fast.checkpoints import Checkpoint
+from srdw_fast.checkpoints.formats import stated_hashes
 
 
 def stated(tensors):

@@ -23,7 +23,7 @@ from torch import nn
 
 import srdw_fast as sf
 from srdw_fast.checkpoints.formats import format_of
-from srdw_fast.ops.transfers import to_tensor
+from srdw_fast.ops.tensors.transfers import to_tensor
 
 VECTORS = Path(__file__).parents[1] / "vectors" / "1"
 pytestmark = pytest.mark.filterwarnings("ignore:.*too small for a fingerprint")

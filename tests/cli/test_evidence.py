@@ -14,7 +14,7 @@ from samples import cloned, flip, network, with_matrices
 
 import srdw_fast as sf
 from srdw_fast.srdw import InputFormat
-from srdw_fast.srdw.samples import ATTACHMENT, KeySamples
+from srdw_fast.srdw.samples.key_samples import ATTACHMENT, KeySamples
 
 SCRIPT = '<script>document.title="ran"</script><img src=x onerror="document.title=\'ran\'">'
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 import srdw_fast as sf
 from srdw_fast.cli import main
-from srdw_fast.hidden.synthetic import generate_image
+from srdw_fast.hidden.training.synthetic import generate_image
 
 BITS = "011010011001011010010110011010"
 

@@ -136,7 +136,7 @@ def test_a_rerun_finishes_after_a_kill_between_receipt_and_model(command, marked
 
 
 def test_a_crash_does_not_exit_with_a_verdicts_code(command, marked, monkeypatch):
-    monkeypatch.setattr("srdw_fast.release.examining.findings_on", lambda *_: 1 / 0)
+    monkeypatch.setattr("srdw_fast.forensics.examining.findings_on", lambda *_: 1 / 0)
     command("verify marked.safetensors --key owner.key", code=70)
 
 

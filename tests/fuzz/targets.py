@@ -23,7 +23,7 @@ from safetensors.torch import load_file, save_file
 import srdw_fast as sf
 from srdw_fast.checkpoints import Checkpoint
 from srdw_fast.checkpoints.formats import format_of
-from srdw_fast.marks import frames
+from srdw_fast.marks.seal import frames
 from srdw_fast.release import manifest
 from srdw_fast.release.ledger import Ledger, Row, key_label, read_ledger
 from srdw_fast.release.licensees import licensees_from

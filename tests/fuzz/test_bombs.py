@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import srdw_fast as sf
-from srdw_fast.marks import packing
+from srdw_fast.stored import packing
 
 
 def peak_until_refused(read, cause):

@@ -6,7 +6,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import srdw_fast as sf
-from srdw_fast.srdw.graphs import replayable
+from srdw_fast.srdw.core.graphs import replayable
 
 pytestmark = pytest.mark.gpu
 GPU = torch.device("cuda", 0)

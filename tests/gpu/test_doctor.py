@@ -7,8 +7,9 @@ from click.testing import CliRunner
 
 from srdw_fast import _native, devices
 from srdw_fast.cli import main
-from srdw_fast.ops import optimisers, trials
-from srdw_fast.ops.formats import FORMATS
+from srdw_fast.ops import trials
+from srdw_fast.ops.optimising import optimisers
+from srdw_fast.ops.tensors.formats import FORMATS
 
 NOT_KERNELS = {"cuda_problem", "host_backend", "host_backends", "usable_threads", "use_host_backend"}
 KERNELS = {name for name in dir(_native) if name[0] != "_" and callable(getattr(_native, name))} - NOT_KERNELS

@@ -8,7 +8,7 @@ from PIL import Image
 
 import srdw_fast as sf
 from srdw_fast.hidden import FAST, PAPER, noise
-from srdw_fast.hidden.synthetic import generate_image
+from srdw_fast.hidden.training.synthetic import generate_image
 
 pytestmark = pytest.mark.gpu
 

@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from srdw_fast.attacks import FoldBatchNorm, Permute, apply
-from srdw_fast.srdw.cut import cut_below
+from srdw_fast.srdw.core.cut import cut_below
 from srdw_fast.vision.classifier import Classifier
 from srdw_fast.vision.pixels import InputFormat
 

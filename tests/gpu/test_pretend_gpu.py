@@ -12,7 +12,7 @@ from torch import nn
 
 import srdw_fast as sf
 from srdw_fast import _native
-from srdw_fast.ops.table import Span, Table
+from srdw_fast.ops.tensors.table import Span, Table
 
 pytestmark = pytest.mark.gpu
 only_pretend = pytest.mark.skipif(not pretend_gpu.installed(), reason="needs -p pretend_gpu")
@@ -97,11 +97,11 @@ def test_two_gpus_do_not_mix():
 @pytest.mark.parametrize("fault", ["freed", "cuda:1", "cpu"])
 def test_a_launch_with_a_stray_address_is_refused(fault):
     tensor, statistics = ones(5000), torch.zeros(5, dtype=torch.int64, device="cuda" if fault == "freed" else fault)
-    (part,) = Table([Span(entry) for entry in sf.Weights(tensor).entries]).parts
+    (segment,) = Table([Span(entry) for entry in sf.Weights(tensor).entries]).segments
     if fault == "freed":
         tensor.untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match="foreign or freed"):
-        part.run(_native.survey, statistics)
+        segment.run(_native.survey, statistics)
 
 
 @only_pretend

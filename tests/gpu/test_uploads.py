@@ -4,10 +4,11 @@ import pretend_gpu
 import pytest
 import torch
 
-from srdw_fast.hidden import colour, jpeg
-from srdw_fast.hidden.codec import Codec
-from srdw_fast.hidden.recipes import FAST, PAPER
-from srdw_fast.hidden.trainer import Trainer
+from srdw_fast.hidden.codec import colour
+from srdw_fast.hidden.codec.model import Codec
+from srdw_fast.hidden.training import jpeg
+from srdw_fast.hidden.training.recipes import FAST, PAPER
+from srdw_fast.hidden.training.trainer import Trainer
 
 
 def forget_constants():

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import srdw_fast as sf
-from srdw_fast.hidden.synthetic import generate_image
+from srdw_fast.hidden.training.synthetic import generate_image
 
 
 @pytest.fixture

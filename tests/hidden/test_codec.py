@@ -8,7 +8,7 @@ from PIL import ExifTags, Image, ImageOps
 import srdw_fast as sf
 from srdw_fast.hidden.evaluation import through_file
 from srdw_fast.hidden.images import find_images, load_square, open_image, save_image
-from srdw_fast.hidden.synthetic import generate_image
+from srdw_fast.hidden.training.synthetic import generate_image
 
 BITS = "011010011001011010010110011010"
 

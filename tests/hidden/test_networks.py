@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import srdw_fast as sf
-from srdw_fast.hidden import tiles, windows
-from srdw_fast.hidden.colour import from_bytes, to_bytes
-from srdw_fast.hidden.networks import Block
-from srdw_fast.hidden.tiles import add_tiles, add_tiles_to_pixels, fold, fold_pixels
+from srdw_fast.hidden.codec import tiles, windows
+from srdw_fast.hidden.codec.colour import from_bytes, to_bytes
+from srdw_fast.hidden.codec.networks import Block
+from srdw_fast.hidden.codec.tiles import add_tiles, add_tiles_to_pixels, fold, fold_pixels
 
 
 @pytest.mark.parametrize("recipe", [sf.hidden.FAST, sf.hidden.PAPER], ids=["fast", "paper"])

@@ -5,11 +5,11 @@ import torch
 import torch.nn.functional as F
 
 from srdw_fast.hidden import losses, noise
-from srdw_fast.hidden.colour import LEVEL, from_bytes, psnr, quantise, to_bytes, to_ycbcr
+from srdw_fast.hidden.codec.colour import LEVEL, from_bytes, psnr, quantise, to_bytes, to_ycbcr
+from srdw_fast.hidden.codec.filters import box_blur, gaussian_blur
 from srdw_fast.hidden.evaluation import through_file
-from srdw_fast.hidden.filters import box_blur, gaussian_blur
 from srdw_fast.hidden.images import to_pixels
-from srdw_fast.hidden.jpeg import quantisation_tables
+from srdw_fast.hidden.training.jpeg import quantisation_tables
 
 LAYERS = [
     noise.Identity(),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import srdw_fast as sf
-from srdw_fast.hidden.storage import SHIPPED
+from srdw_fast.hidden.codec.storage import SHIPPED
 
 
 def port_block(inputs, outputs):

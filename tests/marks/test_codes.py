@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import srdw_fast as sf
-from srdw_fast.marks import codes, names, packing
+from srdw_fast.marks import codes, names
+from srdw_fast.stored import packing
 
 
 @given(st.binary(max_size=24), st.sets(st.integers(0, 511), max_size=16))

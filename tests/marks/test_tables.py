@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import srdw_fast as sf
-from srdw_fast.marks.hosts import find_hosts
+from srdw_fast.marks.bearers.choosing import find_bearers
 
 KEY = sf.Key(bytes(range(32)))
 
@@ -67,7 +67,7 @@ TABLES = tables()
 
 
 def is_host(tensor):
-    return bool(find_hosts(sf.Weights.of({"tensor": tensor.contiguous()}).read()))
+    return bool(find_bearers(sf.Weights.of({"tensor": tensor.contiguous()}).read()))
 
 
 @pytest.mark.parametrize("name", TABLES)

@@ -4,7 +4,7 @@ import torch
 
 import srdw_fast as sf
 from srdw_fast.matching import alignment
-from srdw_fast.ops.transfers import to_matrix
+from srdw_fast.ops.tensors.transfers import to_matrix
 
 
 def aligned(suspect, original):

@@ -11,7 +11,7 @@ from samples import raw, same_bits
 
 import srdw_fast as sf
 from srdw_fast.ops import elements, fingerprint, survey
-from srdw_fast.ops.table import Span
+from srdw_fast.ops.tensors.table import Span
 
 ROWS, COLUMNS = 2**15 + 8, 2**16
 COUNT = ROWS * COLUMNS

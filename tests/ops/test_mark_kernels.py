@@ -9,8 +9,8 @@ from samples import cloned, misaligned, same_bits, with_specials
 
 import srdw_fast as sf
 from srdw_fast.ops import elements, fingerprint, hashing, low_bits, survey
-from srdw_fast.ops.formats import FORMATS
-from srdw_fast.ops.table import Span
+from srdw_fast.ops.tensors.formats import FORMATS
+from srdw_fast.ops.tensors.table import Span
 
 SHAPES = [(3, 32), (9, 33), (1, 20, 95), (17, 1024), (70, 1089), (2, 3, 700, 2)]
 STEPS = np.random.default_rng(0).integers(-200, 200, fingerprint.BINS)

@@ -7,7 +7,7 @@ from torch import nn
 
 import srdw_fast as sf
 from srdw_fast.ops import pruning
-from srdw_fast.ops.entry import Entry
+from srdw_fast.ops.tensors.entry import Entry
 
 DTYPES = [torch.bfloat16, torch.float16, torch.float32, torch.float64]
 SCOPES = pytest.mark.parametrize("scope", ["global", "tensor"])

@@ -10,9 +10,9 @@ from samples import cloned, same_bits
 from torch.overrides import TorchFunctionMode
 
 import srdw_fast as sf
-from srdw_fast.ops.entry import HOST
-from srdw_fast.ops.masked_step import Slot
-from srdw_fast.ops.table import Part
+from srdw_fast.ops.optimising.masked_step import Slot
+from srdw_fast.ops.tensors.entry import HOST
+from srdw_fast.ops.tensors.table import Segment
 
 
 class CudaIsCpu(TorchFunctionMode):
@@ -26,14 +26,16 @@ class CudaIsCpu(TorchFunctionMode):
 @pytest.fixture
 def staged(monkeypatch):
     """Lists the stream of each launch that took the GPU's path."""
-    launches, run, span = [], Part.run, Slot.span
+    launches, run, span = [], Segment.run, Slot.span
 
     def on_host(kernel, where, *arguments):
         if where[4] != HOST:
             launches.append(where[5])
         kernel((*where[:4], HOST, 0, 1), *arguments)
 
-    monkeypatch.setattr(Part, "run", lambda self, kernel, *arguments: run(self, partial(on_host, kernel), *arguments))
+    monkeypatch.setattr(
+        Segment, "run", lambda self, kernel, *arguments: run(self, partial(on_host, kernel), *arguments)
+    )
     monkeypatch.setattr(Slot, "span", lambda self: replace(span(self), entry=replace(span(self).entry, device=0)))
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=7))
     with CudaIsCpu():

@@ -6,7 +6,7 @@ from samples import cloned, same_bits
 
 import srdw_fast as sf
 from srdw_fast.ops import elements, fingerprint, hashing, low_bits, survey
-from srdw_fast.ops.table import Span
+from srdw_fast.ops.tensors.table import Span
 
 
 def everything(tensors):

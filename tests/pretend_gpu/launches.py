@@ -17,7 +17,7 @@ from pretend_gpu.memory import owners
 from pretend_gpu.state import HOST, state
 from pretend_gpu.streams import current_stream
 from srdw_fast import _native
-from srdw_fast.ops.table import _SPAN_WORDS
+from srdw_fast.ops.tensors.table import _SPAN_WORDS
 
 _ADDRESSES = range(1 << 40, 1 << 48)  # No count or setting is so large. A gradient's address may come negated.
 _switching = threading.Lock()
@@ -35,7 +35,7 @@ def backend():
 
 
 def replace():
-    if "srdw_fast.ops.optimisers" in sys.modules:
+    if "srdw_fast.ops.optimising.optimisers" in sys.modules:
         raise RuntimeError(
             "pretend GPU: install it before srdw_fast's optimisers are imported, which bind their kernels"
         )

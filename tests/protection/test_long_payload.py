@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from samples import cloned, lenet, network, same_bits
 
 import srdw_fast as sf
-from srdw_fast.marks import payloads
+from srdw_fast.marks.fingerprint import payloads
 
 pytestmark = pytest.mark.filterwarnings("ignore::srdw_fast.ReceiptRequiredWarning")
 

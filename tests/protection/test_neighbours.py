@@ -4,7 +4,9 @@ import pytest
 import torch
 
 import srdw_fast as sf
-from srdw_fast.marks import digits, fingerprint, names, neighbours, payloads
+from srdw_fast.marks import digits, names
+from srdw_fast.marks.bearers import neighbours
+from srdw_fast.marks.fingerprint import pattern, payloads
 from srdw_fast.protection.readability import is_readable
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -129,11 +131,11 @@ def test_a_mark_placed_by_shapes_alone_still_reads(monkeypatch):
         return neighbours.Contents([neighbours.Network(every := list(range(len(tensors))), {}, every)], [], set(), {})
 
     with monkeypatch.context() as patch:
-        patch.setattr(fingerprint, "sort_out", one_network)
+        patch.setattr(pattern, "sort_out", one_network)
         patch.setattr(digits, "sort_out", one_network)
         sf.protect(model, KEY, "Acme", payload=b"terms", max_change=0.1)
     report = sf.verify(tuned(model), KEY)
-    assert report.message == "Acme" and report.evidence[0].detail.endswith(fingerprint.BY_SHAPE)
+    assert report.message == "Acme" and report.evidence[0].detail.endswith(pattern.BY_SHAPE)
     assert payloads.read(entries(tuned(model)), KEY) == b"terms"
     turned = tuned({name: model[name].T.contiguous() for name in network()})
     assert sf.verify(turned, KEY, original=original).message == "Acme"
@@ -144,8 +146,8 @@ def test_an_ordinary_model_has_one_placement():
              for at, (part, kinds) in enumerate({"encoder": ["q", "kk"], "decoder": ["q", "kk", "cross"]}.items())
              for kind in kinds for n in range(2)}  # fmt: skip
     model["encoder.0.kk.weight"] += model["encoder.0.q.weight"] * 2
-    expected = fingerprint.slots_by_shape(entries(model))
-    assert fingerprint.placements(entries(model | {"z.causal": torch.ones(96, 96).tril()})) == {"": expected}
+    expected = pattern.slots_by_shape(entries(model))
+    assert pattern.placements(entries(model | {"z.causal": torch.ones(96, 96).tril()})) == {"": expected}
 
 
 def packed(dtype, shape=None):

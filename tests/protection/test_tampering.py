@@ -128,7 +128,7 @@ def test_restoring_a_changed_or_unmarked_model_fails_and_changes_nothing(key, ma
 
 
 def test_restoring_checks_the_digest_before_it_changes_anything(key, marked, monkeypatch):
-    monkeypatch.setattr("srdw_fast.marks.fingerprint.shift_fingerprint", lambda *_: None)
+    monkeypatch.setattr("srdw_fast.marks.fingerprint.pattern.shift_fingerprint", lambda *_: None)
     before = cloned(marked[0])
     with pytest.raises(sf.RestoreError, match="digest"):
         sf.restore(marked[0], key, marked[1])

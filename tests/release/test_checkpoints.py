@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save, save_file
 from samples import cloned, network, same_bits
 
 import srdw_fast as sf
-from srdw_fast.marks import packing
+from srdw_fast.stored import packing
 
 
 @pytest.fixture(autouse=True)

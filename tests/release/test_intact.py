@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 import srdw_fast as sf
 from srdw_fast.cli import main
-from srdw_fast.marks import inventory
+from srdw_fast.stored import inventory
 
 KEY = sf.Key(bytes(range(32)))
 

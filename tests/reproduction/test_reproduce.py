@@ -8,11 +8,12 @@ from PIL import Image
 
 import srdw_fast as sf
 from srdw_fast.cli import main
-from srdw_fast.reproduction import experiments, hostile, metrics, tables
-from srdw_fast.reproduction.results import Results
-from srdw_fast.reproduction.scales import SCALES
+from srdw_fast.reproduction.srdw import experiments, hostile, metrics
+from srdw_fast.reproduction.srdw.reporting import tables
+from srdw_fast.reproduction.srdw.reporting.results import Results
+from srdw_fast.reproduction.srdw.scales import SCALES
 from srdw_fast.reproduction.store import Store
-from srdw_fast.srdw.budget import Budget
+from srdw_fast.srdw.core.budget import Budget
 
 
 def test_the_metrics_are_the_papers():

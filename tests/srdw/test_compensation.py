@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 import srdw_fast as sf
-from srdw_fast.srdw.compensation import alignment_error, compensate
+from srdw_fast.srdw.core.compensation import alignment_error, compensate
 
 
 def is_original(model, original, edit):

@@ -5,9 +5,10 @@ import torch
 from torch import nn
 
 import srdw_fast as sf
-from srdw_fast.srdw import InputFormat, Settings, cache, cut
-from srdw_fast.srdw.candidates import core_layers
-from srdw_fast.srdw.sparse import SparseModel
+from srdw_fast.srdw import InputFormat, Settings
+from srdw_fast.srdw.core import cache, cut
+from srdw_fast.srdw.core.candidates import core_layers
+from srdw_fast.srdw.core.sparse import SparseModel
 from srdw_fast.vision import precision
 from srdw_fast.vision.classifier import Classifier
 

@@ -4,8 +4,8 @@ from torch import nn
 
 import srdw_fast as sf
 from srdw_fast.srdw.allowance import allowances
-from srdw_fast.srdw.core import CoreTrainer
-from srdw_fast.srdw.pool import composites
+from srdw_fast.srdw.core.learning import CoreTrainer
+from srdw_fast.srdw.samples.pool import composites
 from srdw_fast.vision.classifier import Classifier
 from srdw_fast.vision.pixels import InputFormat
 

@@ -10,7 +10,7 @@ from torch.utils.data import TensorDataset
 
 import srdw_fast as sf
 from srdw_fast.srdw import pipeline
-from srdw_fast.srdw.embedding import Embedding
+from srdw_fast.srdw.core.embedding import Embedding
 
 
 def test_the_marked_model_is_owned_both_ways_and_restores(marked, original, key, contents):

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from srdw_fast.srdw import InputFormat
-from srdw_fast.srdw.pool import Group, add_texture, generate_pool, split
-from srdw_fast.srdw.vae import likelihood_gap, partners, thumbnails, train_vae
+from srdw_fast.srdw.samples.pool import Group, add_texture, generate_pool, split
+from srdw_fast.srdw.samples.vae import likelihood_gap, partners, thumbnails, train_vae
 from srdw_fast.vision.pixels import Images
 
 

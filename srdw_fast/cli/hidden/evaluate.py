@@ -18,9 +18,9 @@ from srdw_fast.cli.output import show
 @json_option
 def evaluate(images: Path, model: Path | None, device: str | None, as_json: bool) -> None:
     """Score a model on up to 1,000 images of a folder, at 128 x 128, through real 8-bit files."""
-    from srdw_fast.hidden.dataset import load_folder
     from srdw_fast.hidden.evaluation import DISTORTIONS, MORE_DISTORTIONS
     from srdw_fast.hidden.images import to_image
+    from srdw_fast.hidden.training.dataset import load_folder
 
     codec = load_codec(model, device)
     covers = [to_image(pixels) for pixels in load_folder(images, 1000)]

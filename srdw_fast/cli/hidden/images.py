@@ -56,8 +56,8 @@ def embed(
 
     Exits with 1 if a written file does not read back right, and with 2 if a file could not be marked.
     """
+    from srdw_fast.hidden.codec.payload import number_bits
     from srdw_fast.hidden.images import find_images
-    from srdw_fast.hidden.payload import number_bits
     from srdw_fast.release.outputs import check_file
 
     if message is not None and (number is not None or validation):
@@ -105,8 +105,8 @@ def extract(image: Path, checked: bool, validation: int, model: Path | None, dev
 
     An unmarked image gives bits too: only --number can tell that there is no watermark.
     """
+    from srdw_fast.hidden.codec.payload import VALIDATION_BITS
     from srdw_fast.hidden.images import find_images
-    from srdw_fast.hidden.payload import VALIDATION_BITS
 
     codec, folder = load_codec(model, device), image.is_dir()
     if checked := checked or validation != 0:

@@ -43,7 +43,7 @@ def protect(
     model: Path | None, key: Key, message: str, output: Path, force: bool, as_json: bool, **settings: Any
 ) -> None:
     """Write W2 and W3 into a copy of a model, and print the validation value that pairs images with it."""
-    from srdw_fast.hidden.storage import SHIPPED
+    from srdw_fast.hidden.codec.storage import SHIPPED
     from srdw_fast.release.outputs import check_file
     from srdw_fast.staging import exclusive
 

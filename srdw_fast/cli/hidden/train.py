@@ -52,8 +52,8 @@ def train(
     from tqdm import tqdm
 
     from srdw_fast.devices import choose_device
-    from srdw_fast.hidden.processes import is_first_process
-    from srdw_fast.hidden.recipes import PRESETS
+    from srdw_fast.hidden.training.processes import is_first_process
+    from srdw_fast.hidden.training.recipes import PRESETS
 
     def changed(defaults: Any, **given: Any) -> Any:
         return dataclasses.replace(defaults, **{name: value for name, value in given.items() if value is not None})

@@ -13,10 +13,10 @@ from srdw_fast.checkpoints import Checkpoint, contents, folder
 from srdw_fast.checkpoints.parts import beside
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, head
-from srdw_fast.marks.hosts import MIN_ELEMENTS, has_both_signs
-from srdw_fast.marks.tables import find_tables
-from srdw_fast.ops.entry import Entry
+from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS, has_both_signs
+from srdw_fast.marks.bearers.tables import find_tables
 from srdw_fast.ops.survey import survey
+from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.owners import LEDGER, PUBLIC_KEY, RECEIPT_MAGIC, owners_file
 from srdw_fast.release.shipping import private, screening
 from srdw_fast.release.shipping.networks import Bundle, bundles
@@ -186,7 +186,7 @@ class _Decision:
             faulty = {name for name, file in self._source.opened.items() if file.fault}  # such as TorchScript
             networks = (bundle for bundle in free if bundle.is_network)
             for bundle in sorted(networks, key=lambda bundle: (bundle.files[-1] in faulty, -bundle.count)):
-                twins = Twins(host for other in chosen for host in other.hosts)
+                twins = Twins(bearer for other in chosen for bearer in other.bearers)
                 if chosen and _is_bare_twin(bundle, twins, bundle.files[-1] in faulty):
                     self._held |= dict.fromkeys(bundle.files, screening.TWIN)
                 else:
@@ -209,7 +209,7 @@ class _Decision:
         """Files of one kind in one folder may be pieces of one thing, so they fit the room together or not at all."""
         if not names:
             return
-        twins = Twins(host for network in self._networks for host in network.hosts)
+        twins = Twins(bearer for network in self._networks for bearer in network.bearers)
         families = defaultdict[object, dict[str, float]](dict)
         with progress.steps("choose files", len(names), "file") as step:
             for name in names:
@@ -264,10 +264,10 @@ class _Decision:
 
 def _is_bare_twin(bundle: Bundle, twins: Twins, faulty: bool) -> bool:
     """Whether it has another network's weights in tensors that would get no marks, as a quantised copy does."""
-    hosts = set(bundle.hosts)
-    packed = [e for e in bundle.entries if e not in hosts and e.count >= MIN_ELEMENTS and not is_mask(e)]
+    bearers = set(bundle.bearers)
+    packed = [e for e in bundle.entries if e not in bearers and e.count >= MIN_ELEMENTS and not is_mask(e)]
     much = sum(e.nbytes for e in packed if not e.is_float) > sum(entry.nbytes for entry in bundle.entries) / 10
-    return twins.in_tensors(packed) or ((much or faulty) and twins.in_tensors(bundle.hosts))
+    return twins.in_tensors(packed) or ((much or faulty) and twins.in_tensors(bundle.bearers))
 
 
 def _unnumbered(name: str) -> str:

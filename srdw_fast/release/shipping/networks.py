@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 
 from srdw_fast.checkpoints import Checkpoint
 from srdw_fast.checkpoints.checkpoint import NETWORK_FILE
-from srdw_fast.marks.hosts import MIN_ELEMENTS, find_hosts
-from srdw_fast.ops.entry import Entry
+from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS, find_bearers
+from srdw_fast.ops.tensors.entry import Entry
 
 _FEWEST_WEIGHTS = 2 * MIN_ELEMENTS  # fewer may not hold even the list of their tensors
 _PARAMETER = re.compile(
@@ -35,13 +35,13 @@ class Bundle:
         return [entry for part in self.parts for entry in part]
 
     @cached_property
-    def hosts(self) -> list[Entry]:
-        return [part[number] for part in self.parts for number in find_hosts(part)]
+    def bearers(self) -> list[Entry]:
+        return [part[number] for part in self.parts for number in find_bearers(part)]
 
     @property
     def count(self) -> int:
         """Of trained weights."""
-        return sum(entry.count for entry in self.hosts)
+        return sum(entry.count for entry in self.bearers)
 
     @property
     def is_named_network(self) -> bool:

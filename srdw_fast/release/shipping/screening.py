@@ -14,9 +14,9 @@ import numpy as np
 from srdw_fast.checkpoints import contents
 from srdw_fast.checkpoints.formats import WeightFile, format_of
 from srdw_fast.errors import InputError
-from srdw_fast.marks.hosts import MIN_ELEMENTS, is_large
-from srdw_fast.marks.tables import find_tables
-from srdw_fast.ops.entry import Entry
+from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS, is_large
+from srdw_fast.marks.bearers.tables import find_tables
+from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.release.shipping import private
 from srdw_fast.release.shipping.networks import has_parameters, is_named_data
 from srdw_fast.release.shipping.twins import Twins, is_mask

@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from srdw_fast.marks.hosts import MIN_ELEMENTS
-from srdw_fast.ops.entry import Entry
+from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS
+from srdw_fast.ops.tensors.entry import Entry
 
 _SPOTS, _SPOT_LENGTH = 1024, 320  # spread over the weights, besides one at the start of each tensor
 _LEAST_HITS = 2  # each has a chance of about 2^-50 for each pair of words that is compared

@@ -1,0 +1,106 @@
+"""The table of weight files' formats, and what each offers. A new format is one `WeightFile` and one row."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path, PurePosixPath
+
+from srdw_fast.errors import InputError
+from srdw_fast.files import head
+from srdw_fast.ops.tensors.entry import Entry
+
+SMALLEST_WEIGHTS = 8192  # bytes in the smallest tensor that can carry a mark
+
+Groups = Mapping[str, Mapping[str, Entry]]
+
+
+class WeightFile(ABC):
+    """One file's tensors. If it is writable, writes to their memory may reach the file at once: `save` completes it."""
+
+    groups: dict[str, dict[str, Entry]]  # each set of weights that could be loaded alone; ties share an entry
+    exported = False  # whether the format renames and transposes
+
+    def __init__(self, path: Path, writable: bool = False) -> None:
+        self.path, self.writable = path, writable
+        self.notes: list[str] = []
+        self.repeats: list[str] = []  # entries that are no groups, since a group holds their weights
+
+    @property
+    def fault(self) -> str | None:
+        """Why it can be examined, but neither marked nor restored."""
+        return None
+
+    @property
+    def twin(self) -> str | None:
+        """Why a marked copy must not be shipped: it would hold unmarked weights too. Finding out reads the file."""
+        return None
+
+    @property
+    def companions(self) -> list[Path]:
+        """Other files from which it takes tensors."""
+        return []
+
+    def rest(self) -> dict[str, Entry]:
+        """The tensors outside the groups, such as an optimiser's state."""
+        return {}
+
+    def settings(self) -> dict[str, bytes]:
+        """The SHA-256, by name, of all else in the file that can decide behaviour. Marking does not change it."""
+        return {}
+
+    def save(self, path: Path) -> None:
+        """Writes the file as its entries are now. `path` may be its own."""
+        raise InputError(self.fault)
+
+    @abstractmethod
+    def rewrite(self, groups: Groups, path: Path) -> None:
+        """Writes a new file in which these entries, of any dtype and shape, replace those of the same names."""
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    suffixes: tuple[str, ...]
+    start: bytes  # a pattern that a file's first bytes match
+    reader: str  # a module of this package and its class, imported when first needed
+    markable: bool = True
+
+    def open(self, path: Path, writable: bool = False) -> WeightFile:
+        module, _, name = self.reader.partition(".")
+        return getattr(import_module(f"{__package__}.{module}"), name)(path, writable)
+
+    def recognises(self, start: bytes) -> bool:
+        return bool(re.match(self.start, start, re.DOTALL))
+
+
+FORMATS = (
+    Format("safetensors", (".safetensors",), rb".{8}\{", "safetensors_file.SafetensorsFile"),
+    Format("PyTorch", (".bin", ".pt", ".pth", ".ckpt"), rb"PK\x03\x04|\x80", "torch_file.TorchFile"),
+    Format("ONNX", (".onnx",), rb"\x08", "onnx_file.OnnxFile", markable=False),
+)
+# The suffixes of weights that cannot be marked: those that are only read, and those that are not even that.
+FOREIGN = {suffix for format in FORMATS if not format.markable for suffix in format.suffixes} | {
+    *(".engine", ".ggml", ".gguf", ".h5", ".keras", ".mlmodel", ".msgpack", ".nemo"),
+    *(".onnx_data", ".ort", ".ot", ".pb", ".pdparams", ".plan", ".pte", ".tflite"),
+}
+
+
+def format_by_name(name: str) -> Format | None:
+    suffix = PurePosixPath(name.lower().removesuffix(".tar")).suffix
+    return next((format for format in FORMATS if suffix in format.suffixes), None)
+
+
+def format_of(path: Path) -> Format:
+    """Goes by a file's first bytes. Where they fit two formats, its name decides."""
+    start = head(path)
+    if fitting := [format for format in FORMATS if format.recognises(start)]:
+        return named if (named := format_by_name(path.name)) in fitting and named else fitting[0]
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the weights: fetch them with `git lfs pull`")
+    if len(start) < 9:
+        raise InputError(f"{path} is {'cut off' if start else 'empty'}: download or copy it again")
+    if re.search(r"\.index(\.\w+)?\.json$", path.name):
+        raise InputError(f"{path} is the index of a sharded model: give its folder")
+    raise InputError(f"{path} is neither {' nor '.join(format.name for format in FORMATS)}")

@@ -1,0 +1,47 @@
+"""`srdw-fast trace`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from srdw_fast.cli.exits import EXIT_CODES
+from srdw_fast.cli.options import PATH, json_option, key_option, original_option
+from srdw_fast.cli.output import HEADLINES, chance, match_lines, note_lines, show
+from srdw_fast.keys import Key
+
+
+@click.command()
+@click.argument("model")
+@key_option
+@click.option("--ledger", type=PATH, required=True, help="The ledger.csv that issue wrote.")
+@click.option("--receipt", type=PATH, help="Any one copy's receipt.  [default: one from beside the ledger]")
+@original_option
+@json_option
+def trace(model: str, key: Key, ledger: Path, receipt: Path | None, original: str | None, as_json: bool) -> None:
+    """Name the licensees whose copies went into MODEL.
+
+    \b
+    Exit codes:
+      0  somebody is named
+      1  owned, but nobody in this ledger can be named
+      2  bad usage or input
+      3  no mark under this key
+      4  inconclusive: too little could be compared
+    """
+    from srdw_fast.forensics import tracing
+
+    found = tracing.trace(model, key, ledger, receipt, original)
+    report = found.report
+    if found.licensees:
+        code, lines = 0, []
+        for suspect in found.licensees:
+            place = f" in {', '.join(suspect.parts)}" if suspect.parts else ""
+            lines.append(f"Traced to {suspect.name} ({chance(suspect.log10_p)}){place}")
+    elif report.owned:
+        said = "" if report.message is None else f"; its message is {report.message!r}"
+        code, lines = 1, [f"Owned, but nobody in this ledger can be named{said}"]
+    else:
+        code, lines = EXIT_CODES[report.verdict], [HEADLINES[report.verdict]]
+    show(as_json, found.to_dict(), lines + match_lines(report) + note_lines(report.notes))
+    sys.exit(code)

@@ -1,0 +1,183 @@
+"""`srdw-fast srdw`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from srdw_fast.cli.exits import EXIT_CODES
+from srdw_fast.cli.learning.classifiers import architecture_option, format_of, format_options
+from srdw_fast.cli.options import (
+    PATH,
+    device_option,
+    force_option,
+    given_files,
+    include_option,
+    json_option,
+    key_option,
+    payload_for,
+)
+from srdw_fast.cli.output import chance, show, show_protected, show_warnings
+from srdw_fast.devices import choose_device
+from srdw_fast.keys import Key
+from srdw_fast.text import printable
+
+receipt_option = click.option("--receipt", type=PATH, required=True, help="The receipt that `srdw protect` wrote.")
+
+
+@click.group()
+@click.pass_context
+def srdw(context: click.Context) -> None:
+    """Key samples: prove that an image classifier is yours from its answers alone."""
+    show_warnings(context)
+
+
+@srdw.command()
+@click.argument("model")
+@key_option
+@click.option("--message", required=True, help="Whose copy this is.")
+@click.option("--source", type=PATH, required=True, help="The task's images: a folder tree, or MNIST's IDX files.")
+@click.option("--target", type=PATH, help="Images of the domain to which the model may be transferred.")
+@click.option("-o", "--output", type=PATH, required=True, help="The marked file or folder.")
+@click.option("--key-samples", default=40, show_default=True, help="How many to embed.")
+@architecture_option
+@format_options
+@click.option("--core-weights", type=int, help="The most weights to change.")
+@click.option("--core-layers", type=int, help="How many of the last layers the core is drawn from.")
+@click.option("--batch-norm-share", type=float, help="The share of their batch-norm weights to change.  [default: 0]")
+@click.option("--texture", type=float, help="The strength of each key sample's texture, in levels.  [default: 20]")
+@click.option("--steering", type=float, help="How far a key sample may be steered, in levels.  [default: 64]")
+@click.option("--margin", type=float, help="The lead, in logits, that each key should hold.  [default: 10]")
+@click.option("--payload", type=PATH, help="A file of up to 4,096 bytes to embed too.")
+@click.option("--steps", type=int, help="Embedding steps.")
+@device_option
+@click.option("--picture", type=PATH, help="Save a PNG of the available, key and useless samples. Keep it secret.")
+@include_option
+@force_option
+@json_option
+def protect(
+    model: str,
+    key: Key,
+    message: str,
+    source: Path,
+    target: Path | None,
+    output: Path,
+    key_samples: int,
+    architecture: str | None,
+    shape: tuple[int, ...] | None,
+    mean: tuple[float, ...] | None,
+    std: tuple[float, ...] | None,
+    payload: Path | None,
+    device: str | None,
+    picture: Path | None,
+    include: tuple[str, ...],
+    force: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Write a copy of MODEL that knows its key samples and bears every other mark.
+
+    MODEL is a timm or transformers folder or hub id, or a weight file with --architecture. OUTPUT.receipt holds the
+    only copy of the key samples.
+    """
+    input_format, place = format_of(shape, mean, std), choose_device(device)
+    from srdw_fast.srdw import Settings, on_disk, open_dataset
+
+    embedded = payload_for(output, payload)
+    done = on_disk.protect_checkpoint(
+        model,
+        key,
+        message,
+        output,
+        open_dataset(source),
+        open_dataset(target) if target else None,
+        key_samples,
+        architecture=architecture,
+        input_format=input_format,
+        settings=Settings(**{name: value for name, value in settings.items() if value is not None}),
+        device=place,
+        picture=picture,
+        overwrite=force,
+        payload=embedded,
+        include=include,
+        inputs=given_files(),
+    )
+    need = " and of what restores the original" if done.receipt_required else ""
+    marks = [f"{key_samples} key samples", *done.marks]
+    show_protected(as_json, done, marks, f"keep it: the only copy of the key samples{need}")
+
+
+@srdw.command()
+@click.argument("model", required=False)
+@key_option
+@receipt_option
+@architecture_option
+@click.option("--answers", type=PATH, help="In place of MODEL: the answers.csv of `srdw export`, filled in.")
+@json_option
+def verify(
+    model: str | None, key: Key, receipt: Path, architecture: str | None, answers: Path | None, as_json: bool
+) -> None:
+    """Judge the answers of MODEL, or of a service, to the key samples. Exits 0 if owned, and 3 if not."""
+    if (model is None) == (answers is None):
+        raise click.UsageError("give either MODEL or --answers")
+    from srdw_fast.checkpoints import locate
+    from srdw_fast.srdw import blackbox, loading, verify_answers
+
+    if answers is not None:
+        report = verify_answers(answers, key, receipt)
+    else:
+        report = blackbox.verify(loading.load_classifier(locate(str(model)), architecture), key, receipt)
+    verdict = "Owned" if report.owned else "Not shown to be yours"
+    line = f"{verdict}: {report.matches} of {report.total} key samples match ({chance(report.log10_p)})"
+    show(as_json, report.to_dict(), [line])
+    sys.exit(EXIT_CODES["intact" if report.owned else "unmarked"])
+
+
+@srdw.command()
+@key_option
+@receipt_option
+@click.option("-o", "--output", type=PATH, required=True, help="A new folder.")
+def export(key: Key, receipt: Path, output: Path) -> None:
+    """Write the key samples as PNG files, with a blank answers.csv, to query a service by hand."""
+    from srdw_fast.srdw import by_hand
+
+    count = len(by_hand.export(key, receipt, output))
+    click.echo(printable(f"Wrote {count} key samples. Enter each one's class number in {output / by_hand.SHEET}"))
+
+
+@srdw.command("verify-core")
+@click.argument("model")
+@key_option
+@receipt_option
+@json_option
+def verify_core(model: str, key: Key, receipt: Path, as_json: bool) -> None:
+    """Say whether the core is as it was shipped, whatever became of the rest. Exits 0 if so, and 1 if not."""
+    from srdw_fast.checkpoints import Checkpoint, locate
+    from srdw_fast.release.shipping import networks_in
+    from srdw_fast.srdw.core import compensation
+
+    report = compensation.verify_core(networks_in(Checkpoint(locate(model))).tensors(), key, receipt)
+    core, whole = ("intact" if intact else "not intact" for intact in (report.intact, report.model_intact))
+    lines = [f"The core is {core}; the whole model is {whole}"] + [
+        f"  {layer.state}: {layer.tensor} ({'head, ' * layer.is_head}{layer.weights:,} weights, "
+        f"alignment error {layer.alignment_error:.3g})"
+        for layer in report.layers
+    ]
+    show(as_json, report.to_dict(), lines)
+    sys.exit(EXIT_CODES["intact" if report.intact else "changed"])
+
+
+@srdw.command("restore-core")
+@click.argument("model")
+@key_option
+@receipt_option
+@click.option("-o", "--output", type=PATH, required=True, help="The restored file or folder.")
+@force_option
+@json_option
+def restore_core(model: str, key: Key, receipt: Path, output: Path, force: bool, as_json: bool) -> None:
+    """Write a copy of MODEL whose core has its original values. A new head, and all else, stay as they are."""
+    from srdw_fast.srdw import on_disk
+
+    restored = on_disk.restore_core_of_checkpoint(model, key, receipt, output, force)
+    show(as_json, {"output": output, "tensors": restored}, [f"Restored the core in {output}: {', '.join(restored)}"])

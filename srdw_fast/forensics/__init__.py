@@ -1,0 +1,1 @@
+"""Suspects: examining them, tracing their licensees, settling disputes, and the report page."""

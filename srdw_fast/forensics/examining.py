@@ -1,0 +1,126 @@
+"""Examines a suspect, on disk or in memory, with the owner's key."""
+
+import os
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from srdw_fast import progress
+from srdw_fast.checkpoints import Checkpoint, label, locate, origin_note, pair_parts
+from srdw_fast.errors import WrongReceiptError
+from srdw_fast.files import PathLike
+from srdw_fast.forensics import kinship
+from srdw_fast.keys import Key, checked
+from srdw_fast.marks import chance
+from srdw_fast.marks.changes import Change
+from srdw_fast.ops.tensors.weights import Weights
+from srdw_fast.protection.receipt import Contents, Receipt, parts_in
+from srdw_fast.protection.report import Report, Verdict, convinces
+from srdw_fast.protection.verifying import Findings, findings_on, references_for
+from srdw_fast.release import surroundings
+from srdw_fast.release.parts import as_marked, naming, receipts_for
+
+
+def verify_checkpoint(model: Any, key: Key, receipt: Receipt | PathLike | None = None, original: Any = None) -> Report:
+    """`verify` for a file, a folder or a hub model. It also covers the files and settings beside the weights."""
+    known = parts_in(receipt, key)
+    return Examination(Opened(model, checked(key), known), key, known, original).report
+
+
+def parts_of(model: Any) -> dict[str, Weights]:
+    return Opened(model).parts
+
+
+class Opened:
+    """A model's sets of weights, and its checkpoint if it is on disk. With the key, they are those that were marked."""
+
+    def __init__(self, model: Any, key: Key | None = None, known: Collection[str] = ()) -> None:
+        self.checkpoint, self.notes = None, tuple[str, ...]()
+        if not isinstance(model, str | os.PathLike):
+            self.parts = {"": Weights.of(model)}
+            return
+        self.checkpoint = checkpoint = (
+            as_marked(locate(model, suspect=True), key, known) if key else Checkpoint(locate(model))
+        )
+        self.parts, self.notes = checkpoint.parts, tuple(filter(None, [origin_note(model, checkpoint.root)]))
+        if not checkpoint.exported:
+            self.notes += (*checkpoint.faults, *checkpoint.notes)
+        self.notes += tuple(f"{name} may hold weights, and was not examined" for name in checkpoint.unread)
+
+
+class Examination:
+    """With `any_copy`, the receipt may be another licensee's: only its sketches are used.
+
+    `tries` counts the ways in which the caller may look at this suspect, this one included.
+    """
+
+    def __init__(
+        self,
+        suspect: Opened,
+        key: Key,
+        known: dict[str, Contents],
+        original: Any = None,
+        any_copy: bool = False,
+        tries: int = 1,
+    ) -> None:
+        self.parts, self._suspect, self._key = suspect.parts, suspect, key
+        self._informed = bool(known) or original is not None
+        originals = {} if original is None else parts_of(original)
+        paired, receipts = pair_parts(self.parts, originals), receipts_for(self.parts, known)
+        self._known, self._receipts = ({}, {}) if any_copy else (known, receipts)
+        self.findings: dict[str, Findings] = {}
+        self._misplaced: dict[str, WrongReceiptError] = {}
+        with progress.steps("examine", len(self.parts)) as step:
+            for name, part in self.parts.items():
+                step(name)
+                own = self._receipts.get(name)
+                like = name if name in known else kinship.likest(part, known)
+                base = originals.get(like if like in originals else paired.get(name, next(iter(originals), "")))
+                references = references_for(key, own or known.get(like), base)
+                with naming(self.parts, name):
+                    try:
+                        self.findings[name] = findings_on(part, key, own.directory if own else None, references)
+                    except WrongReceiptError as error:
+                        self.findings[name], self._misplaced[name] = findings_on(part, key, None, references), error
+        # Networks that were swapped, or taken from another copy, are a change if the receipt fits any of them.
+        ids = {found.sealed.inspection.copy_id for found in self.findings.values() if found.sealed.inspection.valid}
+        if self._misplaced and ids.isdisjoint(contents.copy_id for contents in known.values()):
+            raise next(iter(self._misplaced.values()))
+        self.report = self._report(tries)
+
+    def _report(self, tries: int) -> Report:
+        reports = {name: findings.report for name, findings in self.findings.items()}
+        best = min(reports.values(), key=lambda report: report.log10_p)
+        checkpoint, notes = self._suspect.checkpoint, self._suspect.notes
+        blind = bool(checkpoint and checkpoint.exported and not self._informed)
+        if blind:
+            notes += ("ONNX export transposes matrices: give the receipt or the original to find them",)
+        best = replace(best, log10_p=chance.among(best.log10_p, tries * len(reports)), notes=notes)
+        if not convinces(best.log10_p):
+            unread = any(report.verdict == "inconclusive" for report in reports.values())
+            unread = unread or blind or bool(checkpoint and checkpoint.unread)
+            verdict: Verdict = "inconclusive" if unread else "unmarked"
+            return replace(best, verdict=verdict, message=None, changes=(), unchecked=())
+        changes, marked = [], {}
+        for name, report in reports.items():
+            if report.owned and report.message in (best.message, None) and name not in self._misplaced:
+                changes += [replace(change, tensor=label(reports, name, change.tensor)) for change in report.changes]
+                directory = self.findings[name].sealed.directory
+                marked[name] = directory.inventory if directory else None
+        unchecked = list(best.unchecked)
+        if checkpoint:
+            audit = surroundings.audit(checkpoint, self._key, marked)
+            changes, unchecked = changes + audit.changes, audit.unchecked
+        if not any(marked.values()):  # without an inventory, the receipt says which parts there were
+            changes = [replace(c, kind="modified") if self._replaced(c) else c for c in changes]
+            gone = {name: contents for name, contents in self._known.items() if contents not in self._receipts.values()}
+            if checkpoint and checkpoint.repeats_itself:
+                present = {contents.copy_id for contents in self._receipts.values() if contents}
+                gone = {name: contents for name, contents in gone.items() if contents.copy_id not in present}
+            changes += [Change(name, "missing", 0, 0) for name in gone]
+        intact = not changes and all(reports[name].intact for name in marked)
+        verdict = "intact" if intact else "changed"
+        return replace(best, verdict=verdict, changes=tuple(changes), unchecked=tuple(unchecked))
+
+    def _replaced(self, change: Change) -> bool:
+        return change.kind == "added" and bool(self._receipts.get(change.tensor))

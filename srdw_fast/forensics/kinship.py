@@ -1,0 +1,46 @@
+"""Which model a suspect's weights came from. A licensee's codes are the same in all products under one key."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from srdw_fast.marks import names
+from srdw_fast.marks.bearers.choosing import is_large
+from srdw_fast.marks.fingerprint import pattern
+from srdw_fast.matching.sketches import anchors, patches
+from srdw_fast.ops.tensors.weights import Weights
+from srdw_fast.protection.receipt import Contents
+
+_RELATED = 6  # standard deviations of agreement in sign
+
+
+def likest(weights: Weights, known: Mapping[str, Contents]) -> str:
+    """The part of a receipt that these weights are most like."""
+    if len(known) < 2:
+        return next(iter(known), "")
+    scores = {name: (_agreement(weights, contents), _shared(weights, contents)) for name, contents in known.items()}
+    return max(scores, key=lambda name: (scores[name][0] * (scores[name][0] > _RELATED), scores[name][1]))
+
+
+def descends(weights: Weights, contents: Contents) -> bool:
+    """For weights that lie as they were marked, however noisy or sparse. Without sketches, only shapes can tell."""
+    return _agreement(weights, contents) > _RELATED if contents.reference.matrices else _shared(weights, contents) > 0
+
+
+def _agreement(weights: Weights, contents: Contents) -> float:
+    """How far the signs follow the receipt's sketches, in standard deviations."""
+    entries = names.in_order(weights.read())[0]
+    placed = {(entries[n].matrix, slot.rank): entries[n] for n, slot in pattern.slots(entries).items()}
+    agreeing = compared = 0.0
+    for known in contents.reference.matrices.values():
+        if entry := placed.get((known.sketch.shape, known.slot.rank)):
+            products = np.sign(patches(entry, anchors(entry.matrix), False)) * known.sketch.patches()
+            agreeing, compared = agreeing + products.sum(), compared + np.count_nonzero(products)
+    return agreeing / math.sqrt(compared or 1)
+
+
+def _shared(weights: Weights, contents: Contents) -> int:
+    """How many of the weights are in large tensors of a size that the marked model has."""
+    sizes = {listing.layout.count for listing in contents.directory.listings}
+    return sum(entry.count for entry in weights.entries if is_large(entry) and entry.count in sizes)

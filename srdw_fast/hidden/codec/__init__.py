@@ -1,0 +1,1 @@
+"""The encoder and decoder, their use on images, and their files."""

@@ -1,0 +1,71 @@
+"""The images that training sees, decoded once and kept as bytes."""
+
+import hashlib
+import random
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from PIL import Image
+from torch import Tensor
+from tqdm import tqdm
+
+from srdw_fast.errors import InputError
+from srdw_fast.files import PathLike
+from srdw_fast.hidden.images import Picture, find_images, load_square, to_image
+from srdw_fast.hidden.training.recipes import IMAGE_SIDE
+from srdw_fast.hidden.training.synthetic import generate_image
+
+MAX_IMAGES = 20_000
+"""About 1 GB. A larger folder is sampled."""
+_VALIDATION_IMAGES = 96
+
+Source = TypeVar("Source")
+
+
+def _load(sources: Sequence[Source], load: Callable[[Source], Image.Image]) -> Tensor:
+    pixels = torch.empty(len(sources), 3, IMAGE_SIDE, IMAGE_SIDE, dtype=torch.uint8)
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        images = tqdm(pool.map(load, sources), "images", len(sources), leave=False, disable=None)
+        for index, image in enumerate(images):
+            pixels[index] = Picture.of(image).pixels
+    return pixels
+
+
+def load_folder(folder: PathLike, limit: int = MAX_IMAGES) -> Tensor:
+    """uint8 [N, 3, 128, 128]: the central squares of the folder's images, in a fixed shuffled order."""
+    paths = find_images(folder)
+    random.Random(0).shuffle(paths)
+    return _load(paths[:limit], lambda path: load_square(path, IMAGE_SIDE))
+
+
+@dataclass(frozen=True)
+class TrainingImages:
+    training: Tensor
+    """uint8 [N, 3, 128, 128]."""
+    validation: list[Image.Image]
+
+    @classmethod
+    def from_folder(cls, folder: PathLike, validation: PathLike | None = None) -> "TrainingImages":
+        """Without a `validation` folder, a tenth of the images, up to 96, are held out."""
+        return cls._split(load_folder(folder), validation)
+
+    @classmethod
+    def generated(cls, count: int = 3000, validation: PathLike | None = None) -> "TrainingImages":
+        if not 1 <= count <= MAX_IMAGES:
+            raise InputError(f"generate from 1 to {MAX_IMAGES:,} images, not {count}")
+        return cls._split(_load(range(count), lambda seed: generate_image(seed, IMAGE_SIDE)), validation)
+
+    @classmethod
+    def _split(cls, pixels: Tensor, validation: PathLike | None) -> "TrainingImages":
+        if validation is not None:
+            return cls(pixels, [to_image(image) for image in load_folder(validation, _VALIDATION_IMAGES)])
+        if len(pixels) < 2:
+            raise InputError("training needs at least two images, since one is held out for validation")
+        held = min(_VALIDATION_IMAGES, max(1, len(pixels) // 10))
+        return cls(pixels[held:], [to_image(image) for image in pixels[:held]])
+
+    def digest(self) -> str:
+        return hashlib.sha256(self.training.contiguous().numpy().data).hexdigest()

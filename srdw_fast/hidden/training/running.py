@@ -1,0 +1,124 @@
+"""Training a model from start to end, on one device or on several under `torchrun`.
+
+codec = train(TrainingImages.from_folder("photos"), FAST, checkpoint="run.checkpoint")
+"""
+
+import copy
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from srdw_fast.devices import choose_device
+from srdw_fast.errors import InputError, SrdwError
+from srdw_fast.files import PathLike, check_new, new_file
+from srdw_fast.hidden.codec.model import Codec
+from srdw_fast.hidden.codec.storage import read_torch_file
+from srdw_fast.hidden.evaluation import Evaluation, evaluate
+from srdw_fast.hidden.training.dataset import TrainingImages
+from srdw_fast.hidden.training.processes import is_first_process, process_group
+from srdw_fast.hidden.training.recipes import FAST, Recipe
+from srdw_fast.hidden.training.trainer import Regulariser, Trainer
+from srdw_fast.vision.precision import fast_dtype
+
+_CHECKPOINT_FORMAT = "srdw-fast hidden checkpoint 1"
+_STALLED_BELOW = 55.0
+
+
+class StalledTrainingWarning(UserWarning):
+    """Unharmed images still read at about chance."""
+
+
+@dataclass(frozen=True)
+class Validation:
+    step: int
+    message_loss: float
+    """The mean since the last validation."""
+    evaluation: Evaluation
+
+
+def _resume(trainer: Trainer, path: Path, run: dict[str, str]) -> None:
+    saved = read_torch_file(path)
+    if not isinstance(saved, dict) or saved.get("format") != _CHECKPOINT_FORMAT:
+        raise InputError(f"{path} is not a training checkpoint of this version; choose another name")
+    for name, value in run.items():
+        if saved.get(name) != value:
+            raise InputError(f"{path} comes from a run with other {name}; repeat those, or delete it to start anew")
+    trainer.load_state_dict(saved["trainer"])
+
+
+def train(
+    images: TrainingImages,
+    recipe: Recipe = FAST,
+    *,
+    checkpoint: PathLike | None = None,
+    start: Codec | None = None,
+    regulariser: Regulariser | None = None,
+    device: str | torch.device | None = None,
+    mixed_precision: bool | None = None,
+    validate_every: int = 500,
+    on_validation: Callable[[Validation], None] | None = None,
+) -> Codec:
+    """Train a new model, or a copy of `start`.
+
+    The `checkpoint` file is written at each validation, and resumed from if it exists. Mixed precision is bfloat16, by
+    default where the hardware has it. Under `torchrun` each process takes a batch of its own, and only the first
+    validates and writes.
+    """
+    if start is not None and start.architecture != recipe.architecture:
+        raise InputError(f"the model to start from has {start.architecture}, but the recipe {recipe.architecture}")
+    if validate_every < 1:
+        raise InputError(f"validations must be at least one step apart, not {validate_every}")
+    if checkpoint is not None:
+        check_new(checkpoint, overwrite=True)
+    device = choose_device(device, kernels=False)
+    mixed = fast_dtype(device) == torch.bfloat16 if mixed_precision is None else mixed_precision
+    first = is_first_process()
+
+    with process_group(device), torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
+        torch.default_generator.manual_seed(recipe.seed % 2**63)
+        codec = (Codec(recipe.architecture) if start is None else copy.deepcopy(start)).to(device)
+        trainer = Trainer(codec, recipe, images.training, mixed, regulariser)
+        run = {"settings": repr(recipe), "images": images.digest()}
+        if checkpoint is not None and Path(checkpoint).exists():
+            _resume(trainer, Path(checkpoint), run)
+
+        with tqdm(None, "training", recipe.steps, initial=trainer.steps_done, disable=None if first else True) as bar:
+            while trainer.steps_done < recipe.steps:
+                count = min(validate_every, recipe.steps - trainer.steps_done)
+                total = torch.zeros((), device=device)
+                for _ in range(count):
+                    total += trainer.step()
+                    bar.update()
+                loss = float(total) / count
+                if not math.isfinite(loss):
+                    raise SrdwError(f"training diverged before step {trainer.steps_done}; lower the learning rate")
+                trainer.refresh_norms()
+                if not first:
+                    continue
+                if checkpoint is not None:
+                    with new_file(checkpoint, overwrite=True) as temporary:
+                        torch.save({"format": _CHECKPOINT_FORMAT, **run, "trainer": trainer.state_dict()}, temporary)
+                validation = Validation(trainer.steps_done, loss, evaluate(codec, images.validation))
+                _warn_if_stalled(validation, recipe)
+                if on_validation:
+                    on_validation(validation)
+    codec.zero_grad()
+    return codec.eval()
+
+
+def _warn_if_stalled(validation: Validation, recipe: Recipe) -> None:
+    patience = 100 if recipe.architecture.tiled else 2000
+    if validation.step >= patience and validation.evaluation.accuracy["clean"] < _STALLED_BELOW:
+        advice = (
+            "check the images and the learning rate" if recipe.architecture.tiled else "the fast preset starts sooner"
+        )
+        warnings.warn(
+            f"training has stalled: over {patience} steps in, under {_STALLED_BELOW:.0f}% of bits read right; {advice}",
+            StalledTrainingWarning,
+            stacklevel=3,
+        )

@@ -1,0 +1,131 @@
+"""Hides the record in the model (SRDW 4.3, 4.4), in the exponents of its least important weights.
+
+A weight far below its tensor's typical size could have any of 32 exponents without mattering, but real ones carry
+about two bits. Their exponents are compressed, and the record fills the three bits a weight that this frees.
+"""
+
+import math
+import struct
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from srdw_fast.errors import RestoreError
+from srdw_fast.keys import ENCRYPTION_OVERHEAD, Key
+from srdw_fast.marks import patches
+from srdw_fast.marks.bearers.choosing import Bearers, is_matrix
+from srdw_fast.marks.patches import Patch, Patches, Tensors
+from srdw_fast.ops.elements import WINDOW, find_faint
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.formats import Format
+from srdw_fast.ops.tensors.table import Span
+from srdw_fast.stored import packing
+
+_SYMBOL_BITS, _FREED_BITS = 5, 3
+_LEVELS = (5, 4, 3)  # binades from a tensor's geometric mean down to the window; the faintest that has room is used
+_SHARE_BELOW_MEAN = 0.42  # of bell-shaped weights, this share x t lies below t x their geometric mean, for small t
+_SIZE_RANGE = 16  # smaller tensors, against the largest bearer or _LARGE, are too sensitive
+_LARGE = 1 << 21
+_LENGTH = struct.Struct("<I")
+
+
+@dataclass(frozen=True)
+class Location:
+    length: int  # bytes hidden
+    tops: dict[int, int]  # the top of each bearer's window, as an exponent field
+
+
+# What to add to each carrier's exponent, wrapping as uint64.
+Moves = Patches
+
+
+def plan(
+    entries: Sequence[Entry], bearers: Bearers, kept: Patches, key: Key, record: bytes
+) -> tuple[Location, Moves] | None:
+    """Where and how to hide the record, away from the weights in `kept`; None if there is no room."""
+    matrices = [number for number in bearers if is_matrix(entries[number])]
+    least = min(max((entries[number].count for number in matrices), default=0), _LARGE) // _SIZE_RANGE
+    needed = (len(record) + 100) * 8 // _FREED_BITS
+    for level in _LEVELS:
+        tops, expected = {}, {}
+        for number in matrices:
+            stored, found = entries[number].format, bearers[number]
+            top = math.floor(found.mean_exponent + 0.5) - level
+            if number in kept:
+                top = min(top, int((kept[number].patterns & np.uint64(stored.sign - 1)).min()) >> stored.mantissa)
+            if (
+                entries[number].count >= least
+                and top - WINDOW >= stored.normal_range(found.grid).start >> stored.mantissa
+            ):
+                tops[number] = top
+                expected[number] = found.count * _SHARE_BELOW_MEAN * 2 ** (top - found.mean_exponent - 0.5)
+        enough = int(np.cumsum(list(expected.values())).searchsorted(1.25 * needed)) + 1
+        for count in sorted({min(enough, len(tops)), len(tops)} - {0}):
+            chosen = dict(sorted(list(tops.items())[:count]))
+            spans = _spans(entries, {number: bearers[number].grid for number in chosen}, chosen)
+            positions, depths = find_faint(spans, expected=int(2 * sum(expected[number] for number in chosen)) + 1)
+            if hidden := _fit(depths, key, record, needed):
+                symbols = _to_symbols(hidden)
+                return Location(len(hidden), chosen), _moves(entries, chosen, positions, depths, symbols)
+    return None
+
+
+def recover(entries: Sequence[Entry], grids: dict[int, Format], key: Key, location: Location) -> tuple[bytes, Moves]:
+    """The record in an intact model, and the moves that put the old exponents back."""
+    positions, symbols = find_faint(_spans(entries, grids, location.tops), expected=4 * location.length)
+    plain = key.decrypt("record", _from_symbols(symbols, location.length))
+    if plain is None or len(plain) < _LENGTH.size:
+        raise RestoreError("the record hidden in this model is damaged")
+    end = _LENGTH.size + _LENGTH.unpack_from(plain)[0]
+    depths = np.frombuffer(packing.inflate(plain[_LENGTH.size : end], len(symbols)), np.uint8)
+    return plain[end:], _moves(entries, location.tops, positions, symbols, depths)
+
+
+def move(tensors: Tensors, moves: Moves, undo: bool = False) -> None:
+    moved = {}
+    for number, (indices, patterns) in patches.read(tensors, patches.places_of(moves)).items():
+        change = moves[number].patterns << np.uint64(tensors[number].format.mantissa)
+        moved[number] = Patch(indices, patterns - change if undo else patterns + change)
+    patches.write(tensors, moved)
+
+
+def _spans(entries: Sequence[Entry], grids: dict[int, Format], tops: dict[int, int]) -> list[Span]:
+    return [Span(entries[number], grids[number], setting=top) for number, top in tops.items()]
+
+
+def _fit(depths: np.ndarray, key: Key, record: bytes, count: int) -> bytes | None:
+    """The first carriers' old depths and the record, encrypted, in no more symbols than there are such carriers."""
+    while True:
+        count = min(count, len(depths))
+        coder = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)
+        old = coder.compress(depths[:count].tobytes()) + coder.flush()
+        lacking = 8 * (ENCRYPTION_OVERHEAD + _LENGTH.size + len(old) + len(record)) - _SYMBOL_BITS * count
+        if lacking <= 0:
+            return key.encrypt("record", _LENGTH.pack(len(old)) + old + record)
+        if count == len(depths):
+            return None
+        count += lacking // 2 + count // 64 + 1
+
+
+def _moves(
+    entries: Sequence[Entry], tops: dict[int, int], positions: np.ndarray, now: np.ndarray, new: np.ndarray
+) -> Moves:
+    changes = (now[: len(new)].astype(np.int64) - new).view(np.uint64)
+    moves, start = {}, 0
+    for number, indices in patches.split(dict(enumerate(entries)), tops, positions[: len(new)]).items():
+        moves[number] = Patch(indices, changes[start : start + len(indices)])
+        start += len(indices)
+    return moves
+
+
+def _to_symbols(data: bytes) -> np.ndarray:
+    count = -(-8 * len(data) // _SYMBOL_BITS)
+    bits = np.unpackbits(np.frombuffer(data, np.uint8), count=count * _SYMBOL_BITS, bitorder="little")
+    return bits.reshape(count, _SYMBOL_BITS) @ (1 << np.arange(_SYMBOL_BITS, dtype=np.uint8))
+
+
+def _from_symbols(symbols: np.ndarray, length: int) -> bytes:
+    bits = np.unpackbits(symbols[:, None], axis=1, count=_SYMBOL_BITS, bitorder="little")
+    return np.packbits(bits.ravel()[: 8 * length], bitorder="little").tobytes()

@@ -1,0 +1,190 @@
+"""Launch tables, which let one call to a kernel cover many tensors. Mirrors csrc/core/table.h."""
+
+import math
+import sys
+from array import array as packed
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from srdw_fast.ops.tensors.entry import HOST, Entry
+from srdw_fast.ops.tensors.formats import BYTES, FORMATS, Format
+
+TILE_BYTES = 65536
+_SPAN_WORDS = 11
+_ROW_TILE = 65536  # elements
+_WARPS = 8  # each takes one row of a tile at a time
+
+
+@dataclass(slots=True)
+class Span:
+    """A tensor with the settings that an operation needs for it. Each operation says what `setting` means."""
+
+    entry: Entry
+    grid: Format | None = None
+    seed: int = 0
+    setting: int = 0
+    tile_bytes: int = TILE_BYTES
+    bits: int = 0  # how many low bits of each tile to exchange
+
+
+@dataclass(frozen=True)
+class Out:
+    """Marks an array that the kernel writes to. If `fresh`, its old contents need not reach the device."""
+
+    array: np.ndarray
+    fresh: bool = False
+
+
+class Table:
+    """Cuts spans into tiles: of `tile_bytes`, or of whole rows. `limit` keeps only the first so many elements."""
+
+    def __init__(self, spans: Sequence[Span], *, rows: bool = False, raw: bool = False, limit: int | None = None):
+        described: list[int] = []
+        first = tiles = offset = 0
+        self.first_elements, self.first_tiles = [0], [0]
+        for span in spans:
+            entry = span.entry
+            if raw or entry.dtype not in FORMATS:
+                code, count, size = BYTES, entry.count * entry.itemsize, span.tile_bytes
+            else:
+                code, count, size = FORMATS[entry.dtype].code, entry.count, span.tile_bytes // entry.itemsize
+            if limit is not None:
+                count = min(count, limit - first)
+            columns = entry.matrix[1] if rows else 1
+            if rows:
+                size = -(-_ROW_TILE // (columns * _WARPS)) * _WARPS * columns
+            grid, setting = span.grid.code if span.grid else code, span.bits or span.setting
+            described += entry.address, count, code, first, tiles, size, grid, columns, span.seed, setting, offset
+            own_tiles = -(-count // size)
+            first, tiles, offset = first + count, tiles + own_tiles, offset + own_tiles * span.bits
+            self.first_elements.append(first)
+            self.first_tiles.append(tiles)
+        self.element_count, self.tile_count, self.bit_count = first, tiles, offset
+        self.segments: list[Segment] = []
+        fields, start = np.frombuffer(packed("Q", described), np.uint64).reshape(-1, _SPAN_WORDS), 0
+        for device, run in groupby([span.entry.device for span in spans]):
+            own = slice(start, start + len(list(run)))
+            if self.first_tiles[own.start] < self.first_tiles[own.stop]:
+                self.segments.append(Segment(self, device, own, fields[own]))
+            start = own.stop
+
+    def find(self, kernel: Callable[..., None], *arguments: Any, expected: int = 4096) -> np.ndarray:
+        """Runs a kernel whose last argument is a list that it appends to, and returns that list in order."""
+        found = [np.empty(0, np.int64)]
+        for segment in self.segments:
+            capacity = expected
+            while True:
+                count, items = np.zeros(1, np.int64), np.empty(capacity, np.int64)
+                segment.run(kernel, *arguments, (Out(count), Out(items, fresh=True), capacity))
+                if count[0] <= capacity:
+                    break
+                capacity = int(count[0])
+            found.append(items[: count[0]])
+        joined = np.concatenate(found)
+        joined.sort()
+        return joined
+
+
+class Segment:
+    """Consecutive spans on one device: one launch."""
+
+    def __init__(self, table: Table, device: int, spans: slice, fields: np.ndarray) -> None:
+        self.device, self.spans = device, spans
+        self.tiles = slice(table.first_tiles[spans.start], table.first_tiles[spans.stop])
+        self.elements = slice(table.first_elements[spans.start], table.first_elements[spans.stop])
+        fields[:, 4] -= np.uint64(self.tiles.start)
+        counts, sizes = fields[:, 1].view(np.int64), fields[:, 5].view(np.int64)
+        owners = np.arange(len(fields), dtype=np.int32).repeat(-(-counts // sizes))
+        self._memory: Any = np.concatenate([fields.view(np.uint8).ravel(), owners.view(np.uint8)])
+        if device == HOST:
+            address = self._memory.ctypes.data
+        else:
+            self._memory = self._upload(self._memory)
+            self._kept, self._streams = [self._memory], {self._stream()}
+            address = self._memory.data_ptr()
+        self._where = (address, address + fields.nbytes, len(fields), len(owners), device)
+
+    def run(self, kernel: Callable[..., None], *arguments: Any) -> None:
+        """Arrays and tensors are passed by address. Arrays travel to the device, and those in `Out` travel back."""
+        if self.device == HOST:
+            torch = sys.modules.get("torch")
+            kernel((*self._where, 0, torch.get_num_threads() if torch else 0), *map(self._on_host, arguments))
+            return
+        stream = self._stream()
+        if stream not in self._streams:
+            for memory in self._kept:
+                memory.record_stream(sys.modules["torch"].cuda.current_stream(self.device))
+            self._streams.add(stream)
+        copies: list[tuple[Any, Any]] = []
+        kernel((*self._where, stream, 0), *(self._on_device(argument, copies) for argument in arguments))
+        for argument, copy in copies:
+            if isinstance(argument, Out):
+                argument.array.reshape(-1).view(np.uint8)[:] = copy.cpu().numpy()
+
+    def keep(self, array: np.ndarray) -> Any:
+        """The array on this segment's device, where it can serve many launches."""
+        if self.device == HOST:
+            return array
+        self._kept.append(self._upload(array))
+        self._streams = {self._stream()}
+        return self._kept[-1]
+
+    def empty(self, size: int) -> Any:
+        """Uninitialised bytes on this segment's device. For large ones numpy asks for huge pages, which fill faster."""
+        return np.empty(size, np.uint8) if self.device == HOST else self._memory.new_empty(size)
+
+    def zeros(self, count: int) -> Any:
+        """64-bit counters on this segment's device."""
+        if self.device == HOST:
+            return np.zeros(count, np.int64)
+        return self._memory.new_zeros(count, dtype=sys.modules["torch"].int64)
+
+    def _on_host(self, argument: Any) -> Any:
+        if isinstance(argument, tuple):
+            return tuple(map(self._on_host, argument))
+        if isinstance(argument, Out):
+            argument = argument.array
+        if isinstance(argument, np.ndarray):
+            return argument.ctypes.data
+        return argument.data_ptr() if hasattr(argument, "data_ptr") else argument
+
+    def _on_device(self, argument: Any, copies: list[tuple[Any, Any]]) -> Any:
+        if isinstance(argument, tuple):
+            return tuple(self._on_device(item, copies) for item in argument)
+        if isinstance(argument, Out):
+            copy = self._memory.new_empty(argument.array.nbytes) if argument.fresh else self._upload(argument.array)
+        elif isinstance(argument, np.ndarray):
+            copy = self._upload(argument)
+        else:
+            return self._on_host(argument)
+        copies.append((argument, copy))
+        return copy.data_ptr()
+
+    def _upload(self, array: np.ndarray) -> Any:
+        return sys.modules["torch"].tensor(array.reshape(-1).view(np.uint8), device=f"cuda:{self.device}")
+
+    def _stream(self) -> int:
+        return sys.modules["torch"].cuda.current_stream(self.device).cuda_stream
+
+
+def byte_tensor(table: Table, shape: tuple[int, ...], fill: Callable[[Segment, Any], None], index: str) -> Any:
+    """A uint8 tensor with a row for each of the table's "tiles" or "elements"; fill(segment, rows) writes its own.
+
+    It stays on the tensors' device, or is on the CPU if they are on several.
+    """
+    import torch
+
+    pieces = []
+    for segment in table.segments:
+        rows = getattr(segment, index)
+        count = rows.stop - rows.start
+        memory = segment.empty(count * math.prod(shape))
+        pieces.append((torch.from_numpy(memory) if segment.device == HOST else memory).view(count, *shape))
+        fill(segment, pieces[-1])
+    if len(pieces) == 1:
+        return pieces[0]
+    return torch.cat([torch.empty((0, *shape), dtype=torch.uint8, device="cpu"), *(piece.cpu() for piece in pieces)])

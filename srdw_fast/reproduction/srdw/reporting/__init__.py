@@ -1,0 +1,1 @@
+"""The tables and figures of a run, beside the paper's."""

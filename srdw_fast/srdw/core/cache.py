@@ -1,0 +1,105 @@
+"""The activations at the cut, computed once: for the task's images, and for the key samples under perturbation."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from tqdm import tqdm
+
+from srdw_fast.errors import InputError
+from srdw_fast.srdw.core.cut import Cut, Features, Variant
+
+MAX_BYTES = 2**31
+"""For the task's features, again for the keys', and again for the variants' weights."""
+PIXEL_NOISE = 3.0
+MAX_ZOOM = 0.18
+"""ImageNet's usual preprocessing, resize to 256 and crop 224, zooms in by 0.14."""
+
+
+class FeatureStore:
+    """Features by image, each kept in the memory layout in which the model produced it."""
+
+    def __init__(self, batches: Iterable[Features], count: int) -> None:
+        self.count = count
+        self._stores: list[Tensor] = []
+        start = 0
+        for batch in batches:
+            if not self._stores:
+                self._orders = [(0, *sorted(range(1, f.ndim), key=f.stride().__getitem__, reverse=True)) for f in batch]
+                shapes = [f.permute(order).shape[1:] for f, order in zip(batch, self._orders, strict=True)]
+                self._stores = [f.new_empty(count, *shape) for f, shape in zip(batch, shapes, strict=True)]
+            for store, feature, order in zip(self._stores, batch, self._orders, strict=True):
+                store[start : start + len(feature)] = feature.permute(order)
+            start += len(batch[0])
+
+    def __getitem__(self, images: Tensor) -> Features:
+        """A copy, which the model may overwrite."""
+        return [
+            store.index_select(0, images).movedim(tuple(range(store.ndim)), order)
+            for store, order in zip(self._stores, self._orders, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Cache:
+    task: FeatureStore
+    task_logits: Tensor
+
+
+@dataclass(frozen=True)
+class View:
+    """The key samples as one variant of the model sees them."""
+
+    keys: FeatureStore
+    upper: Variant
+    """That variant's weights above the cut."""
+
+
+def cache_task(cut: Cut, task: Tensor) -> Cache:
+    """`task` holds pixels in random order. What does not fit in MAX_BYTES is left out."""
+    size, task = cut.classifier.batch_size, task[: _capacity(cut, task)]
+    batches = tqdm(task.split(size), "caching activations", leave=False, disable=None)
+    store = FeatureStore(map(cut.features, batches), len(task))
+    with torch.no_grad():
+        parts = torch.arange(len(task), device=cut.classifier.device).split(size)
+        return Cache(store, torch.cat([cut.logits(store[part]) for part in parts]))
+
+
+def cache_keys(cut: Cut, keys: Tensor, variants: Iterable[Variant], count: int, noise: float) -> list[View]:
+    """The first view is the model's own, of the very pixels. Up to `count` follow, as far as MAX_BYTES allows."""
+    count, keys = view_count(cut, keys, len(keys), count), keys.to(cut.classifier.device)
+
+    def view(pixels: Tensor, variant: Variant) -> View:
+        batches = (cut.features(batch, variant.weights) for batch in pixels.split(cut.classifier.batch_size))
+        upper = Variant({name: variant.weights[name] for name in cut.upper}, variant.floor)
+        return View(FeatureStore(batches, len(pixels)), upper)
+
+    shown = tqdm(islice(variants, count), "caching key samples", count, leave=False, disable=None)
+    varied = [view(jittered(keys, number % 3 == 1, noise), variant) for number, variant in enumerate(shown)]
+    return [view(keys, Variant(cut.weights)), *varied]
+
+
+def view_count(cut: Cut, pixels: Tensor, key_count: int, wanted: int) -> int:
+    """How many varied views fit, each with the keys' features and two copies of the weights above the cut."""
+    capacity, weights = _capacity(cut, pixels), 2 * sum(cut.weights[name].nbytes for name in cut.upper)
+    if capacity // key_count < 3:
+        raise InputError(f"the activations of {key_count} key samples do not fit; this model takes {capacity // 3}")
+    return min(wanted, capacity // key_count - 1, max(2, MAX_BYTES // weights))
+
+
+def _capacity(cut: Cut, pixels: Tensor) -> int:
+    """How many images' features fit."""
+    return MAX_BYTES // (sum(feature.nbytes for feature in cut.features(pixels[[0, 0]])) // 2)
+
+
+def jittered(pixels: Tensor, zoom: bool, noise: float = PIXEL_NOISE) -> Tensor:
+    """The images as a service's preprocessing might leave them. Thumbnails are not zoomed: nobody crops those."""
+    images = pixels.float()
+    if zoom and min(images.shape[2:]) >= 64:
+        scales = 1 / (1 + MAX_ZOOM * torch.rand(len(images), 1, 1, device=images.device))
+        grid = F.affine_grid(scales * torch.eye(2, 3, device=images.device), list(images.shape), align_corners=False)
+        images = F.grid_sample(images, grid, align_corners=False)
+    return (images + noise * torch.randn_like(images)).clamp(0, 255)

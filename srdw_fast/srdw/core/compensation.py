@@ -1,0 +1,178 @@
+"""The core's reversible compensation information (SRDW 4.3), and what it allows (4.4): a check and a way back.
+
+The record holds the core's exact old values. Our note in it adds, for each tensor, Eq. 15 and a hash of the new values.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import msgpack
+import torch
+from torch import Tensor
+
+from srdw_fast.errors import InputError, RestoreError
+from srdw_fast.files import PathLike
+from srdw_fast.keys import Key
+from srdw_fast.marks.names import plain_names
+from srdw_fast.ops import Weights
+from srdw_fast.protection import Edit, Receipt, interrupts, verify
+from srdw_fast.stored.schema import fits, insist
+
+NOTE, VERSION = "srdw core", 1
+ALIGNMENT_MARGIN = 0.01
+"""Eq. 15's margin, as a share of the layer's norm. Its balance parameter is 1."""
+GRIDS = ("bfloat16", "float16", "float32", "float64")
+
+State = Literal["intact", "modified", "missing"]
+
+
+@dataclass(frozen=True)
+class CoreLayer:
+    tensor: str
+    weights: int
+    is_head: bool
+    distance: float
+    """The Euclidean distance that embedding moved the layer."""
+    alignment_error: float
+    """Its term of Eq. 15."""
+    state: State
+
+
+@dataclass(frozen=True)
+class CoreReport:
+    layers: tuple[CoreLayer, ...]
+    model_intact: bool
+
+    @property
+    def intact(self) -> bool:
+        """Whether the core is as it was shipped. Transfer replaces the head, so that is judged apart."""
+        return all(layer.state == "intact" for layer in self.layers if not layer.is_head)
+
+    @property
+    def head_intact(self) -> bool:
+        return all(layer.state == "intact" for layer in self.layers if layer.is_head)
+
+    @property
+    def weights(self) -> int:
+        return sum(layer.weights for layer in self.layers)
+
+    @property
+    def alignment_error(self) -> float:
+        """The contrastive alignment error. Layers outside the core add nothing to it."""
+        return sum(layer.alignment_error for layer in self.layers)
+
+    def to_dict(self) -> dict[str, Any]:
+        derived = ("intact", "head_intact", "weights", "alignment_error")
+        return {**{name: getattr(self, name) for name in derived}, **asdict(self)}
+
+
+def alignment_error(distance: float, norm: float) -> float:
+    """Eq. 15 for one layer, which counts as aligned while it stays within the margin."""
+    margin = ALIGNMENT_MARGIN * norm
+    return distance if distance <= margin else distance - margin
+
+
+def compensate(
+    state: Mapping[str, Tensor], core: Mapping[str, tuple[Tensor, Tensor]], head: str, key: Key
+) -> tuple[list[Edit], bytes]:
+    """The edits that make the core, and the note that describes them."""
+    edits, rows, plain = [], [], plain_names(list(state))
+    for name, (indices, values) in core.items():
+        weight, indices = state[name].cpu(), indices.cpu()
+        # Values finer than their neighbours would give the core's positions away.
+        grid = next(grid for grid in GRIDS if torch.equal(weight.to(getattr(torch, grid)).to(weight.dtype), weight))
+        old, new = weight.take(indices), values.cpu().to(getattr(torch, grid)).to(weight.dtype)
+        if not (moved := old != new).any():
+            continue
+        edits.append(Edit(name, indices[moved], new[moved]))
+        distance = float((new.double() - old.double()).norm())
+        error = alignment_error(distance, float(weight.double().norm()))
+        rows.append([plain[name], weight.shape, name == head, distance, error, grid, _hash(new[moved], grid, key)])
+    if len(rows) == 1:
+        rows[0][2] = False  # A head that is the whole core is judged as the core.
+    return edits, msgpack.packb([VERSION, rows])
+
+
+def _hash(values: Tensor, grid: str, key: Key) -> bytes:
+    """Covers all but each value's lowest bit on its grid. The seal, written later, may use that bit and covers it."""
+    coarse = values.to(getattr(torch, grid))
+    patterns = coarse.view(getattr(torch, f"int{8 * coarse.itemsize}")) >> 1
+    on_grid = torch.equal(coarse.to(values.dtype), values)
+    return key.derive("srdw core", bytes([on_grid]) + patterns.numpy().tobytes())
+
+
+@dataclass(frozen=True)
+class _Found:
+    layer: CoreLayer
+    old: Edit
+    name: str | None
+    """In the suspect, where the layer is intact."""
+
+
+def _rows(note: bytes) -> list[list[Any]]:
+    try:
+        fields = msgpack.unpackb(note)
+    except ValueError:
+        fields = None
+    insist(isinstance(fields, list) and fields and isinstance(fields[0], int), "the receipt's core")
+    if fields[0] != VERSION:
+        raise InputError(f"the receipt's core has format {fields[0]}, and this srdw-fast reads {VERSION}")
+    insist(fits(fields, (int, [(str, [int], bool, float, float, str, bytes)])), "the receipt's core")
+    return fields[1]
+
+
+def _find(weights: Weights, key: Key, receipt: Receipt | PathLike) -> list[_Found]:
+    """Each layer of the core, by its name or, since a backbone is often wrapped and renamed, by its hash."""
+    contents = Receipt.of(receipt).open(key)
+    if NOTE not in contents.notes:
+        raise InputError("the receipt describes no core: it comes from plain protect, not from srdw's")
+    rows = _rows(contents.notes[NOTE])
+    tensors = _by_name(weights)
+    plain = plain_names(list(tensors))
+    named = {plain[name]: tensor for name, tensor in tensors.items()}
+    given = {short: name for name, short in plain.items()}
+    listings = contents.directory.listings
+    old_values = {
+        name: old for n, old in zip(contents.record.edits, contents.edits, strict=True) for name in listings[n].names
+    }
+    found = []
+    for name, shape, is_head, distance, error, grid, digest in rows:
+        insist(name in old_values and grid in GRIDS, "the receipt's core")
+        old = old_values[name]
+        fitting = [n for n, tensor in named.items() if list(tensor.shape) == shape and tensor.dtype == old.values.dtype]
+        same = [n for n in fitting if _hash(named[n].take(old.indices.to(named[n].device)).cpu(), grid, key) == digest]
+        state: State = "intact" if same else "modified" if name in named else "missing"
+        layer = CoreLayer(name, len(old.indices), is_head, distance, error, state)
+        found.append(_Found(layer, old, given[name if name in same else same[0]] if same else None))
+    return found
+
+
+def verify_core(model: Any, key: Key, receipt: Receipt | PathLike) -> CoreReport:
+    """The core's integrity, apart from the whole model's. `model` is a module or a mapping, and is not changed."""
+    weights = Weights.of(model)
+    return CoreReport(tuple(found.layer for found in _find(weights, key, receipt)), verify(weights, key).intact)
+
+
+def restore_core(model: Any, key: Key, receipt: Receipt | PathLike) -> list[str]:
+    """Give the core its original values, in place, whatever has happened to the rest. Returns the tensors restored.
+
+    A head that was replaced or retrained is left alone. The fingerprint stays, and the seal will report the core's
+    blocks as modified: on an intact model, `sf.restore` is the way to take everything off.
+    """
+    weights = Weights.of(model)
+    layers = _find(weights, key, receipt)
+    for found in layers:
+        if found.name is None and not found.layer.is_head:
+            raise RestoreError(f"cannot restore the core: {found.layer.tensor!r} is {found.layer.state}")
+    tensors, intact = _by_name(weights), {found.name: found.old for found in layers if found.name is not None}
+    with interrupts.deferred(), torch.inference_mode():
+        for name, old in intact.items():
+            tensors[name].put_(old.indices.to(tensors[name].device), old.values.to(tensors[name].device))
+    return list(intact)
+
+
+def _by_name(weights: Weights) -> dict[str, Tensor]:
+    return {
+        name: tensor for entry, tensor in zip(weights.entries, weights.tensors, strict=True) for name in entry.names
+    }

@@ -1,0 +1,1 @@
+"""The key samples: how they are drawn, shaped and stored."""

@@ -1,0 +1,54 @@
+"""The images that an embedding works with: Algorithm 1's first loop."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from srdw_fast.keys import Key
+from srdw_fast.srdw.samples.pool import Group, Pool, add_texture, composites, generate_pool
+from srdw_fast.srdw.settings import Settings
+from srdw_fast.vision.classifier import Classifier
+from srdw_fast.vision.pixels import read_images, renumbered
+
+POOL_SIZE = 512
+MAX_TASK_SAMPLES, MAX_TASK_PIXELS = 10_000, 1000 * 224 * 224
+
+
+@dataclass(frozen=True)
+class Material:
+    keys: Tensor
+    """The key samples' pixels, before steering."""
+    domains: list[Tensor]
+    """The source's images and the target's, each shuffled, less those held out."""
+    task: Tensor
+    """Those and the available samples, shuffled together."""
+    held_out: Tensor
+    pool: Pool | None
+
+
+def prepare(
+    classifier: Classifier, key: Key, source: Any, target: Any, keys: int | Tensor, settings: Settings
+) -> Material:
+    """`keys` is how many key samples to make, or the pixels of some that exist."""
+    form, (low, high) = classifier.format, settings.thresholds
+    limit = settings.task_samples or min(MAX_TASK_SAMPLES, MAX_TASK_PIXELS // (form.height * form.width))
+    source_images = read_images(source, form, limit, "source")
+    target_images = None if target is None else renumbered(read_images(target, form, limit, "target"), target, source)
+    given = [images.pixels[torch.randperm(len(images))] for images in (source_images, target_images) if images]
+    held, domains = zip(*(p.tensor_split([min(500 // len(given), len(p) // 10)]) for p in given), strict=True)
+    task, pool = torch.cat(domains), None
+    if isinstance(keys, int):
+        size = max(POOL_SIZE, math.ceil((keys + 1) / (high - low)))
+        pool = generate_pool(source_images, target_images, size, (low, high), settings.vae_steps, classifier.device)
+        if settings.composite:
+            halves = task[torch.randperm(len(task))[: 4 * keys]]
+            drawn = composites(halves, classifier.predict(halves), keys)
+        else:
+            drawn = pool.pixels(Group.KEY, keys)
+        keys = add_texture(drawn, settings.texture, np.random.default_rng(list(key.derive("srdw textures"))))
+        task = torch.cat([task, pool.pixels(Group.AVAILABLE, len(task) // 10)])
+    return Material(keys, list(domains), task[torch.randperm(len(task))], torch.cat(held), pool)

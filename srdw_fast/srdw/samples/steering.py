@@ -1,0 +1,114 @@
+"""Shape the key samples, before their labels exist, into inputs that the core can tell from everything else.
+
+A core can give a sample a wide margin at no cost to the task only where the sample's features are large, unlike the
+task's and unlike the other samples'. So each is moved to widen the volume that all of them span, in units of the task's
+spread, while its logits stay level. No label enters, so the p-value's assumptions hold as before.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import cycle
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+from tqdm import trange
+
+from srdw_fast.srdw.core.cache import Cache, jittered
+from srdw_fast.srdw.core.cut import Cut, Features, Variant
+from srdw_fast.srdw.samples.pool import grain_of
+from srdw_fast.vision.classifier import is_matrix_product
+from srdw_fast.vision.precision import autocast
+
+LEVELNESS = 0.1
+TASK_IMAGES, TASK_DIRECTIONS = 2000, 256
+
+
+class _Inputs(TorchFunctionMode):
+    """Collects what the given weights are multiplied by, averaged over positions."""
+
+    def __init__(self, weights: Sequence[Tensor]) -> None:
+        super().__init__()
+        self.wanted, self.found = {id(weight) for weight in weights}, dict[int, Tensor]()
+
+    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        if is_matrix_product(func, args, kwargs or {}) and id(args[1]) in self.wanted:
+            self.found[id(args[1])] = args[0].movedim(1, -1) if args[1].ndim == 4 else args[0]
+        return func(*args, **(kwargs or {}))
+
+
+def _through(cut: Cut, layers: Collection[str], features: Features, weights: Mapping[str, Tensor]) -> list[Tensor]:
+    """The logits, and then the inputs of each of the layers, in rows of one image."""
+    with _Inputs([weights[name] for name in layers]) as spy:
+        logits = cut.logits(features, weights)
+    return [logits, *(x.reshape(len(logits), -1, x.shape[-1]).mean(1).float() for x in spy.found.values())]
+
+
+def steerable(cut: Cut, layers: Collection[str], pixels: Tensor) -> list[str]:
+    """The layers whose inputs follow the images, batch first and with a gradient. A detached backbone leaves none."""
+    inputs, shapes = cut.classifier.inputs(pixels[[0, 0, 0]]).requires_grad_(), []
+    for batch in (inputs[:2], inputs):
+        with _Inputs([cut.weights[name] for name in layers]) as spy:
+            with autocast(cut.classifier.device):
+                features = cut.below(batch.clone(), cut.weights)
+            cut.logits(features)
+        shapes.append({weight: len(found) / len(batch) for weight, found in spy.found.items() if found.requires_grad})
+    return [name for name in layers if shapes[0].get(id(cut.weights[name]), 0) == shapes[1].get(id(cut.weights[name]))]
+
+
+def _whitening(task: Tensor) -> Callable[[Tensor], Tensor]:
+    """Shrinks the directions that the task uses. Those that it leaves alone count as if they were of mean strength."""
+    mean = task.square().mean().clamp_min(1e-20)
+    _, values, directions = torch.svd_lowrank(task, min(TASK_DIRECTIONS, *task.shape))
+    shrink = 1 - (1 + values.square() / len(task) / mean).rsqrt()
+    return lambda found: (found - (found @ directions * shrink) @ directions.T) / (mean * task.shape[1]).sqrt()
+
+
+def steer(
+    cut: Cut,
+    layers: Collection[str],
+    cache: Cache,
+    keys: Tensor,
+    variants: Sequence[Variant],
+    reach: float,
+    steps: int,
+) -> Tensor:
+    """The key samples' pixels, each moved by at most `reach` levels RMS. `layers` must be steerable."""
+    device, size = cut.classifier.device, cut.classifier.batch_size
+    start, grain = keys.to(device).float(), grain_of(*keys.shape[2:])
+    with torch.no_grad():
+        images = torch.arange(min(TASK_IMAGES, cache.task.count), device=device).split(size)
+        task = zip(*(_through(cut, layers, cache.task[part], cut.weights)[1:] for part in images), strict=True)
+        whitenings = [_whitening(torch.cat(parts)) for parts in task]
+
+    def measure(pixels: Tensor, weights: Mapping[str, Tensor]) -> tuple[Tensor, list[Tensor]]:
+        with autocast(device):
+            features = cut.below(cut.classifier.inputs(pixels), weights)
+        logits, *inputs = _through(cut, layers, features, weights)
+        return logits, [whiten(found) for whiten, found in zip(whitenings, inputs, strict=True)]
+
+    change = start.new_zeros(*keys.shape[:2], *(-(-side // grain) for side in keys.shape[2:])).requires_grad_()
+
+    def moved(part: slice) -> Tensor:
+        return (start[part] + F.interpolate(change[part], keys.shape[2:], mode="bilinear")).clamp(0, 255)
+
+    parts = [slice(first, first + size) for first in range(0, len(keys), size)]
+    with torch.no_grad():  # A batch is judged among the others' latest features, so memory does not grow with the keys.
+        latest = [torch.cat(f) for f in zip(*(measure(start[part], cut.weights)[1] for part in parts), strict=True)]
+    optimiser, jitter = torch.optim.Adam([change], betas=(0.7, 0.9), eps=1e-20), 0.01 * torch.eye(len(keys)).to(device)
+    for step, variant in zip(trange(steps, desc="steering", leave=False, disable=None), cycle(variants), strict=False):
+        optimiser.zero_grad()
+        for part in parts:
+            logits, found = measure(jittered(moved(part), zoom=step % 2 == 1), variant.weights)
+            latest = [old.slice_scatter(new, 0, part.start, part.stop) for old, new in zip(latest, found, strict=True)]
+            volume = sum(torch.logdet((rows @ rows.T + jitter).double()) for rows in latest) / len(latest)
+            (LEVELNESS * (logits.logsumexp(1) - logits.mean(1)).sum() - volume).backward()
+            latest = [rows.detach() for rows in latest]
+        torch.nan_to_num_(change.grad, 0, 0, 0)  # type: ignore[arg-type]
+        optimiser.param_groups[0]["lr"] = reach * min(0.5, 5 / steps) * (1 - 0.8 * step / steps)
+        optimiser.step()
+        with torch.no_grad():
+            change.renorm_(2, 0, reach * math.sqrt(change[0].numel()))
+    return moved(slice(None)).detach().round().byte().cpu()

@@ -1,0 +1,1 @@
+"""Every byte layout that the library writes, with its version and its validation."""
