@@ -5,6 +5,7 @@ from operator import itemgetter
 from statistics import fmean
 
 from srdw_fast.protection.report import printed_bound
+from srdw_fast.reproduction import markdown
 from srdw_fast.reproduction.srdw import metrics
 from srdw_fast.reproduction.srdw.cases import CASES
 from srdw_fast.reproduction.srdw.hostile import ATTACKS
@@ -13,9 +14,9 @@ from srdw_fast.reproduction.srdw.reporting.results import USEFUL, Results, group
 from srdw_fast.reproduction.store import Row
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [headings, ["---"] * len(headings), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines) if len(lines) > 2 else "Not measured yet."
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    rows = list(rows)
+    return markdown.table(headings, rows).rstrip() if rows else "Not measured yet."
 
 
 def _each(rows: Sequence[Row], field: str) -> str:
@@ -41,7 +42,7 @@ def transfer(results: Results) -> str:
         return [*(f"{fmean(row[name] for row in rows):.1%}" for name in ("source_only", "before")), ", ".join(gains)]
 
     headings = ["Method", "Domains", "Source only", "Transferred", "Gain in points, by seed"]
-    return table(headings, ([*case, *cells(rows)] for case, rows in _by_case(results, "transfer")))
+    return _table(headings, ([*case, *cells(rows)] for case, rows in _by_case(results, "transfer")))
 
 
 def table_3(results: Results) -> str:
@@ -56,7 +57,7 @@ def table_3(results: Results) -> str:
                     *(f"{min(row['unchanged'] for row in rows):.1%}", f"{max(row['core'] for row in rows):.2%}"),
                 ]
 
-    return table(["Method", "Keys", "Seeds", "R_e", "R_l in points", "Paper's", "Predictions kept", "Core"], lines())
+    return _table(["Method", "Keys", "Seeds", "R_e", "R_l in points", "Paper's", "Predictions kept", "Core"], lines())
 
 
 def table_4(results: Results) -> str:
@@ -67,7 +68,7 @@ def table_4(results: Results) -> str:
         return [f"{pattern:.0%}", f"{functionality:.0%}", *restored, _each(rows, "control")]
 
     headings = ["Method", "Domains", "R_p", "R_f", "Core restored", "Model restored", "Keys in the unmarked target"]
-    return table(headings, ([*case, *cells(rows)] for case, rows in _by_case(results, "transfer")))
+    return _table(headings, ([*case, *cells(rows)] for case, rows in _by_case(results, "transfer")))
 
 
 def table_5(results: Results) -> str:
@@ -89,7 +90,7 @@ def table_5(results: Results) -> str:
         "Raw bit errors",
         "R_l in points",
     ]
-    return table(headings, (line(row, state) for row in results.where("integrity") for state in ("intact", "attacked")))
+    return _table(headings, (line(row, state) for row in results.where("integrity") for state in ("intact", "attacked")))
 
 
 def _hardest(results: Results, case: str, attack: str) -> list[Row]:
@@ -123,7 +124,7 @@ def attacks(results: Results, case: str) -> str:
                 ]
 
     headings = ["Attack", "Accuracy, %", "Keys of 40", "Worst p", "Message", "With the original", "Unmarked control"]
-    return table(headings, lines())
+    return _table(headings, lines())
 
 
 def _control(row: Row) -> str:
@@ -141,12 +142,12 @@ def summary(results: Results) -> str:
 
     cases = results.main_cases
     lines = ([attack, *(cell(_hardest(results, case, attack)) for case in cases)] for attack in ATTACKS)
-    return table(["Attack", *map(str.upper, cases)], (line for line in lines if any(line[1:])))
+    return _table(["Attack", *map(str.upper, cases)], (line for line in lines if any(line[1:])))
 
 
 def failures(results: Results) -> str:
     fields = ["case", "seed", "experiment", "variant", "setting", "failed"]
-    return table([name.title() for name in fields], map(itemgetter(*fields), results.failures))
+    return _table([name.title() for name in fields], map(itemgetter(*fields), results.failures))
 
 
 def distillation(results: Results) -> str:
@@ -162,4 +163,4 @@ def distillation(results: Results) -> str:
 
     headings = ["Embedding", "Teacher's keys", "Predictions kept", "Student's keys", "Best p", "Student's accuracy"]
     groups = grouped(results.where("distillation"), itemgetter("variant"))
-    return table(headings, ([variant, *cells(rows)] for variant, rows in groups.items()))
+    return _table(headings, ([variant, *cells(rows)] for variant, rows in groups.items()))
