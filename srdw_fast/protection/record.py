@@ -24,7 +24,8 @@ from srdw_fast.stored.directory import Directory
 from srdw_fast.stored.schema import insist
 from srdw_fast.stored.validation import check_record
 
-_ALLOWANCE = "srdw-fast max_change"  # the note that holds one other than the default
+# An allowance other than the default lies in the map `notes`, under this name. A user's note of that name lies apart.
+_ALLOWANCE = "srdw-fast max_change"
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Record:
     notes: dict[str, bytes]
     max_change: float = MAX_CHANGE
     payload: bytes | None = None
+    excluded: tuple[int, ...] = ()  # the tensors that the user excluded
 
     def undo(self, tensors: Tensors, key: Key, directory: Directory, exponents: hiding.Moves) -> None:
         """Takes the marks off some or all of an intact model's tensors, last mark first."""
@@ -50,14 +52,19 @@ class Record:
 
     def to_bytes(self) -> bytes:
         allowance = {} if self.max_change == MAX_CHANGE else {_ALLOWANCE: repr(self.max_change).encode()}
+        notes = {name: note for name, note in self.notes.items() if name != _ALLOWANCE}
         fields = {
             "digest": self.digest,
             "edits": _pack_patches(self.edits),
             "digits": _pack_patches(self.digits),
             "tags": self.displaced.tags,
             "frames": self.displaced.frames,
-            "notes": dict(sorted((self.notes | allowance).items())),
+            "notes": dict(sorted((notes | allowance).items())),
         }
+        if _ALLOWANCE in self.notes:
+            fields["namesake"] = self.notes[_ALLOWANCE]
+        if self.excluded:
+            fields["excluded"] = sorted(set(self.excluded))
         if plan := self.fingerprint:
             least = int(plan.steps.min())
             slots = _pack_slots(plan.slots, plan.grids)
@@ -97,7 +104,10 @@ class Record:
         except ValueError:
             max_change = math.nan
         insist(max_change >= 0, "the record's max_change")
-        return cls(fields["digest"], edits, digits, plan, displaced, notes, max_change, payload)
+        if "namesake" in fields:
+            notes = dict(sorted((notes | {_ALLOWANCE: fields["namesake"]}).items()))
+        excluded = tuple(fields.get("excluded", ()))
+        return cls(fields["digest"], edits, digits, plan, displaced, notes, max_change, payload, excluded)
 
 
 def tensor_digests(entries: Sequence[Entry], key: Key) -> list[bytes]:

@@ -1,5 +1,6 @@
 """What a receipt and a record must hold, checked before any of it reaches a kernel."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,8 @@ _RECORD = Fields(
     {
         "fingerprint": (_STEP, np.ndarray, _SLOTS, {COUNT: np.ndarray}, bool, float),
         "payload": (bytes, _STEP, _STEP, np.ndarray, _SLOTS),
+        "excluded": [COUNT],
+        "namesake": bytes,
     },
 )
 
@@ -60,6 +63,8 @@ def check_record(fields: Any, directory: Directory) -> None:
     tags = all(n in bearers and len(old) == 8 * bearers[n].blocks for n, old in fields["tags"].items())
     frames = all(n in bearers and 16 * len(old) <= bearers[n].count for n, old in fields["frames"].items())
     insist(tags and frames, "the record of the seal")
+    excluded = [*fields.get("excluded", ()), len(directory.listings)]
+    insist(all(left < right for left, right in pairwise(excluded)), "the record of excluded tensors")
     if "fingerprint" in fields:
         _, steps, slots, spared, *_ = fields["fingerprint"]
         inside = all(_inside(gaps, bearers.get(number)) for number, gaps in spared.items())
