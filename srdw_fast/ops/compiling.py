@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
+from srdw_fast.ops import torch_private
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -16,11 +18,11 @@ def never_compiled(function: Callable[P, T]) -> Callable[P, T]:
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         if not disabled:
-            if "torch._dynamo" not in sys.modules:
+            if not torch_private.compiler_is_loaded():
                 return function(*args, **kwargs)
             disabled.append(sys.modules["torch"].compiler.disable(function))
             # Or this frame would itself be compiled anew for each function and shape, until torch warns.
-            sys.modules["torch._dynamo.eval_frame"].skip_code(call.__code__)  # type: ignore[attr-defined]
+            torch_private.never_compile_frame(call)
         return disabled[0](*args, **kwargs)
 
     return call

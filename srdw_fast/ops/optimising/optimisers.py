@@ -21,6 +21,7 @@ from srdw_fast.ops.compiling import never_compiled
 from srdw_fast.ops.optimising.masked_step import Batch, Slot
 from srdw_fast.ops.optimising.masks import check_parameter, checked_masks, groups_with_masks
 from srdw_fast.ops.tensors.torch_tensors import overlap
+from srdw_fast.ops.torch_private import disable_compiler_lazily
 
 
 class MaskedOptimizer(torch.optim.Optimizer):
@@ -68,7 +69,7 @@ class MaskedOptimizer(torch.optim.Optimizer):
                     del self._masks[param]
                 raise
 
-    @torch._disable_dynamo  # torch.compiler.disable would import the compiler now, which takes over a second
+    @disable_compiler_lazily
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None
         if closure is not None:
