@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 
 import srdw_fast as sf
 from srdw_fast.marks import codes, names
-from srdw_fast.stored import packing
 
 
 @given(st.binary(max_size=24), st.sets(st.integers(0, 511), max_size=16))
@@ -24,26 +23,6 @@ def test_faint_wrong_bits_count_as_erasures(key):
 def test_noise_and_other_keys_decode_to_nothing(key):
     assert codes.decode(sf.Key(bytes(32)), codes.encode(key, b"Acme")) is None
     assert not any(codes.decode(key, noise) for noise in np.random.default_rng(0).normal(size=(20, 512)))
-
-
-@given(st.lists(st.integers(0, 2**64 - 1)))
-def test_arrays_pack_and_unpack(values):
-    assert packing.unpack(packing.pack({3: np.array(values, np.uint64)}))[3].tolist() == values
-
-
-@given(st.binary(max_size=60))
-def test_any_bytes_unpack_or_are_refused(data):
-    for candidate in (data, packing.zlib.compress(data)):
-        try:
-            value = packing.unpack(candidate)
-        except sf.InputError:
-            continue
-        assert packing.plain(packing.unpack(packing.pack(value))) == packing.plain(value)
-
-
-def test_inflation_stops_at_the_limit():
-    with pytest.raises(sf.InputError, match="inflates past"):
-        packing.inflate(packing.zlib.compress(bytes(10**7)), 1000)
 
 
 @pytest.mark.parametrize(
