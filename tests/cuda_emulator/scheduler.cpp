@@ -1,12 +1,13 @@
 // Runs an emulated grid's blocks on real threads, and the threads of each block as coroutines.
 #include <cuda_runtime.h>
-#include <ucontext.h>
 
 #include <algorithm>
 #include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
+
+#include "coroutine.h"
 
 namespace emulator {
 namespace {
@@ -22,7 +23,7 @@ constexpr unsigned kWorkers = 2;
 #endif
 
 struct Thread {
-  ucontext_t context;
+  Coroutine coroutine;
   std::unique_ptr<char[]> stack{new char[kStackBytes]};
   bool finished;
   const unsigned* awaited;  // the thread sleeps while this still equals `since`
@@ -37,7 +38,7 @@ struct Barrier {
 
 // Runs blocks, one after another.
 struct Worker {
-  ucontext_t scheduler;
+  Coroutine scheduler;
   std::vector<Thread> threads;
   std::vector<Barrier> barriers;  // the block's, then each warp's
   bool finished;
@@ -54,22 +55,23 @@ const uint64_t* meet(Barrier& barrier, unsigned members, unsigned place, uint64_
   row[place] = value;
   self.awaited = &barrier.generation, self.since = barrier.generation;
   if (++barrier.arrived == members) barrier.arrived = 0, ++barrier.generation;
-  swapcontext(&self.context, &worker->scheduler);
+  self.coroutine.yield_to(worker->scheduler);
   return row;
 }
 
 void enter() {
   (*body)();
-  worker->threads[threadIdx.x].finished = true;
+  Thread& self = worker->threads[threadIdx.x];
+  self.finished = true;
+  self.coroutine.yield_to(worker->scheduler);
 }
 
 bool run_block() {
-  for (Thread& thread : worker->threads) {
+  for (unsigned i = 0; i < blockDim.x; ++i) {
+    Thread& thread = worker->threads[i];
     thread.finished = false, thread.awaited = nullptr;
-    getcontext(&thread.context);
-    thread.context.uc_stack.ss_sp = thread.stack.get();
-    thread.context.uc_stack.ss_size = kStackBytes, thread.context.uc_link = &worker->scheduler;
-    makecontext(&thread.context, enter, 0);
+    // Stacks that all ended at one place in a page would evict each other from the cache.
+    thread.coroutine.prepare(thread.stack.get(), kStackBytes - i % 64 * 64, enter);
   }
   for (unsigned left = blockDim.x, turn = blockIdx.x; left; ++turn) {
     bool moved = false;
@@ -77,7 +79,7 @@ bool run_block() {
       threadIdx.x = turn % 2 ? blockDim.x - 1 - i : i;
       Thread& thread = worker->threads[threadIdx.x];
       if (thread.finished || (thread.awaited && *thread.awaited == thread.since)) continue;
-      swapcontext(&worker->scheduler, &thread.context);
+      worker->scheduler.yield_to(thread.coroutine);
       moved = true, left -= thread.finished;
     }
     if (!moved) return false;
@@ -87,7 +89,7 @@ bool run_block() {
 
 void work(unsigned first) {
   worker = workers + first;
-  worker->threads.resize(blockDim.x);
+  if (worker->threads.size() < blockDim.x) worker->threads.resize(blockDim.x);
   worker->barriers.assign(1 + blockDim.x / 32, Barrier{});
   worker->finished = true;
   for (blockIdx.x = first; blockIdx.x < gridDim.x && worker->finished; blockIdx.x += kWorkers) worker->finished = run_block();
