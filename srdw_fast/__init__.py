@@ -11,35 +11,36 @@ sf.restore(model, key)
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from srdw_fast.errors import InputError, NoFingerprintWarning, ReceiptRequiredWarning, RestoreError, SrdwError
+from srdw_fast.errors import (
+    InputError,
+    MarkWarning,
+    NoFingerprintWarning,
+    NoRoomError,
+    ReceiptRequiredWarning,
+    RestoreError,
+    SrdwError,
+    WrongReceiptError,
+)
 
 if TYPE_CHECKING:
     from srdw_fast import attacks, hidden, ops, reference, reproduction, srdw, transfer
-    from srdw_fast.forensics.disputes import Claim, check_commitment, commit, settle
-    from srdw_fast.forensics.examining import verify_checkpoint
+    from srdw_fast.forensics.disputes import Claim, Ruling, check_commitment, commit, settle
+    from srdw_fast.forensics.examining import verify
     from srdw_fast.forensics.page import write_report
     from srdw_fast.forensics.payloads import payload_error_rate, read_payload
-    from srdw_fast.forensics.tracing import trace
+    from srdw_fast.forensics.tracing import Suspect, Trace, trace
     from srdw_fast.keys import Key
     from srdw_fast.ops import MaskedAdam, MaskedSGD, Weights
-    from srdw_fast.protection import (
-        THRESHOLD,
-        Change,
-        Cost,
-        Edit,
-        Evidence,
-        Receipt,
-        Report,
-        SealSettings,
-        fingerprint_cost,
-        protect,
-        restore,
-        verify,
-    )
+    from srdw_fast.protection import THRESHOLD, Change, Cost, Edit, Evidence, Match, Receipt, Report, SealSettings
     from srdw_fast.protection.copies import marked_copies
-    from srdw_fast.release.issuing import issue
-    from srdw_fast.release.manifest import verify_signature
-    from srdw_fast.release.marking import protect_checkpoint, restore_checkpoint
+    from srdw_fast.release.issuing import Issued, issue
+    from srdw_fast.release.manifest import SignatureReport, verify_signature
+    from srdw_fast.release.marking import Protected, protect_checkpoint, restore_checkpoint
+    from srdw_fast.release.models import fingerprint_cost, protect, restore
+    from srdw_fast.stored.ledger import Row
+
+    verify_checkpoint = verify
+    __version__: str
 
 __all__ = [
     "THRESHOLD",
@@ -49,17 +50,29 @@ __all__ = [
     "Edit",
     "Evidence",
     "InputError",
+    "Issued",
     "Key",
+    "MarkWarning",
     "MaskedAdam",
     "MaskedSGD",
+    "Match",
     "NoFingerprintWarning",
+    "NoRoomError",
+    "Protected",
     "Receipt",
     "ReceiptRequiredWarning",
     "Report",
     "RestoreError",
+    "Row",
+    "Ruling",
     "SealSettings",
+    "SignatureReport",
     "SrdwError",
+    "Suspect",
+    "Trace",
     "Weights",
+    "WrongReceiptError",
+    "__version__",
     "attacks",
     "check_commitment",
     "commit",
@@ -87,46 +100,37 @@ __all__ = [
 ]
 
 # Names load on first use, so that the import is quick and file commands never load torch.
-_HOMES = {
-    "Key": "keys",
-    "MaskedAdam": "ops",
-    "MaskedSGD": "ops",
-    "Weights": "ops",
-    "THRESHOLD": "protection",
-    "Change": "protection",
-    "Cost": "protection",
-    "fingerprint_cost": "protection",
-    "Edit": "protection",
-    "Evidence": "protection",
-    "Receipt": "protection",
-    "Report": "protection",
-    "SealSettings": "protection",
-    "protect": "protection",
-    "restore": "protection",
-    "verify": "protection",
-    "marked_copies": "protection.copies",
-    "protect_checkpoint": "release.marking",
-    "restore_checkpoint": "release.marking",
-    "verify_checkpoint": "forensics.examining",
-    "verify_signature": "release.manifest",
-    "read_payload": "forensics.payloads",
-    "payload_error_rate": "forensics.payloads",
-    "issue": "release.issuing",
-    "trace": "forensics.tracing",
-    "commit": "forensics.disputes",
-    "check_commitment": "forensics.disputes",
-    "settle": "forensics.disputes",
-    "Claim": "forensics.disputes",
-    "write_report": "forensics.page",
+_NAMES = {
+    "forensics.disputes": "Claim Ruling check_commitment commit settle",
+    "forensics.examining": "verify",
+    "forensics.page": "write_report",
+    "forensics.payloads": "payload_error_rate read_payload",
+    "forensics.tracing": "Suspect Trace trace",
+    "keys": "Key",
+    "ops": "MaskedAdam MaskedSGD Weights",
+    "protection": "THRESHOLD Change Cost Edit Evidence Match Receipt Report SealSettings",
+    "protection.copies": "marked_copies",
+    "release.issuing": "Issued issue",
+    "release.ledger": "Row",
+    "release.manifest": "SignatureReport verify_signature",
+    "release.marking": "Protected protect_checkpoint restore_checkpoint",
+    "release.models": "fingerprint_cost protect restore",
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = import_module(f"{__name__}.{_HOMES.get(name, name)}")
-    globals()[name] = getattr(module, name) if name in _HOMES else module
-    return globals()[name]
+    if name == "__version__":
+        value = import_module("importlib.metadata").version("srdw-fast")
+    elif name == "verify_checkpoint":
+        value = __getattr__("verify")
+    else:
+        module = import_module(f"{__name__}.{_HOMES.get(name, name)}")
+        value = getattr(module, name) if name in _HOMES else module
+    globals()[name] = value
+    return value
 
 
 def __dir__() -> list[str]:

@@ -22,9 +22,10 @@ def locate(source: PathLike, suspect: bool = False) -> Path:
     return hub.fetch(str(source), suspect)
 
 
-def origin_note(source: PathLike, root: Path) -> str | None:
+def origin_notes(source: object, root: Path) -> tuple[str, ...]:
     """For a hub id, says which commit `locate` gave as `root`."""
-    return None if Path(source) == root else f"{source} is not a path here: {hub.origin(str(source), root)}"
+    fetched = isinstance(source, str | os.PathLike) and Path(source) != root
+    return (f"{source} is not a path here: {hub.origin(str(source), root)}",) if fetched else ()
 
 
 def files_of(root: Path) -> list[str]:

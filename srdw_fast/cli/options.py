@@ -1,10 +1,13 @@
 """Options that several commands share."""
 
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
 import click
 
+from srdw_fast.errors import InputError
 from srdw_fast.files import read_limited
 from srdw_fast.keys import Key
 
@@ -32,13 +35,53 @@ def load_payload(path: Path | None) -> bytes | None:
     return None if path is None else read_limited(_input(click.get_current_context(), path), MAX_BYTES, "a payload")
 
 
-def payload_for(output: Path, path: Path | None) -> bytes | None:
+def _payload_for(output: Path, path: Path | None) -> bytes | None:
     """The payload to embed in OUTPUT. Its file is an input, so nothing that `protect` writes may replace it."""
     from srdw_fast.release.outputs import check_apart
 
     for suffix in ("", ".receipt", ".sig"):
         check_apart(Path(f"{output}{suffix}"), [path] if path else [])
     return load_payload(path)
+
+
+def _seal(given: tuple[str, ...]) -> Any:
+    from srdw_fast.marks.seal.sealing import SealSettings
+
+    settings: dict[str, Any] = {"chunks": {}}
+    for name, _, count in (text.rpartition("=") for text in given):
+        if not count.isdecimal():
+            raise InputError(f"--seal takes the bytes in a block, or TENSOR=BLOCKS, but {count!r} is no whole number")
+        (settings["chunks"] if name else settings)[name or "block_bytes"] = int(count)
+    return SealSettings(**settings) if given else None
+
+
+def mark_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The options of every command that marks. It gets them as `options`, the library's keyword arguments."""
+
+    @click.option(
+        "--max-change",
+        type=float,
+        help="The relative change of the weights that the fingerprint may cost. More lets a small model hold the "
+        "message.  [default: 0.04, unless the command measures it or the model has its own]",
+    )
+    @click.option("--payload", type=PATH, help="A file of up to 4,096 bytes to embed, for `srdw-fast payload`.")
+    @click.option(
+        "--seal",
+        multiple=True,
+        metavar="BYTES|TENSOR=BLOCKS",
+        help="How finely tampering is located: the bytes in a block, or one tensor's count of blocks.  [default: 65536]",
+    )
+    @click.option(
+        "--exclude", multiple=True, metavar="PATTERN", help="Tensors that must keep their values, such as '*.codebook'."
+    )
+    @wraps(command)
+    def with_options(
+        max_change: float | None, payload: Path | None, seal: tuple[str, ...], exclude: tuple[str, ...], **rest: Any
+    ) -> Any:
+        options = {"max_change": max_change, "payload": _payload_for(rest["output"], payload), "seal": _seal(seal)}
+        return command(options=options | {"exclude": exclude}, **rest)
+
+    return with_options
 
 
 key_option = click.option("--key", type=PATH, required=True, callback=load_key, help="The owner's secret key file.")

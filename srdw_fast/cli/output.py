@@ -5,7 +5,6 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -47,7 +46,7 @@ def show_protected(as_json: bool, done: "Protected", marks: Sequence[str], recei
         f"  receipt: {done.receipt} ({receipt_advice})",
         f"  signature: {done.signature} (ship it)",
     ]
-    show(as_json, asdict(done), lines + note_lines(done.notes))
+    show(as_json, done.to_dict(), lines + note_lines(done.notes))
 
 
 def chance(log10_p: float) -> str:

@@ -15,10 +15,11 @@ from srdw_fast.marks import names
 from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.protection.receipt import Contents, Receipt
 from srdw_fast.protection.record import model_digest, tensor_digests
-from srdw_fast.release.ledger import Row, read_ledger, receipt_path
+from srdw_fast.release.ledger import read_ledger, receipt_path
 from srdw_fast.release.marking import restore_checkpoint
 from srdw_fast.staging import staging
 from srdw_fast.stored import origin
+from srdw_fast.stored.ledger import Row
 
 
 class Archive:

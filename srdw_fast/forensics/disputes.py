@@ -1,14 +1,12 @@
 """Evidence for a third party: a commitment made before release, and the settling of rival claims."""
 
-import hashlib
 import hmac
-import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
-from srdw_fast.forensics.examining import parts_of, verify_checkpoint
+from srdw_fast.forensics.examining import parts_of, verify
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import names
 from srdw_fast.ops import collector
@@ -16,12 +14,9 @@ from srdw_fast.protection.receipt import Receipt
 from srdw_fast.protection.recognition import resembles
 from srdw_fast.protection.record import tensor_digests
 from srdw_fast.protection.report import Report
-from srdw_fast.stored import packing
+from srdw_fast.stored import commitment
 
 Party = Literal["first", "second"]
-
-_PREFIX = "srdw-fast commitment 1"
-_COMMITMENT = re.compile(r"srdw-fast\s+commitment\s+(\d{1,9})\s+([0-9a-f]{64})\b", re.IGNORECASE)
 
 
 @collector.paused()
@@ -37,21 +32,13 @@ def commit(original: Any, key: Key, receipt: Receipt | PathLike | None = None) -
         digests = tensor_digests(entries, checked(key))
         tensors |= {(entry.dtype, entry.shape, digest) for entry, digest in zip(entries, digests, strict=True)}
     samples = {} if receipt is None else Receipt.of(receipt).open(key).attachments
-    summary = packing.plain(
-        [sorted(tensors), [(name, hashlib.sha256(data).digest()) for name, data in sorted(samples.items())]]
-    )
-    return f"{_PREFIX} {key.derive('commitment', summary).hex()}"
+    return commitment.line_of(key, tensors, samples)
 
 
 def check_commitment(text: str, original: Any, key: Key, receipt: Receipt | PathLike | None = None) -> bool:
     """Whether the commitment in a published text was made for this original, this key and these key samples."""
-    found = _COMMITMENT.findall(text)
-    if not found:
-        raise InputError(f"no commitment found: one reads '{_PREFIX}' and 64 hexadecimal digits")
-    if all(version != "1" for version, _ in found):
-        raise InputError(f"the commitment is of format version {found[0][0]}: upgrade srdw_fast to read it")
-    expected = commit(original, key, receipt).removeprefix(f"{_PREFIX} ")
-    return any(hmac.compare_digest(digest.lower(), expected) for _, digest in found)
+    found, expected = commitment.lines_in(text), commit(original, key, receipt)
+    return any(hmac.compare_digest(line, expected) for line in found)
 
 
 @dataclass(frozen=True)
@@ -71,6 +58,11 @@ class Ruling:
     in_suspect: tuple[Report, Report]  # each party's mark
     in_rivals_original: tuple[Report, Report]
 
+    def to_dict(self) -> dict[str, Any]:
+        marks = zip(("first", "second"), self.in_suspect, self.in_rivals_original, strict=True)
+        parties = {party: {"in_model": own.owned, "in_rivals_original": rival.owned} for party, own, rival in marks}
+        return {"owner": self.owner, "reason": self.reason, **parties}
+
 
 @collector.paused()
 def settle(suspect: Any, first: Claim, second: Claim) -> Ruling:
@@ -84,13 +76,13 @@ def settle(suspect: Any, first: Claim, second: Claim) -> Ruling:
     if checked(first.key) == checked(second.key):
         raise InputError("both claims have the same key")
     sides = ((first, second), (second, first))
-    crossed = [verify_checkpoint(rival.original, claim.key) for claim, rival in sides]
+    crossed = [verify(rival.original, claim.key) for claim, rival in sides]
     if not any(report.owned for report in crossed) and all(_descends(b.original, a.original) for a, b in sides):
-        crossed = [verify_checkpoint(rival.original, claim.key, original=claim.original) for claim, rival in sides]
-    direct = [verify_checkpoint(suspect, claim.key) for claim, _ in sides]
+        crossed = [verify(rival.original, claim.key, original=claim.original) for claim, rival in sides]
+    direct = [verify(suspect, claim.key) for claim, _ in sides]
     for at, (claim, _) in enumerate(sides):
         if crossed[at].owned and not direct[at].owned:
-            direct[at] = verify_checkpoint(suspect, claim.key, original=claim.original)
+            direct[at] = verify(suspect, claim.key, original=claim.original)
     owner, reason = _ruling(suspect, (first, second), [r.owned for r in direct], [r.owned for r in crossed])
     return Ruling(owner, reason, (direct[0], direct[1]), (crossed[0], crossed[1]))
 

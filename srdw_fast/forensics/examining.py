@@ -1,18 +1,19 @@
 """Examines a suspect, on disk or in memory, with the owner's key."""
 
-import os
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from srdw_fast import progress
-from srdw_fast.checkpoints import Checkpoint, label, locate, origin_note, pair_parts
+from srdw_fast.checkpoints import Checkpoint, is_stored, label, locate, origin_notes, pair_parts
 from srdw_fast.errors import WrongReceiptError
 from srdw_fast.files import PathLike
 from srdw_fast.forensics import kinship
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import chance
 from srdw_fast.marks.changes import Change
+from srdw_fast.marks.seal.sealing import SealSettings
+from srdw_fast.ops import collector
 from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.protection.receipt import Contents, Receipt, parts_in
 from srdw_fast.protection.report import Report, Verdict, convinces
@@ -21,10 +22,24 @@ from srdw_fast.release import surroundings
 from srdw_fast.release.parts import as_marked, naming, receipts_for
 
 
-def verify_checkpoint(model: Any, key: Key, receipt: Receipt | PathLike | None = None, original: Any = None) -> Report:
-    """`verify` for a file, a folder or a hub model. It also covers the files and settings beside the weights."""
+@collector.paused()
+def verify(
+    model: Any,
+    key: Key,
+    receipt: Receipt | PathLike | None = None,
+    original: Any = None,
+    *,
+    seal: SealSettings | None = None,
+) -> Report:
+    """Reads the marks of a module, a mapping of tensors, a path or a hub id. It never changes the model.
+
+    The key alone is enough for most copies. `receipt` also finds matrices that were transposed, split or fused, and
+    locates changes after heavy damage. `original`, the unmarked model, also undoes permuted and rescaled units, and
+    sharpens a faint reading. `seal` repeats the settings given to `protect`; it matters only without the receipt, when
+    damage has destroyed every replica of the directory.
+    """
     known = parts_in(receipt, key)
-    return Examination(Opened(model, checked(key), known), key, known, original).report
+    return Examination(Opened(model, checked(key), known), key, known, original, seal=seal).report
 
 
 def parts_of(model: Any) -> dict[str, Weights]:
@@ -36,13 +51,13 @@ class Opened:
 
     def __init__(self, model: Any, key: Key | None = None, known: Collection[str] = ()) -> None:
         self.checkpoint, self.notes = None, tuple[str, ...]()
-        if not isinstance(model, str | os.PathLike):
+        if not is_stored(model):
             self.parts = {"": Weights.of(model)}
             return
         self.checkpoint = checkpoint = (
             as_marked(locate(model, suspect=True), key, known) if key else Checkpoint(locate(model))
         )
-        self.parts, self.notes = checkpoint.parts, tuple(filter(None, [origin_note(model, checkpoint.root)]))
+        self.parts, self.notes = checkpoint.parts, origin_notes(model, checkpoint.root)
         if not checkpoint.exported:
             self.notes += (*checkpoint.faults, *checkpoint.notes)
         self.notes += tuple(f"{name} may hold weights, and was not examined" for name in checkpoint.unread)
@@ -62,11 +77,14 @@ class Examination:
         original: Any = None,
         any_copy: bool = False,
         tries: int = 1,
+        seal: SealSettings | None = None,
     ) -> None:
         self.parts, self._suspect, self._key = suspect.parts, suspect, key
         self._informed = bool(known) or original is not None
         originals = {} if original is None else parts_of(original)
         paired, receipts = pair_parts(self.parts, originals), receipts_for(self.parts, known)
+        if not suspect.checkpoint and len(known) > 1:  # a model in memory is one of the receipt's parts
+            receipts = {"": known[kinship.likest(self.parts[""], known)]}
         self._known, self._receipts = ({}, {}) if any_copy else (known, receipts)
         self.findings: dict[str, Findings] = {}
         self._misplaced: dict[str, WrongReceiptError] = {}
@@ -79,7 +97,7 @@ class Examination:
                 references = references_for(key, own or known.get(like), base)
                 with naming(self.parts, name):
                     try:
-                        self.findings[name] = findings_on(part, key, own.directory if own else None, references)
+                        self.findings[name] = findings_on(part, key, own.directory if own else None, references, seal)
                     except WrongReceiptError as error:
                         self.findings[name], self._misplaced[name] = findings_on(part, key, None, references), error
         # Networks that were swapped, or taken from another copy, are a change if the receipt fits any of them.
@@ -111,10 +129,10 @@ class Examination:
         if checkpoint:
             audit = surroundings.audit(checkpoint, self._key, marked)
             changes, unchecked = changes + audit.changes, audit.unchecked
-        if not any(marked.values()):  # without an inventory, the receipt says which parts there were
+        if checkpoint and not any(marked.values()):  # without an inventory, the receipt says which parts there were
             changes = [replace(c, kind="modified") if self._replaced(c) else c for c in changes]
             gone = {name: contents for name, contents in self._known.items() if contents not in self._receipts.values()}
-            if checkpoint and checkpoint.repeats_itself:
+            if checkpoint.repeats_itself:
                 present = {contents.copy_id for contents in self._receipts.values() if contents}
                 gone = {name: contents for name, contents in gone.items() if contents.copy_id not in present}
             changes += [Change(name, "missing", 0, 0) for name in gone]

@@ -8,9 +8,10 @@ import numpy as np
 from srdw_fast.marks import names
 from srdw_fast.marks.bearers.choosing import is_large
 from srdw_fast.marks.fingerprint import pattern
-from srdw_fast.matching.sketches import anchors, patches
+from srdw_fast.matching.sketches import patches
 from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.protection.receipt import Contents
+from srdw_fast.stored.sketch import anchors
 
 _RELATED = 6  # standard deviations of agreement in sign
 

@@ -5,7 +5,7 @@ import os
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from srdw_fast.protection.messages import MAX_MESSAGE_BYTES, encoded
 from srdw_fast.protection.receipt import Contents, Receipt, parts_in
 from srdw_fast.protection.report import Evidence, Report, convinces, p_value
 from srdw_fast.protection.verifying import Findings
+from srdw_fast.results import plain
 
 _TESTS = 3  # the copy code alone; with the message code; the message read
 _LOOKS = 3  # with a receipt; with the original; at each licensee's seal
@@ -33,6 +34,8 @@ _Named = dict[tuple[str, str], float]  # the bound for a licensee in a part
 
 @dataclass(frozen=True)
 class Suspect:
+    """A licensee whom `trace` names."""
+
     name: str
     log10_p: float  # bounds the chance that any innocent name in the ledger would match this well
     parts: tuple[str, ...] = ()  # where their copy was found, if the model has several sets of weights
@@ -44,6 +47,8 @@ class Suspect:
 
 @dataclass(frozen=True)
 class Trace:
+    """What `trace` found."""
+
     licensees: tuple[Suspect, ...]  # strongest first; several in one part if they averaged or mixed their copies
     report: Report
 
@@ -54,7 +59,7 @@ class Trace:
         return len(set(parts)) < len(parts)
 
     def to_dict(self) -> dict[str, Any]:
-        licensees = [asdict(suspect) | {"p_value": suspect.p_value} for suspect in self.licensees]
+        licensees = [plain(suspect) | {"p_value": suspect.p_value} for suspect in self.licensees]
         return {"licensees": licensees, **self.report.to_dict()}
 
 

@@ -6,7 +6,7 @@ from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.protection.edits import Edit
 from srdw_fast.protection.protecting import fingerprint_cost, protect
 from srdw_fast.protection.receipt import Receipt
-from srdw_fast.protection.report import THRESHOLD, Evidence, Report
+from srdw_fast.protection.report import THRESHOLD, Evidence, Match, Report
 from srdw_fast.protection.restoring import restore
 from srdw_fast.protection.verifying import verify
 
@@ -16,6 +16,7 @@ __all__ = [
     "Cost",
     "Edit",
     "Evidence",
+    "Match",
     "Receipt",
     "Report",
     "SealSettings",

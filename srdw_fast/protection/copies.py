@@ -1,7 +1,9 @@
 """Many marked copies of one model. What they have in common is worked out once."""
 
+import glob
+import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -9,13 +11,14 @@ from typing import Any
 from srdw_fast.errors import InputError, NoFingerprintWarning, first_line
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import names
-from srdw_fast.marks.fingerprint.planning import MAX_CHANGE
+from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.transfers import fill, to_tensor
 from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.protection import interrupts
 from srdw_fast.protection.edits import Edit, from_patch
 from srdw_fast.protection.messages import encoded
+from srdw_fast.protection.options import Options, Patterns
 from srdw_fast.protection.original import refuse_restorable, study
 from srdw_fast.protection.protecting import NO_FINGERPRINT, mark, read_back
 from srdw_fast.protection.receipt import Contents, Receipt
@@ -25,7 +28,14 @@ from srdw_fast.stored.inventory import Inventory
 
 
 def marked_copies(
-    model: Any, key: Key, messages: Iterable[str], *, max_change: float = MAX_CHANGE, payload: bytes | None = None
+    model: Any,
+    key: Key,
+    messages: Iterable[str],
+    *,
+    max_change: float | None = None,
+    payload: bytes | None = None,
+    seal: SealSettings | None = None,
+    exclude: Patterns = (),
 ) -> Iterator[tuple[str, Receipt]]:
     """Yields each message with its receipt while the model bears it, exactly as `protect` would have marked it.
 
@@ -34,7 +44,11 @@ def marked_copies(
         for name, receipt in sf.marked_copies(model, key, names):
             upload(name, model.state_dict())
     """
-    copier = Copier(Weights.of(model), checked(key), max_change=max_change, payload=payload)
+    if isinstance(model, str | os.PathLike):
+        raise InputError(f"{model} is never changed where it lies: load it, or let `issue` write its copies")
+    weights, options = Weights.of(model), Options().updated(max_change, payload, seal, exclude)
+    options.check_names({"": weights.entries})
+    copier = Copier(weights, checked(key), options)
     refuse_restorable(copier.original)
     for number, message in enumerate(messages):
         with copier.marked(message) as receipt:
@@ -50,30 +64,43 @@ class Copier:
         self,
         weights: Weights,
         key: Key,
+        options: Options,
         edits: Sequence[Edit] = (),
         notes: dict[str, bytes] | None = None,
         device: str | None = None,
-        max_change: float = MAX_CHANGE,
-        payload: bytes | None = None,
+        part: str = "",
     ) -> None:
         """With `device`, the marks are made on a mirror of the weights there, and copied back."""
         self._weights, self._key, self._notes, self._checked = weights, key, notes or {}, False
         self._mirror = None if device is None else [_mirrored(entry, device) for entry in weights.read()]
-        self.original = study(self._mirror or weights.read(), key, edits, None, max_change, payload)
+        self.original = study(self._mirror or weights.read(), key, options, edits, part)
 
     @classmethod
-    def of_scratch(cls, weights: Weights, key: Key, receipt: Contents | None, device: str | None) -> "Copier":
-        """For a temporary copy. An intact marked one is restored first, and all but its message is carried over."""
+    def of_scratch(
+        cls,
+        weights: Weights,
+        key: Key,
+        receipt: Contents | None,
+        chosen: Callable[[Options], Options],
+        device: str | None,
+        part: str,
+    ) -> "Copier":
+        """For a temporary copy. An intact marked one is restored first, and all but its message is carried over.
+
+        `chosen` updates the options that it was marked with, or the defaults.
+        """
         with weights.writing() as source:
             entries, given = names.in_order(source)
             if not check_seal(entries, key, receipt.directory if receipt else None, None).restorable:
-                return cls(weights, key, device=device)
+                return cls(weights, key, chosen(Options()), device=device, part=part)
             restoration = Restoration(source, key, receipt)
             dtypes = {entry.name: entry.dtype for entry in entries}
             edits = [from_patch(given[name], dtypes[name], new) for name, new in restoration.edited_values().items()]
             restoration.apply_and_check()
         record = restoration.record
-        return cls(weights, key, edits, record.notes, device, record.max_change, record.payload)
+        excluded = tuple(glob.escape(restoration.entries[number].name) for number in record.excluded)
+        options = chosen(Options(record.max_change, record.payload, exclude=excluded))
+        return cls(weights, key, options, edits, record.notes, device, part)
 
     @contextmanager
     def marked(self, message: str, inventory: Inventory | None = None) -> Iterator[Receipt]:

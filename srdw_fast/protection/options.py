@@ -1,13 +1,15 @@
 """The options that every function and command that marks takes."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from srdw_fast.errors import InputError
 from srdw_fast.marks.fingerprint import payloads, planning
 from srdw_fast.marks.fingerprint.planning import MAX_CHANGE
+from srdw_fast.marks.names import plain_names
 from srdw_fast.marks.seal.sealing import SealSettings
+from srdw_fast.ops.tensors.entry import Entry
 
 Patterns = str | Iterable[str]
 
@@ -39,20 +41,30 @@ class Options:
             (*self.exclude, *patterns),
         )
 
-    def excludes(self, name: str) -> bool:
-        """A pattern that names a module covers all in it."""
-        return any(_covers(pattern, name) for pattern in self.exclude)
+    def excludes(self, names: Iterable[str]) -> bool:
+        """For one tensor's names. A pattern that names a module covers all in it."""
+        return any(_covers(pattern, name) for name in names for pattern in self.exclude)
 
-    def check_names(self, names: Collection[str]) -> None:
+    def check_names(self, parts: Mapping[str, Sequence[Entry]]) -> None:
         """A name that matches nothing is a slip, which would leave a tensor changed."""
+        if not self.exclude and not self.seal.chunks:
+            return
+        given = {part: [name for entry in entries for name in entry.names] for part, entries in parts.items()}
+        names = {
+            spelt
+            for part, own in given.items()
+            for pair in plain_names(own).items()
+            for spelt in spellings(part, *pair)
+        }
         if idle := [pattern for pattern in self.exclude if not any(_covers(pattern, name) for name in names)]:
             raise InputError(f"exclude has {idle[0]!r}, but no tensor of the model has such a name")
-        if unknown := self.seal.chunks.keys() - set(names):
+        if unknown := self.seal.chunks.keys() - {name for own in given.values() for name in own}:
             raise InputError(f"the seal's settings name {min(unknown)!r}, but the model has no such tensor")
 
-    def for_further_parts(self) -> "Options":
-        """Only a checkpoint's first part takes the payload."""
-        return replace(self, payload=None)
+
+def spellings(part: str, given: str, plain: str) -> tuple[str, ...]:
+    """The ways to name a tensor: as it is given, without wrappers' prefixes, and after its part, as reports do."""
+    return given, plain, *([f"{part}:{given}"] if part else [])
 
 
 def _covers(pattern: str, name: str) -> bool:

@@ -3,24 +3,26 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from srdw_fast.errors import InputError
 from srdw_fast.keys import Key
 from srdw_fast.marks import names
 from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS, Bearers, find_bearers, is_large
-from srdw_fast.marks.fingerprint import pattern, payloads, planning
+from srdw_fast.marks.fingerprint import pattern
 from srdw_fast.marks.fingerprint.planning import MAX_CHANGE
-from srdw_fast.marks.patches import Patches, Places
-from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops import collector
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.protection.edits import Edit, to_patches
-from srdw_fast.protection.recognition import Known, sketched
+from srdw_fast.protection.options import Options, spellings
+from srdw_fast.protection.recognition import sketched
 from srdw_fast.protection.record import model_digest, tensor_digests
 from srdw_fast.protection.verifying import Findings, examine
 from srdw_fast.stored import packing
+from srdw_fast.stored.plan import Places
+from srdw_fast.stored.record import Patches
+from srdw_fast.stored.sketch import Known
 
 _FAINTEST = -3  # log10 of the bound from which an owned model counts as bearing some of its fingerprint
 
@@ -37,23 +39,23 @@ class Original:
     reading: pattern.Reading
     sketches: list[Known]
     edits: Patches
-    settings: SealSettings
-    max_change: float
-    payload: bytes | None
+    options: Options  # its seal's settings use plain names
+    excluded: tuple[int, ...]
     earlier: Findings | None  # of the marks that it bears already, under this key
     # Found while marking the first copy:
     edges: dict[tuple[int, ...], Places] = field(default_factory=dict)
     readings: list[pattern.Reading] = field(default_factory=list)  # of each pattern, after the edits
 
     @property
-    def options(self) -> list[Any]:
+    def choices(self) -> list[Any]:
         """What else decides the marks. It is empty by default, which keeps such copies' ids the same."""
-        return [] if (self.max_change, self.payload) == (MAX_CHANGE, None) else [self.max_change, self.payload]
+        chosen = [self.options.max_change, self.options.payload, *([self.excluded] if self.excluded else [])]
+        return [] if chosen == [MAX_CHANGE, None] else chosen
 
     @property
     def identity(self) -> bytes:
         """A keyed digest of all that its copies have in common."""
-        described = [self.digest, [entry.names for entry in self.everything], list(self.edits.items()), *self.options]
+        described = [self.digest, [entry.names for entry in self.everything], list(self.edits.items()), *self.choices]
         return hashlib.sha256(packing.plain(described)).digest()
 
     @property
@@ -65,18 +67,13 @@ class Original:
 def study(
     source: Sequence[Entry],
     key: Key,
+    options: Options,
     edits: Sequence[Edit] = (),
-    settings: SealSettings | None = None,
-    max_change: float = MAX_CHANGE,
-    payload: bytes | None = None,
+    part: str = "",
 ) -> Original:
     """Reads the model before it is marked, and refuses one that cannot be."""
-    options = planning.checked_change(max_change), payloads.checked(payload)
     everything, given = names.in_order(source)
-    settings = settings or SealSettings()
-    if unknown := settings.chunks.keys() - given.values():
-        raise InputError(f"the seal's settings name {min(unknown)!r}, but the model has no such tensor")
-    settings = settings.for_plain_names(given)
+    options = replace(options, seal=options.seal.for_plain_names(given))
     findings = examine(everything, key)
     # Equal large tensors are a tie that saving has undone. They get the same marks, so that it can be tied again.
     edited = {everything[number]: patch for number, patch in to_patches(edits, everything, given).items()}
@@ -91,18 +88,26 @@ def study(
             seen[identity] = len(entries)
             entries.append(entry)
             kept.append(digest)
-    bearers = find_bearers(entries)
+    excluded = tuple(
+        number
+        for number, entry in enumerate(entries if options.exclude else ())
+        for tie in [(entry, *copies.get(number, ()))]
+        if options.excludes(spelt for one in tie for name in one.names for spelt in spellings(part, given[name], name))
+    )
+    if clash := next((entries[number] for number in excluded if entries[number] in edited), None):
+        raise InputError(f"{given[clash.name]!r} is excluded, so it cannot be edited")
+    bearers = {number: found for number, found in find_bearers(entries).items() if number not in excluded}
     if not bearers:
         raise InputError(
             f"the model is too small to mark: it needs a floating-point tensor of {MIN_ELEMENTS:,} or more trained, "
-            "unquantised weights"
+            f"unquantised weights{' that is not excluded' if excluded else ''}"
         )
     reading = findings.recognition.blind.renumbered(renumbering(everything, entries))
     sketches = list(sketched(entries, {n: slot for n, slot in reading.slots.items() if n in bearers}).values())
     new_values = {number: edited[entry] for number, entry in enumerate(entries) if entry in edited}
     read = bearers, model_digest(kept), reading, sketches
     earlier = findings if findings.report.owned else None
-    return Original(everything, entries, dict(copies), *read, new_values, settings, *options, earlier)
+    return Original(everything, entries, dict(copies), *read, new_values, options, excluded, earlier)
 
 
 def refuse_restorable(*parts: Original) -> None:

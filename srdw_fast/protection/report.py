@@ -2,10 +2,11 @@
 
 import math
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from srdw_fast.marks.changes import Change
+from srdw_fast.results import plain
 
 THRESHOLD = 1e-9  # a model is "owned" if the chance of a false match is at most this
 _LEAST_SHOWN = -77  # a key has 256 bits, so guessing it is likelier than any smaller bound says
@@ -33,6 +34,8 @@ class Match:
 
 @dataclass(frozen=True)
 class Report:
+    """What `verify` found."""
+
     verdict: Verdict
     log10_p: float  # bounds the chance that a model independent of the key shows evidence this strong
     message: str | None
@@ -56,7 +59,7 @@ class Report:
         return p_value(self.log10_p)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"owned": self.owned, "intact": self.intact, "p_value": self.p_value, **asdict(self)}
+        return {"owned": self.owned, "intact": self.intact, "p_value": self.p_value, **plain(self)}
 
 
 def p_value(log10_p: float) -> float:

@@ -7,27 +7,23 @@ from srdw_fast.errors import RestoreError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import hiding, names, patches
-from srdw_fast.marks.patches import Patch
 from srdw_fast.marks.seal import sealing
 from srdw_fast.ops import collector
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.protection import interrupts
 from srdw_fast.protection.receipt import Contents, Receipt
-from srdw_fast.protection.record import Record, model_digest, tensor_digests
+from srdw_fast.protection.record import model_digest, tensor_digests, undo
 from srdw_fast.protection.verifying import check_seal, examine
 from srdw_fast.stored.directory import Directory
+from srdw_fast.stored.record import Patch, Record
 
 _TRIAL_BYTES = 1 << 24  # copied at a time; a larger tensor is copied alone
 
 
 @collector.paused()
 def restore(model: Any, key: Key, receipt: Receipt | PathLike | None = None) -> None:
-    """Takes every mark off an intact model, in place. Renamed tensors are no obstacle.
-
-    The result is checked against the original's digest, on copies of a few tensors at a time, before the model changes.
-    The receipt is needed only if `receipt.required`.
-    """
+    """`sf.restore` for a model in memory."""
     weights, contents = Weights.of(model), None if receipt is None else Receipt.of(receipt).open(key)
     with weights.writing() as entries:
         restoration = Restoration(entries, checked(key), contents)
@@ -51,10 +47,10 @@ class Restoration:
             if number in self._layers[-1]:
                 self._layers.append({})
             next(layer for layer in self._layers if number not in layer)[number] = entries[index]
-        self._entries = list(self._layers[0].values())
+        self.entries = list(self._layers[0].values())
         self._exponents: hiding.Moves = {}
         if location := self._directory.record:
-            data, self._exponents = hiding.recover(self._entries, self._directory.grids, key, location)
+            data, self._exponents = hiding.recover(self.entries, self._directory.grids, key, location)
             self.record = Record.from_bytes(data, self._directory)
         elif receipt:
             self.record = receipt.record
@@ -76,19 +72,19 @@ class Restoration:
     def apply_and_check(self) -> None:
         """For a temporary file, which is its own rehearsal."""
         self.apply()
-        self._check(tensor_digests(self._entries, self._key))
+        self._check(tensor_digests(self.entries, self._key))
 
     def edited_values(self) -> dict[str, Patch]:
         """The values that `protect` was asked to write, by plain name, without what the seal then did to them."""
         found = {}
         for number, old in self.record.edits.items():
-            copy = {number: self._entries[number].copy()}
+            copy = {number: self.entries[number].copy()}
             sealing.undo(copy, self._key, self._directory, self.record.displaced)
-            found[self._entries[number].name] = patches.read(copy, {number: old.indices})[number]
+            found[self.entries[number].name] = patches.read(copy, {number: old.indices})[number]
         return found
 
     def _undo(self, tensors: dict[int, Entry]) -> None:
-        self.record.undo(tensors, self._key, self._directory, self._exponents)
+        undo(self.record, tensors, self._key, self._directory, self._exponents)
 
     def _changes(self, number: int) -> bool:
         return number in self._directory.grids or number in self.record.edits
@@ -100,7 +96,7 @@ class Restoration:
     def _batches(self) -> Iterator[dict[int, Entry]]:
         batch: dict[int, Entry] = {}
         size = 0
-        for number, entry in enumerate(self._entries):
+        for number, entry in enumerate(self.entries):
             if batch and size + entry.nbytes > _TRIAL_BYTES:
                 yield batch
                 batch, size = {}, 0

@@ -6,31 +6,37 @@ import re
 import shutil
 import sys
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from srdw_fast import progress
-from srdw_fast.checkpoints import locate, origin_note
+from srdw_fast.checkpoints import is_stored, on_disk, origin_notes
 from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError, SrdwError
 from srdw_fast.files import PathLike, read_limited
 from srdw_fast.keys import Key, checked
+from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops import collector
 from srdw_fast.protection.copies import Copier
+from srdw_fast.protection.options import Options, Patterns
 from srdw_fast.protection.receipt import Contents, Receipt, parts_in
 from srdw_fast.release import manifest, outputs, surroundings
-from srdw_fast.release.ledger import Ledger, Row, key_label, receipt_path
+from srdw_fast.release.ledger import Ledger, receipt_path
 from srdw_fast.release.licensees import licensees_from
 from srdw_fast.release.marking import model_identity, notes_on_marks
 from srdw_fast.release.parts import as_marked, naming, receipts_for
 from srdw_fast.release.shipping import Shipment, shipment
+from srdw_fast.results import plain
 from srdw_fast.staging import publish, staging, sync_all
 from srdw_fast.stored import origin, packing
+from srdw_fast.stored.ledger import Row, key_label
+from srdw_fast.stored.manifest import packed_fields
 
 
 @dataclass(frozen=True)
@@ -42,13 +48,20 @@ class Issued:
     skipped: tuple[Row, ...]  # already there
     notes: tuple[str, ...]
 
+    def to_dict(self) -> dict[str, Any]:
+        return plain(self)
+
 
 def issue(
-    model: PathLike,
+    model: Any,
     key: Key,
     licensees: PathLike | Iterable[str],
     output: PathLike,
     *,
+    max_change: float | None = None,
+    payload: bytes | None = None,
+    seal: SealSettings | None = None,
+    exclude: Patterns = (),
     column: str | None = None,
     receipt: Receipt | PathLike | None = None,
     device: str | None = None,
@@ -58,33 +71,46 @@ def issue(
     """Writes OUTPUT/copies/, to be shipped, and OUTPUT/ledger.csv and OUTPUT/receipts/, to be kept.
 
     A rerun gives the same bytes and skips finished copies. A model that already bears this key's mark is restored
-    first, with `receipt` if it needs one, and keeps its core subnetwork. `device` is where to mark, such as "cuda".
-    Under torchrun, the ranks share the list, each on its own GPU. `include` and `inputs` are as for
-    `protect_checkpoint`.
+    first, with `receipt` if it needs one, and keeps its core subnetwork and the options that are not given here.
+    `device` is where to mark, such as "cuda". Under torchrun, the ranks share the list, each on its own GPU. The other
+    options are those of `protect_checkpoint`.
     """
     device = str(choose_device(device)) if device else None
-    names, root, output = licensees_from(licensees, column), locate(model), Path(output)
-    known = parts_in(receipt, key)
-    rank, ranks = _rank()
-    outputs.check_apart(output, [root])
+    names, output, known = licensees_from(licensees, column), Path(output), parts_in(receipt, key)
+    asked, (rank, ranks) = Options().updated(max_change, payload, seal, exclude), _rank()
     own_files = [Path(path) for path in (*inputs, licensees, receipt) if isinstance(path, str | os.PathLike)]
-    shipped = shipment(as_marked(root, checked(key), known), include, own_files)
-    ledger = Ledger(output / "ledger.csv", checked(key))
-    existed = output.exists()
-    output.mkdir(exist_ok=True)
-    try:
-        with staging(output) as stage:
-            press = _Press(shipped, "" if root.is_dir() else root.suffix, key, known, stage, device)
+
+    def chosen(earlier: Options, first: bool) -> Options:
+        return earlier.updated(max_change, payload if first else None, seal, asked.exclude)
+
+    with on_disk(model, output) as root:
+        outputs.check_apart(output, [root])
+        shipped = shipment(as_marked(root, checked(key), known), include, own_files)
+        asked.check_names({name: part.entries for name, part in shipped.source.parts.items()})
+        ledger = Ledger(output / "ledger.csv", checked(key))
+        with _folder(output, alone=ranks == 1), staging(output) as stage:
+            press = _Press(shipped, key, known, chosen, stage, device)
             with ledger.locked():
                 if other := next((row for row in ledger.rows.values() if row.model.lower() != press.model), None):
                     raise InputError(
-                        f"{ledger.path} records another model ({other.model[:24]}): issue into a new folder"
+                        f"{ledger.path} records another model ({other.model[:24]}), or other options: "
+                        "issue into a new folder"
                     )
-                origin.write(ledger.path, root, stage)
+                if is_stored(model):
+                    origin.write(ledger.path, root, stage)
             done = press.run(names[rank::ranks], ledger)
-            return replace(done, notes=(*filter(None, [origin_note(model, root)]), *done.notes, *shipped.notes))
+    return replace(done, notes=(*origin_notes(model, root), *done.notes, *shipped.notes))
+
+
+@contextmanager
+def _folder(output: Path, alone: bool) -> Iterator[None]:
+    """Makes it, and takes it away again if the run fails before it has written anything."""
+    existed = output.exists()
+    output.mkdir(exist_ok=True)
+    try:
+        yield
     except BaseException:
-        if not existed and ranks == 1 and not any(output.iterdir()):
+        if not existed and alone and not any(output.iterdir()):
             output.rmdir()
         raise
 
@@ -93,15 +119,23 @@ class _Press:
     """Keeps one working copy, which is marked, saved and unmarked again for each licensee."""
 
     def __init__(
-        self, shipped: Shipment, suffix: str, key: Key, known: dict[str, Contents], stage: Path, device: str | None
+        self,
+        shipped: Shipment,
+        key: Key,
+        known: dict[str, Contents],
+        chosen: Callable[..., Options],
+        stage: Path,
+        device: str | None,
     ) -> None:
-        self._key, self._stage, self._suffix = key, stage, suffix
+        self._key, self._stage = key, stage
+        self._suffix = "" if shipped.source.root.is_dir() else shipped.source.root.suffix
         self._notes: tuple[str, ...] | None = None
         self._copy, self._copiers = shipped.working_copy(stage / "model"), dict[str, Copier]()
         receipts = receipts_for(self._copy.parts, known)
         for name, part in self._copy.parts.items():
             with naming(self._copy.parts, name):
-                self._copiers[name] = Copier.of_scratch(part, key, receipts[name], device)
+                own = partial(chosen, first=not self._copiers)
+                self._copiers[name] = Copier.of_scratch(part, key, receipts[name], own, device, name)
         self._originals = {name: copier.original for name, copier in self._copiers.items()}
         identity = model_identity(self._originals.values())
         self.model = f"model:{identity.hex()}"
@@ -162,7 +196,7 @@ class _Press:
         with suppress(FileNotFoundError):
             signature = read_limited(files["sig"], packing.MAX_BYTES, "a manifest")
             if f"sha256:{hashlib.sha256(signature).hexdigest()}" == row.digest.lower():
-                packed.append(manifest.packed_fields(signature))
+                packed.append(packed_fields(signature))
         for covering in (True, False):
             with packing.reusing(packed):
                 digest = self._make(name, staged, covering)

@@ -1,7 +1,8 @@
 """Where a command may write, and how a finished model gets there."""
 
+import filecmp
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from srdw_fast.checkpoints.formats import format_by_name, format_of
@@ -24,11 +25,34 @@ def check_output(source: Path, output: Path, overwrite: bool, inputs: Iterable[P
         raise InputError(f"the output is {what}, like the input, so it cannot be called {output.name}")
 
 
-def deliver(staged: Path, source: Path, output: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
-    """Gives a finished model its name. The output is checked again, since it may have appeared during the work."""
-    sync_all(staged)
-    with exclusive(output):
+def deliver(
+    staged: Path,
+    source: Path,
+    output: Path,
+    overwrite: bool,
+    inputs: Iterable[Path] = (),
+    beside: Mapping[Path, bytes] | None = None,
+) -> None:
+    """Gives a finished model its name, after the files `beside` it: its receipt and its signature.
+
+    The outputs are checked again, since they may have appeared during the work.
+    """
+    drafts = {path: staged.with_name(path.suffix) for path in beside or {}}
+    for path, data in (beside or {}).items():
+        drafts[path].write_bytes(data)
+    for draft in (staged, *drafts.values()):
+        sync_all(draft)
+    with exclusive(output) as check_held:
         check_output(source, output, overwrite, inputs)
+        for path, draft in drafts.items():
+            check_apart(path, [source])
+            repeated = path.is_file() and filecmp.cmp(path, draft, shallow=False)  # what a killed run left
+            check_new(path, overwrite or repeated, is_receipt=path.suffix == ".receipt")
+        check_held()
+        if drafts and not output.is_dir():
+            output.unlink(missing_ok=True)  # an older model must not outlast its receipt
+        for path, draft in drafts.items():
+            publish(draft, path, overwrite=True)
         publish(staged, output, overwrite)
 
 

@@ -22,12 +22,12 @@ OLD, NEW = "a" * 40, "b" * 40
 CLIENT = """
 import json, sys
 from huggingface_hub import constants
-from srdw_fast.checkpoints import Checkpoint, files_of, locate, origin_note
+from srdw_fast.checkpoints import Checkpoint, files_of, locate, origin_notes
 for line in sys.stdin:
     name, suspect, constants.HF_HUB_OFFLINE = json.loads(line)
     try:
         found = Checkpoint(root := locate(name, suspect))
-        answer = {"parts": sorted(found.parts), "unread": found.unread, "note": origin_note(name, root)}
+        answer = {"parts": sorted(found.parts), "unread": found.unread, "note": origin_notes(name, root)[0]}
     except ValueError as error:
         answer = {"error": str(error)}
     print(json.dumps(answer), flush=True)

@@ -24,16 +24,11 @@ def dispute(model: str, first: tuple[Path, str], second: tuple[Path, str], as_js
     lines = [
         f"The {ruling.owner} party is the owner: {ruling.reason}" if ruling.owner else f"Undecided: {ruling.reason}"
     ]
-    fields: dict[str, object] = {"owner": ruling.owner, "reason": ruling.reason}
     for at, party in enumerate(("first", "second")):
         reports = {"model": ruling.in_suspect[at], "rival's original": ruling.in_rivals_original[at]}
-        fields[party] = {
-            "in_model": ruling.in_suspect[at].owned,
-            "in_rivals_original": ruling.in_rivals_original[at].owned,
-        }
         for place, report in reports.items():
             lines.append(
                 f"  {party}'s mark in the {place}: {'yes' if report.owned else 'no'} ({chance(report.log10_p)})"
             )
-    show(as_json, fields, lines)
+    show(as_json, ruling.to_dict(), lines)
     sys.exit(0 if ruling.owner else EXIT_CODES["inconclusive"])

@@ -41,9 +41,9 @@ def verify(
       4  inconclusive: too little could be compared
     """
     if key and not (public_key or signature):
-        from srdw_fast.forensics.examining import verify_checkpoint
+        from srdw_fast.forensics.examining import verify as examine
 
-        report = verify_checkpoint(model, Key.load(key), receipt, original)
+        report = examine(model, Key.load(key), receipt, original)
         show(as_json, report.to_dict(), report_lines(report))
         sys.exit(EXIT_CODES[report.verdict])
     if not public_key or key or receipt or original:

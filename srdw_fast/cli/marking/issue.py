@@ -1,11 +1,19 @@
 """`srdw-fast issue`."""
 
-from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
-from srdw_fast.cli.options import PATH, given_files, include_option, json_option, key_option, receipt_option
+from srdw_fast.cli.options import (
+    PATH,
+    given_files,
+    include_option,
+    json_option,
+    key_option,
+    mark_options,
+    receipt_option,
+)
 from srdw_fast.cli.output import note_lines, show
 from srdw_fast.keys import Key
 
@@ -18,6 +26,7 @@ from srdw_fast.keys import Key
 @click.option("-o", "--output", type=PATH, required=True, help="The folder for copies/, receipts/ and ledger.csv.")
 @receipt_option
 @click.option("--device", help="Mark on cuda, cuda:N or cpu, instead of in the files.")
+@mark_options
 @include_option
 @json_option
 def issue(
@@ -28,6 +37,7 @@ def issue(
     output: Path,
     receipt: Path | None,
     device: str | None,
+    options: dict[str, Any],
     include: tuple[str, ...],
     as_json: bool,
 ) -> None:
@@ -48,6 +58,7 @@ def issue(
         device=device,
         include=include,
         inputs=given_files(),
+        **options,
     )
     headline = f"Issued {len(done.written):,} copies; {len(done.skipped):,} were already there. Ledger: {done.ledger}"
-    show(as_json, asdict(done), [headline, *note_lines(done.notes)])
+    show(as_json, done.to_dict(), [headline, *note_lines(done.notes)])

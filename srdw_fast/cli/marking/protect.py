@@ -1,10 +1,11 @@
 """`srdw-fast protect`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from srdw_fast.cli.options import PATH, force_option, given_files, include_option, json_option, key_option, payload_for
+from srdw_fast.cli.options import PATH, force_option, given_files, include_option, json_option, key_option, mark_options
 from srdw_fast.cli.output import show_protected
 from srdw_fast.keys import Key
 
@@ -14,13 +15,7 @@ from srdw_fast.keys import Key
 @key_option
 @click.option("--message", required=True, help="Whose copy this is. Up to 24 bytes survive changes to the model.")
 @click.option("-o", "--output", type=PATH, required=True, help="The marked file or folder.")
-@click.option(
-    "--max-change",
-    default=0.04,
-    show_default=True,
-    help="The relative change of the weights that the fingerprint may cost. More lets a small model hold the message.",
-)
-@click.option("--payload", type=PATH, help="A file of up to 4,096 bytes to embed too. `srdw-fast payload` reads it.")
+@mark_options
 @include_option
 @force_option
 @json_option
@@ -29,8 +24,7 @@ def protect(
     key: Key,
     message: str,
     output: Path,
-    max_change: float,
-    payload: Path | None,
+    options: dict[str, Any],
     include: tuple[str, ...],
     force: bool,
     as_json: bool,
@@ -41,17 +35,6 @@ def protect(
     """
     from srdw_fast.release.marking import protect_checkpoint
 
-    embedded = payload_for(output, payload)
-    done = protect_checkpoint(
-        model,
-        key,
-        message,
-        output,
-        force,
-        max_change=max_change,
-        payload=embedded,
-        include=include,
-        inputs=given_files(),
-    )
+    done = protect_checkpoint(model, key, message, output, force, include=include, inputs=given_files(), **options)
     need = "the model had no room for its record, so only this can restore it" if done.receipt_required else "keep it"
     show_protected(as_json, done, done.marks, need)
