@@ -13,7 +13,7 @@ struct Digits {
   static constexpr double kLargest = 0x1p48;  // digit() is exact below this
 
   // floor(), for values from 0 to 2^52. A GPU adds much faster than it rounds.
-  static SRDW_INLINE double whole_part(double value) {
+  static SRDW_INLINE double truncated(double value) {
 #if defined(__CUDA_ARCH__)
     return __dadd_rd(value, 0x1p52) - 0x1p52;
 #elif defined(__SSE2__) && !defined(__SSE4_1__)
@@ -23,7 +23,7 @@ struct Digits {
     return floor(value);
 #endif
   }
-  static SRDW_INLINE double tens(double whole) { return whole_part(multiply_add(whole, 0.1, 0.05)); }
+  static SRDW_INLINE double tens(double whole) { return truncated(multiply_add(whole, 0.1, 0.05)); }
   static SRDW_INLINE double digit(double whole) { return multiply_add(tens(whole), -10.0, whole); }
 
   template <class F>
@@ -31,7 +31,7 @@ struct Digits {
 
   template <class F>
   SRDW_INLINE uint32_t read(typename F::Word weight) const {
-    const double value = scaled<F>(weight), side = (digit(whole_part(value)) - (zero + one) / 2) * (zero - one) + 0.25;
+    const double value = scaled<F>(weight), side = (digit(truncated(value)) - (zero + one) / 2) * (zero - one) + 0.25;
     return uint32_t(reinterpret<uint64_t>(value < kLargest ? side : 0.0) >> 63);  // SSE2 cannot narrow a comparison
   }
 
@@ -53,18 +53,18 @@ struct Digits {
   template <class F>
   SRDW_INLINE typename F::Word write(typename F::Word weight, bool bit) const {
     using Real = typename F::Real;
-    const double value = scaled<F>(weight), whole = whole_part(value);
+    const double value = scaled<F>(weight), whole = truncated(value);
     const double target = multiply_add(tens(whole), 10.0, bit ? one : zero);
     const double kept = (value + (target - whole)) * unit, centred = (target + 0.5) * unit;
-    const bool spoilt = whole_part(scaled<F>(F::narrow(Real(kept)))) != target;
+    const bool spoilt = truncated(scaled<F>(F::narrow(Real(kept)))) != target;
     return F::narrow(Real(spoilt ? centred : kept)) | (weight & F::kSign);
   }
 
   template <class F>
   SRDW_INLINE bool holds(typename F::Word weight, bool bit) const {
-    const double value = scaled<F>(weight), whole = whole_part(value);
+    const double value = scaled<F>(weight), whole = truncated(value);
     if (!(value < kLargest)) return false;
-    return whole_part(scaled<F>(write<F>(weight, bit))) == whole - digit(whole) + (bit ? one : zero);
+    return truncated(scaled<F>(write<F>(weight, bit))) == whole - digit(whole) + (bit ? one : zero);
   }
 
   // Every magnitude below this pattern holds any digit, because the format's spacing there is under half a unit.

@@ -9,7 +9,7 @@ namespace srdw {
 struct Run { int64_t start, stop, count; };
 
 // Reads up to Span::setting bits from each tile, one to a byte, and optionally replaces them. A span's tiles use
-// consecutive parts of the two arrays, from Span::offset.
+// consecutive pieces of the two arrays, from Span::offset.
 struct ExchangeLowBits {
   int64_t parity;           // even or odd elements
   const uint8_t* incoming;  // may be null; a byte above 1 leaves its carrier alone
@@ -20,9 +20,9 @@ struct ExchangeLowBits {
     return 2 * int64_t(spread(tile.span->seed, tile.start) % uint64_t(tile.count / 8 + 1)) + parity;
   }
   template <class F>
-  SRDW_INLINE void exchange(const Tile& tile, const Grid<F>& grid, int64_t element, int64_t rank) const {
+  SRDW_INLINE void exchange(const Tile& tile, const Grid<F>& grid, int64_t element, int64_t ordinal) const {
     using Word = typename F::Word;
-    const int64_t at = tile.span->offset + tile.start / tile.span->tile_size * tile.span->setting + rank;
+    const int64_t at = tile.span->offset + tile.start / tile.span->tile_size * tile.span->setting + ordinal;
     const Word weight = F::load(tile.data, element), bit = weight >> grid.shift & 1;
     outgoing[at] = uint8_t(bit);
     if (incoming && incoming[at] <= 1) F::store(tile.data, element, weight ^ (bit ^ incoming[at]) << grid.shift);

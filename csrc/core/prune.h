@@ -1,6 +1,6 @@
 // Magnitude pruning: an exact selection in two passes over the weights, with little memory.
 //
-// Weights are ordered by key (the magnitude) and then by index, so no two are equal. A search keeps a range of that
+// Weights are ordered by rank (the magnitude) and then by index, so no two are equal. A search keeps a range of that
 // order which holds the last weight to prune, and narrows it with histograms:
 //   1. A sample brackets the last weight.
 //   2. A pass counts the weights before the bracket, and bins those inside. It repeats while the chosen bin holds too
@@ -23,27 +23,27 @@ SRDW_INLINE int bit_length(uint64_t value) {
 #endif
 }
 
-// Keys are magnitudes as patterns of `type`, which holds every format in the selection. All NaNs share the last key.
-SRDW_INLINE uint64_t last_key(int64_t type) { return (uint64_t(2 * exponent_bias(type) + 1) << mantissa_bits(type)) + 1; }
+// Ranks are magnitudes as patterns of `type`, which holds every format in the selection. All NaNs share the last rank.
+SRDW_INLINE uint64_t last_rank(int64_t type) { return (uint64_t(2 * exponent_bias(type) + 1) << mantissa_bits(type)) + 1; }
 
 template <class F>
-SRDW_INLINE uint64_t key_of(typename F::Word magnitude, int64_t type) {
+SRDW_INLINE uint64_t rank_of(typename F::Word magnitude, int64_t type) {
   if (type == F::kType) return smaller<typename F::Word>(magnitude, F::kInfinity + 1);
-  if (magnitude > F::kInfinity) return last_key(type);
+  if (magnitude > F::kInfinity) return last_rank(type);
   const uint32_t single = reinterpret<uint32_t>(float(F::widen(magnitude)));
   if (type == kFloat32) return single;
   // Subnormals go by way of an integer, which flush-to-zero leaves alone.
   return reinterpret<uint64_t>(single >> 23 ? double(reinterpret<float>(single)) : double(single) * 0x1p-149);
 }
 
-// The least magnitude whose key is at least `key`, or kSign if there is none.
+// The least magnitude whose rank is at least `rank`, or kSign if there is none.
 template <class F>
-SRDW_INLINE typename F::Word least_magnitude(uint64_t key, int64_t type) {
+SRDW_INLINE typename F::Word least_magnitude(uint64_t rank, int64_t type) {
   using Word = typename F::Word;
-  if (key > last_key(type)) return F::kSign;
-  if (type == F::kType) return Word(key);
+  if (rank > last_rank(type)) return F::kSign;
+  if (type == F::kType) return Word(rank);
   Word least = 0;
-  for (Word step = F::kSign / 2; step; step /= 2) least += key_of<F>(least + step - 1, type) < key ? step : 0;
+  for (Word step = F::kSign / 2; step; step /= 2) least += rank_of<F>(least + step - 1, type) < rank ? step : 0;
   return least;
 }
 
@@ -73,11 +73,11 @@ struct Range {
   uint64_t low, high;
   int64_t first, last;
 
-  SRDW_INLINE bool follows(uint64_t key, int64_t index) const { return key < low || (key == low && index < first); }
-  SRDW_INLINE bool reaches(uint64_t key, int64_t index) const { return key < high || (key == high && index <= last); }
+  SRDW_INLINE bool follows(uint64_t rank, int64_t index) const { return rank < low || (rank == low && index < first); }
+  SRDW_INLINE bool reaches(uint64_t rank, int64_t index) const { return rank < high || (rank == high && index <= last); }
 };
 
-// A range's keys as magnitudes of F, from `low` to before `end`. Only the weights there need their key worked out.
+// A range's ranks as magnitudes of F, from `low` to before `end`. Only the weights there need their rank worked out.
 template <class F>
 struct Band {
   typename F::Word low, end;
@@ -86,65 +86,65 @@ struct Band {
       : low(least_magnitude<F>(range.low, type)), end(least_magnitude<F>(range.high + 1, type)) {}
 };
 
-// Cuts a range into 2^bits bins: by key, and with any bits left over by index.
+// Cuts a range into 2^bits bins: by rank, and with any bits left over by index.
 struct Binning {
   Range range;
-  int bits, key_shift, index_bits, index_shift;
+  int bits, rank_shift, index_bits, index_shift;
 
   SRDW_INLINE Binning(const Range& whole, int bin_bits) : range(whole), bits(bin_bits) {
-    const int key_bits = bit_length(range.high - range.low);
-    key_shift = larger(key_bits - bits, 0), index_bits = larger(bits - key_bits, 0);
+    const int rank_bits = bit_length(range.high - range.low);
+    rank_shift = larger(rank_bits - bits, 0), index_bits = larger(bits - rank_bits, 0);
     index_shift = larger(bit_length(range.last - range.first) - index_bits, 0);
   }
   SRDW_INLINE int size() const { return 1 << bits; }
 
   // Counts a weight in `before` if it precedes the range, or calls add(bin) if it lies inside.
   template <class Count, class Add>
-  SRDW_INLINE void count(uint64_t key, int64_t index, Count& before, Add add) const {
-    if (range.follows(key, index)) ++before;
-    else if (range.reaches(key, index)) add(bin(key, index));
+  SRDW_INLINE void count(uint64_t rank, int64_t index, Count& before, Add add) const {
+    if (range.follows(rank, index)) ++before;
+    else if (range.reaches(rank, index)) add(bin(rank, index));
   }
 
-  template <class Key>
-  SRDW_INLINE int bin(Key key, int64_t index) const {
-    return int((key - Key(range.low)) >> key_shift) << index_bits | int((index - range.first) >> index_shift);
+  template <class Rank>
+  SRDW_INLINE int bin(Rank rank, int64_t index) const {
+    return int((rank - Rank(range.low)) >> rank_shift) << index_bits | int((index - range.first) >> index_shift);
   }
 
-  // Whether each magnitude in the range's band is its own key and lies inside, so that bin() can take it directly.
+  // Whether each magnitude in the range's band is its own rank and lies inside, so that bin() can take it directly.
   template <class F>
   SRDW_INLINE bool is_direct(int64_t type) const { return type == F::kType && range.low < range.high && range.high <= F::kInfinity; }
 
   // The least range that covers bins `from` to `to`.
   SRDW_INLINE Range cover(int from, int to) const {
-    Range part = range;
-    part.low = smaller(range.high, range.low + (uint64_t(from >> index_bits) << key_shift));
-    part.high = smaller(range.high, range.low + ((uint64_t((to >> index_bits) + 1) << key_shift) - 1));
-    if (from >> index_bits != to >> index_bits || !index_bits) return part;
+    Range piece = range;
+    piece.low = smaller(range.high, range.low + (uint64_t(from >> index_bits) << rank_shift));
+    piece.high = smaller(range.high, range.low + ((uint64_t((to >> index_bits) + 1) << rank_shift) - 1));
+    if (from >> index_bits != to >> index_bits || !index_bits) return piece;
     const int64_t groups = (1 << index_bits) - 1;
-    part.first = smaller(range.last, range.first + ((from & groups) << index_shift));
-    part.last = smaller(range.last, range.first + (((to & groups) + 1) << index_shift) - 1);
-    return part;
+    piece.first = smaller(range.last, range.first + ((from & groups) << index_shift));
+    piece.last = smaller(range.last, range.first + (((to & groups) + 1) << index_shift) - 1);
+    return piece;
   }
 };
 
-// Where a rank, counted from 1, falls in a histogram: in the first or last bin if it lies outside.
+// Where an ordinal, counted from 1, falls in a histogram: in the first or last bin if it lies outside.
 struct Place {
   int bin;
   int64_t before, count;
 };
 
 template <class Count>
-SRDW_INLINE Place locate(const Count* bins, int size, int64_t rank) {
+SRDW_INLINE Place locate(const Count* bins, int size, int64_t ordinal) {
   int bin = 0;
   int64_t before = 0;
-  while (bin + 1 < size && before + int64_t(bins[bin]) < rank) before += bins[bin++];
+  while (bin + 1 < size && before + int64_t(bins[bin]) < ordinal) before += bins[bin++];
   return {bin, before, int64_t(bins[bin])};
 }
 
-// Looks for weight number `rank`. Its methods take locate(rank), which returns a Place in the range's histogram.
+// Looks for weight number `ordinal`. Its methods take locate(ordinal), which returns a Place in the range's histogram.
 struct Search {
   Range range;
-  int64_t rank;
+  int64_t ordinal;
   int64_t inside, wanted;  // how many weights the range holds, and how many of them are to be pruned
 
   SRDW_INLINE bool settled() const { return wanted == inside; }
@@ -152,8 +152,8 @@ struct Search {
   // Returns false, and changes nothing, if the weight is not in the range.
   template <class Locate>
   SRDW_INLINE bool narrow(const Binning& binning, int64_t before, Locate locate) {
-    const Place place = locate(rank - before);
-    const int64_t left = rank - before - place.before;
+    const Place place = locate(ordinal - before);
+    const int64_t left = ordinal - before - place.before;
     if (left < 1 || left > place.count) return false;
     range = binning.cover(place.bin, place.bin), inside = place.count, wanted = left;
     return true;
@@ -161,7 +161,7 @@ struct Search {
 };
 
 struct Candidate {
-  uint64_t key;
+  uint64_t rank;
   int64_t index;
 };
 
@@ -169,21 +169,21 @@ struct Candidate {
 // first six fields.
 struct Selection {
   int64_t first, count;
-  int64_t key_type;
-  int64_t bin_bits, capacity;  // its part of the workspace holds 2^bin_bits counts, then `capacity` candidates
-  int64_t workspace;           // where that part starts, in words
+  int64_t rank_type;
+  int64_t bin_bits, capacity;  // its share of the workspace holds 2^bin_bits counts, then `capacity` candidates
+  int64_t workspace;           // where that share starts, in words
 
   Search search;
   int64_t before;  // weights that the current pass has counted before the range
   int64_t listed;  // candidates
   enum : int64_t { kSearching, kReady, kDone } stage;
 
-  SRDW_INLINE Range whole() const { return {0, last_key(key_type), first, first + count - 1}; }
+  SRDW_INLINE Range whole() const { return {0, last_rank(rank_type), first, first + count - 1}; }
 
   // Ties in the rounding go to the even number, as in Python.
   SRDW_INLINE void begin(double amount) {
-    const int64_t rank = int64_t(rint(amount * double(count)));
-    search = rank ? Search{whole(), rank, count, rank} : Search{{0, 0, -1, -1}, 0, 0, 0};
+    const int64_t ordinal = int64_t(rint(amount * double(count)));
+    search = ordinal ? Search{whole(), ordinal, count, ordinal} : Search{{0, 0, -1, -1}, 0, 0, 0};
     before = listed = 0;
     stage = search.settled() ? kReady : kSearching;
   }
@@ -194,11 +194,11 @@ struct Selection {
   // A second sample round resolves the bracket more finely, which pays only at size.
   static SRDW_INLINE int sample_rounds(int64_t weights) { return weights >> 22 ? 2 : 1; }
 
-  // Calls visit(index in the tile) on the tile's sampled weights: on share `part` of `parts`.
+  // Calls visit(index in the tile) on the tile's sampled weights: on piece `piece` of `pieces`.
   template <class Visit>
-  SRDW_INLINE void for_each_sampled(const Tile& tile, int part, int parts, Visit visit) const {
+  SRDW_INLINE void for_each_sampled(const Tile& tile, int piece, int pieces, Visit visit) const {
     const int64_t step = stride(), from = tile.first() - first;
-    for (int64_t run = from / step + part; run * step < from + tile.count; run += parts) {
+    for (int64_t run = from / step + piece; run * step < from + tile.count; run += pieces) {
       const int64_t at = run * step + int64_t((spread(0, run) >> 40) * step >> 24) - from;
       if (at >= 0 && at < tile.count) visit(at);
     }
@@ -207,8 +207,8 @@ struct Selection {
   // Takes the histogram of a sample, and keeps `margin` standard deviations on each side of the expected place.
   template <class Locate>
   SRDW_INLINE void bracket(const Binning& binning, double margin, Locate locate) {
-    const double expected = double(search.rank) / double(stride());
-    const double reach = margin * (sqrt(expected * (1 - double(search.rank) / double(count))) + 2);
+    const double expected = double(search.ordinal) / double(stride());
+    const double reach = margin * (sqrt(expected * (1 - double(search.ordinal) / double(count))) + 2);
     search.range = binning.cover(locate(int64_t(expected - reach) - before).bin, locate(int64_t(expected + reach) - before).bin);
     before = 0;
   }
@@ -242,12 +242,12 @@ struct Prune {
   }
 
   // Decides a weight of the band in the pass that writes. A candidate stays for now.
-  static SRDW_INLINE bool stays(Selection& selection, Candidate* candidates, uint64_t key, int64_t index) {
+  static SRDW_INLINE bool stays(Selection& selection, Candidate* candidates, uint64_t rank, int64_t index) {
     const Search& search = selection.search;
-    if (!search.range.reaches(key, index)) return true;
-    if (search.range.follows(key, index) || search.settled()) return false;
+    if (!search.range.reaches(rank, index)) return true;
+    if (search.range.follows(rank, index) || search.settled()) return false;
     const int64_t at = atomic_add(&selection.listed, 1);
-    if (at < selection.capacity) candidates[at] = {key, index};
+    if (at < selection.capacity) candidates[at] = {rank, index};
     return true;
   }
 

@@ -98,12 +98,12 @@ class Lanes {
     if (shortest == longest) absorb<false>(chain, longest);
     else absorb<true>(chain, longest);
     for (int s = 0; s < kSides; ++s) {
-      for (int part = 0; part < 8; part += kWidth) {
+      for (int piece = 0; piece < 8; piece += kWidth) {
         Words rows[kWidth];
-        SRDW_UNROLL for (int i = 0; i < kWidth; ++i) rows[i] = chain[(part + i) % 8].side[s];
+        SRDW_UNROLL for (int i = 0; i < kWidth; ++i) rows[i] = chain[(piece + i) % 8].side[s];
         transpose(rows, std::make_integer_sequence<int, kWidth>());
         for (int lane = 0; lane < smaller(kWidth, count_ - s * kWidth); ++lane)
-          memcpy(chains_[s * kWidth + lane] + part, rows + lane, 4 * smaller(kWidth, 8));
+          memcpy(chains_[s * kWidth + lane] + piece, rows + lane, 4 * smaller(kWidth, 8));
       }
     }
     count_ = 0;
@@ -116,14 +116,14 @@ class Lanes {
     for (uint32_t at = 0; at < longest; at += 64) {
       Wide message[16], next[8], lengths, flags;
       SRDW_UNROLL for (int s = 0; s < kSides; ++s) {
-        SRDW_UNROLL for (int part = 0; part < 16; part += kWidth) {
+        SRDW_UNROLL for (int piece = 0; piece < 16; piece += kWidth) {
           Words rows[kWidth];
           SRDW_UNROLL for (int i = 0; i < kWidth; ++i) {
             const int lane = s * kWidth + i;
-            rows[i] = load<Words>(data_[lane] + (kRagged && at >= bytes_[lane] ? 0 : at) + 4 * part);
+            rows[i] = load<Words>(data_[lane] + (kRagged && at >= bytes_[lane] ? 0 : at) + 4 * piece);
           }
           transpose(rows, std::make_integer_sequence<int, kWidth>());
-          SRDW_UNROLL for (int i = 0; i < kWidth; ++i) message[part + i].side[s] = rows[i];
+          SRDW_UNROLL for (int i = 0; i < kWidth; ++i) message[piece + i].side[s] = rows[i];
         }
         const auto last = bytes.side[s] <= at + 64;
         flags.side[s] = (last ? ends.side[s] : Words{}) | flags_ | (at ? 0 : first_flags_);

@@ -18,11 +18,11 @@ SRDW_INLINE uint64_t at_least(const char* data, typename F::Word least) {
 #if defined(__AVX512F__)
   SRDW_UNROLL for (int i = 0; i < kSize; ++i) {
     const __m512i weights = _mm512_loadu_si512(data + 64 * i);
-    uint64_t part;
-    if constexpr (kSize == 2) part = _mm512_cmpge_epu16_mask(weights & _mm512_set1_epi16(0x7FFF), _mm512_set1_epi16(least));
-    else if constexpr (kSize == 4) part = _mm512_cmpge_epu32_mask(weights & _mm512_set1_epi32(INT32_MAX), _mm512_set1_epi32(least));
-    else part = _mm512_cmpge_epu64_mask(weights & _mm512_set1_epi64(INT64_MAX), _mm512_set1_epi64(least));
-    mask |= part << 64 / kSize * i;
+    uint64_t piece;
+    if constexpr (kSize == 2) piece = _mm512_cmpge_epu16_mask(weights & _mm512_set1_epi16(0x7FFF), _mm512_set1_epi16(least));
+    else if constexpr (kSize == 4) piece = _mm512_cmpge_epu32_mask(weights & _mm512_set1_epi32(INT32_MAX), _mm512_set1_epi32(least));
+    else piece = _mm512_cmpge_epu64_mask(weights & _mm512_set1_epi64(INT64_MAX), _mm512_set1_epi64(least));
+    mask |= piece << 64 / kSize * i;
   }
   return mask;
 #elif defined(__AVX2__)

@@ -15,7 +15,7 @@ class Pruner {
  public:
   Pruner(const Launch& launch, const Prune& op, const Selection& selection, int64_t first_tile, int64_t tile_count)
       : launch_(launch), op_(op), selection_(selection), first_tile_(first_tile), tile_count_(tile_count) {
-    // The stack has more room than a small selection's part of the workspace.
+    // The stack has more room than a small selection's share of the workspace.
     candidates_ = selection.capacity > kOwnCandidates ? op.candidates(selection) : own_candidates_;
     selection_.capacity = larger<int64_t>(selection.capacity, kOwnCandidates);
   }
@@ -24,7 +24,7 @@ class Pruner {
     selection_.begin(op_.amount);
     if (selection_.stage == Selection::kSearching && selection_.count <= selection_.capacity) selection_.stage = Selection::kReady;
     const int bits = bits_for(selection_.count);
-    const auto place = [&](int64_t rank) { return locate(bins_, 1 << bits, rank); };
+    const auto place = [&](int64_t ordinal) { return locate(bins_, 1 << bits, ordinal); };
     const int rounds = selection_.count < 4 * kMostBins ? 0 : Selection::sample_rounds(selection_.count);
     for (int round = 0; selection_.stage == Selection::kSearching; ++round) {
       const Binning binning(selection_.search.range, bits);
@@ -66,15 +66,15 @@ class Pruner {
     int64_t before = 0;
     selection_.for_each_sampled(tile, 0, 1, [&](int64_t i) { __builtin_prefetch(tile.data + i * sizeof(typename F::Bits)); });
     selection_.for_each_sampled(tile, 0, 1, [&](int64_t i) {
-      const uint64_t key = key_of<F>(F::load(tile.data, i) & F::kMagnitude, selection_.key_type);
-      binning.count(key, Order(*tile.span).index(tile.start + i), before, [&](int bin) { ++bins[bin]; });
+      const uint64_t rank = rank_of<F>(F::load(tile.data, i) & F::kMagnitude, selection_.rank_type);
+      binning.count(rank, Order(*tile.span).index(tile.start + i), before, [&](int bin) { ++bins[bin]; });
     });
     return before;
   }
 
   template <class F>
   int64_t count_all(const Tile tile, const Binning binning, uint32_t* bins) const {
-    const int64_t type = selection_.key_type;
+    const int64_t type = selection_.rank_type;
     const Order order(*tile.span);
     const Band<F> band = band_in<F>(tile, binning.range);
     if (binning.is_direct<F>(type)) {
@@ -84,8 +84,8 @@ class Pruner {
     }
     int64_t before = 0;
     const int64_t below = for_each_within<F>(tile.data, tile.count, band.low, band.end, [&](int64_t i) SRDW_LAMBDA {
-      const uint64_t key = key_of<F>(F::load(tile.data, i) & F::kMagnitude, type);
-      binning.count(key, order.index(tile.start + i), before, [&](int bin) { ++bins[bin]; });
+      const uint64_t rank = rank_of<F>(F::load(tile.data, i) & F::kMagnitude, type);
+      binning.count(rank, order.index(tile.start + i), before, [&](int bin) { ++bins[bin]; });
     });
     return below + before;
   }
@@ -93,7 +93,7 @@ class Pruner {
   // Empty where the range's indices miss the tile, so that ties there take the quick path too.
   template <class F>
   Band<F> band_in(const Tile& tile, const Range& range) const {
-    Band<F> band(range, selection_.key_type);
+    Band<F> band(range, selection_.rank_type);
     if (Order(*tile.span).end(tile) <= range.first) band.low = band.end;
     if (Order(*tile.span).low(tile) > range.last) band.end = band.low;
     return band;
@@ -116,8 +116,8 @@ class Pruner {
       if (width) {
         for_each_hit<F>(tile.data + begin * sizeof(Bits), end - begin, in_band, [&](int64_t at) {
           const int64_t i = begin + at;
-          const uint64_t key = key_of<F>(F::load(tile.data, i) & F::kMagnitude, selection_.key_type);
-          if (Prune::stays(selection_, candidates_, key, Order(*tile.span).index(tile.start + i))) return;
+          const uint64_t rank = rank_of<F>(F::load(tile.data, i) & F::kMagnitude, selection_.rank_type);
+          if (Prune::stays(selection_, candidates_, rank, Order(*tile.span).index(tile.start + i))) return;
           F::store(tile.data, i, 0);
           if (kept) kept[i] = 0;
         });
@@ -137,11 +137,11 @@ class Pruner {
       const Binning binning(search.range, bits_for(listed));
       int64_t before = 0;
       memset(bins_, 0, binning.size() * sizeof *bins_);
-      for (int64_t i = 0; i < listed; ++i) binning.count(candidates_[i].key, candidates_[i].index, before, [&](int bin) { ++bins_[bin]; });
-      if (!search.narrow(binning, before, [&](int64_t rank) { return locate(bins_, binning.size(), rank); })) break;
+      for (int64_t i = 0; i < listed; ++i) binning.count(candidates_[i].rank, candidates_[i].index, before, [&](int bin) { ++bins_[bin]; });
+      if (!search.narrow(binning, before, [&](int64_t ordinal) { return locate(bins_, binning.size(), ordinal); })) break;
     }
     for (int64_t i = 0; i < listed; ++i)
-      if (search.range.reaches(candidates_[i].key, candidates_[i].index)) op_.zero(launch_.table, candidates_[i].index);
+      if (search.range.reaches(candidates_[i].rank, candidates_[i].index)) op_.zero(launch_.table, candidates_[i].index);
   }
 
   const Launch& launch_;
@@ -155,29 +155,29 @@ class Pruner {
 
 // A tensor that stays in the first cache is settled without histograms: its threshold is found a bit at a time.
 template <class F>
-void prune_short(const Span& span, int64_t rank, uint8_t* kept) {
-  using Key = std::make_signed_t<typename F::Bits>;  // more instruction sets compare signed numbers
-  constexpr int kStep = 64 / sizeof(Key);
+void prune_short(const Span& span, int64_t ordinal, uint8_t* kept) {
+  using Rank = std::make_signed_t<typename F::Bits>;  // more instruction sets compare signed numbers
+  constexpr int kStep = 64 / sizeof(Rank);
   const int count = int(span.count), padded = (count + kStep - 1) / kStep * kStep;
   char* const data = span.data;
-  alignas(64) Key keys[kShort];
-  for (int i = 0; i < kStep; ++i) keys[padded - kStep + i] = Key(F::kMagnitude);
+  alignas(64) Rank ranks[kShort];
+  for (int i = 0; i < kStep; ++i) ranks[padded - kStep + i] = Rank(F::kMagnitude);
 #pragma omp simd
-  for (int i = 0; i < count; ++i) keys[i] = Key(key_of<F>(F::load(data, i) & F::kMagnitude, F::kType));
-  Key threshold = 0;
+  for (int i = 0; i < count; ++i) ranks[i] = Rank(rank_of<F>(F::load(data, i) & F::kMagnitude, F::kType));
+  Rank threshold = 0;
   int64_t below = 0;
-  for (Key bit = Key(F::kSign / 2); bit && below < rank; bit /= 2) {
-    const Key trial = threshold | bit;
-    Key less = 0;
-    for (int i = 0; i < padded / kStep * kStep; ++i) less += keys[i] < trial;
-    if (less <= rank) threshold = trial, below = less;
+  for (Rank bit = Rank(F::kSign / 2); bit && below < ordinal; bit /= 2) {
+    const Rank trial = threshold | bit;
+    Rank less = 0;
+    for (int i = 0; i < padded / kStep * kStep; ++i) less += ranks[i] < trial;
+    if (less <= ordinal) threshold = trial, below = less;
   }
-  for (int i = 0; below < rank; ++i)
-    if (keys[i] == threshold) keys[i] = -1, ++below;
+  for (int i = 0; below < ordinal; ++i)
+    if (ranks[i] == threshold) ranks[i] = -1, ++below;
 #pragma omp simd
-  for (int i = 0; i < count; ++i) F::store(data, i, keys[i] < threshold ? 0 : F::load(data, i));
+  for (int i = 0; i < count; ++i) F::store(data, i, ranks[i] < threshold ? 0 : F::load(data, i));
   if (kept)
-    for (int i = 0; i < count; ++i) kept[i] = keys[i] >= threshold;
+    for (int i = 0; i < count; ++i) kept[i] = ranks[i] >= threshold;
 }
 
 }  // namespace
@@ -192,7 +192,7 @@ void run(const Launch& launch, const Prune& op) {
       Selection selection = op.selections[owner];
       selection.begin(op.amount);
       uint8_t* kept = op.kept ? op.kept + (span.first - table.spans[0].first) : nullptr;
-      return with_format(span.dtype, [&](auto format) { prune_short<decltype(format)>(span, selection.search.rank, kept); });
+      return with_format(span.dtype, [&](auto format) { prune_short<decltype(format)>(span, selection.search.ordinal, kept); });
     }
     Pruner(on, op, op.selections[owner], span.first_tile, (span.count + span.tile_size - 1) / span.tile_size).run();
   };

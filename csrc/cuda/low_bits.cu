@@ -5,7 +5,7 @@
 namespace srdw::SRDW_BACKEND {
 namespace {
 
-// One warp to a tile. A ballot gives each carrier its rank.
+// One warp to a tile. A ballot gives each carrier its ordinal.
 __global__ void __launch_bounds__(kThreads) exchange_low_bits(Table table, ExchangeLowBits op) {
   const int64_t index = int64_t(blockIdx.x) * kWarps + threadIdx.x / kWarp;
   if (index >= table.tile_count) return;
@@ -20,8 +20,8 @@ __global__ void __launch_bounds__(kThreads) exchange_low_bits(Table table, Excha
       const int64_t i = base + 2 * lane;
       const bool carries = i < tile.count && grid.carries(F::load(tile.data, i));
       const unsigned carriers = __ballot_sync(kAllLanes, carries);
-      const int64_t rank = count + __popc(carriers & ((1u << lane) - 1));
-      if (carries && rank < wanted) op.exchange(tile, grid, i, rank), stop = i + 1;
+      const int64_t ordinal = count + __popc(carriers & ((1u << lane) - 1));
+      if (carries && ordinal < wanted) op.exchange(tile, grid, i, ordinal), stop = i + 1;
       count += __popc(carriers);
     }
     stop = fold(stop, Max{});

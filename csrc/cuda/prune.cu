@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kCandidateBinBits = 10;
 
-// A histogram's sums by thread and by warp, through which one thread finds a rank in three short scans.
+// A histogram's sums by thread and by warp, through which one thread finds an ordinal in three short scans.
 struct Sums {
   int64_t threads[kThreads], warps[kWarps];
 
@@ -25,12 +25,12 @@ struct Sums {
   }
 
   template <class Count>
-  SRDW_INLINE Place find(const Count* bins, int size, int64_t rank) const {
+  SRDW_INLINE Place find(const Count* bins, int size, int64_t ordinal) const {
     const int share = larger(size / kThreads, 1), used = size / share;
-    const Place warp = locate(warps, (used + kWarp - 1) / kWarp, rank);
-    const Place thread = locate(threads + warp.bin * kWarp, smaller(used, int(kWarp)), rank - warp.before);
+    const Place warp = locate(warps, (used + kWarp - 1) / kWarp, ordinal);
+    const Place thread = locate(threads + warp.bin * kWarp, smaller(used, int(kWarp)), ordinal - warp.before);
     const int from = (warp.bin * kWarp + thread.bin) * share;
-    const Place bin = locate(bins + from, share, rank - warp.before - thread.before);
+    const Place bin = locate(bins + from, share, ordinal - warp.before - thread.before);
     return {from + bin.bin, warp.before + thread.before + bin.before, bin.count};
   }
 };
@@ -55,8 +55,8 @@ __global__ void __launch_bounds__(kThreads) count_sample(Table table, Prune op) 
   with_format(tile.span->dtype, [&](auto format) {
     using F = decltype(format);
     selection.for_each_sampled(tile, threadIdx.x % kWarp, kWarp, [&](int64_t i) {
-      const uint64_t key = key_of<F>(F::load(tile.data, i) & F::kMagnitude, selection.key_type);
-      binning.count(key, Order(*tile.span).index(tile.start + i), before, [&](int bin) { atomic_add(bins + bin, 1); });
+      const uint64_t rank = rank_of<F>(F::load(tile.data, i) & F::kMagnitude, selection.rank_type);
+      binning.count(rank, Order(*tile.span).index(tile.start + i), before, [&](int bin) { atomic_add(bins + bin, 1); });
     });
   });
   before = fold(before, Sum{});
@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(kThreads) count_all(Table table, Prune op) {
   Selection& selection = op.selection_of(tile);
   if (selection.stage != Selection::kSearching) return;
   const Binning binning(selection.search.range, int(selection.bin_bits));
-  const int64_t type = selection.key_type;
+  const int64_t type = selection.rank_type;
   const Order order = order_of<kTurned>(tile);
   for (int bin = threadIdx.x; bin < binning.size(); bin += kThreads) bins[bin] = 0;
   if (threadIdx.x == 0) total_before = 0;
@@ -95,7 +95,7 @@ __global__ void __launch_bounds__(kThreads) count_all(Table table, Prune op) {
       if (magnitude - band.low >= band.end - band.low) return;
       const int64_t index = order.index(tile.start + i);
       if (direct) atomicAdd(bins + binning.bin(magnitude, index), 1u);
-      else binning.count(key_of<F>(magnitude, type), index, before, [&](int bin) { atomicAdd(bins + bin, 1u); });
+      else binning.count(rank_of<F>(magnitude, type), index, before, [&](int bin) { atomicAdd(bins + bin, 1u); });
     });
   });
   before = fold(before, Sum{});
@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(kThreads) narrow_ranges(Table, Prune op) {
   int64_t* bins = op.bins(selection);
   sums.take(bins, binning.size());
   if (threadIdx.x == 0) {
-    const auto place = [&](int64_t rank) { return sums.find(bins, binning.size(), rank); };
+    const auto place = [&](int64_t ordinal) { return sums.find(bins, binning.size(), ordinal); };
     if (kSampled) selection.bracket(binning, op.margin, place);
     else selection.choose(binning, place);
   }
@@ -130,7 +130,7 @@ __global__ void __launch_bounds__(kThreads) write_weights(Table table, Prune op)
   const Tile tile = table.tile(table.tile_count - 1 - blockIdx.x);
   Selection& selection = op.selection_of(tile);
   if (selection.stage != Selection::kReady) return;
-  const int64_t type = selection.key_type;
+  const int64_t type = selection.rank_type;
   const Order order = order_of<kTurned>(tile);
   uint8_t* kept = op.kept ? op.kept + (tile.first() - table.spans[0].first) : nullptr;
   with_format(tile.span->dtype, [&](auto format) {
@@ -140,7 +140,7 @@ __global__ void __launch_bounds__(kThreads) write_weights(Table table, Prune op)
       const typename F::Word magnitude = weight & F::kMagnitude;
       bool stays = magnitude >= band.low;
       if (magnitude - band.low < band.end - band.low)
-        stays = Prune::stays(selection, op.candidates(selection), key_of<F>(magnitude, type), order.index(tile.start + i));
+        stays = Prune::stays(selection, op.candidates(selection), rank_of<F>(magnitude, type), order.index(tile.start + i));
       if (!stays) weight = 0;
       return stays;
     });
@@ -165,17 +165,17 @@ __global__ void __launch_bounds__(kThreads) settle_candidates(Table table, Prune
     __syncthreads();
     uint32_t before = 0;
     for (int64_t i = threadIdx.x; i < listed; i += kThreads)
-      binning.count(candidates[i].key, candidates[i].index, before, [&](int bin) { atomicAdd(bins + bin, 1u); });
+      binning.count(candidates[i].rank, candidates[i].index, before, [&](int bin) { atomicAdd(bins + bin, 1u); });
     if (before) atomicAdd(&total_before, before);
     __syncthreads();
     sums.take(bins, binning.size());
-    const auto place = [&](int64_t rank) { return sums.find(bins, binning.size(), rank); };
+    const auto place = [&](int64_t ordinal) { return sums.find(bins, binning.size(), ordinal); };
     // Narrowing fails only if another stream changes the weights meanwhile. The loop must still end.
     if (threadIdx.x == 0 && !search.narrow(binning, total_before, place)) search.wanted = search.inside;
     __syncthreads();
   }
   for (int64_t i = threadIdx.x; i < listed; i += kThreads)
-    if (search.range.reaches(candidates[i].key, candidates[i].index)) op.zero(table, candidates[i].index);
+    if (search.range.reaches(candidates[i].rank, candidates[i].index)) op.zero(table, candidates[i].index);
   if (threadIdx.x == 0) selection.stage = Selection::kDone, atomic_add(op.workspace, 1);
 }
 

@@ -21,7 +21,7 @@ def never_compiled(function: Callable[P, T]) -> Callable[P, T]:
             if not torch_private.compiler_is_loaded():
                 return function(*args, **kwargs)
             disabled.append(sys.modules["torch"].compiler.disable(function))
-            # Or this frame would itself be compiled anew for each function and shape, until torch warns.
+            # Or this wrapper would itself be compiled anew for each function and shape, until torch warns.
             torch_private.never_compile_frame(call)
         return disabled[0](*args, **kwargs)
 

@@ -57,18 +57,18 @@ class _Launch:
         self.segment, self.entries = segment, entries
         counts = np.array([entry.count for entry in entries])
         sizes = counts * [entry.itemsize for entry in entries]
-        key_types = np.array([entry.format.code for entry in entries])
+        rank_types = np.array([entry.format.code for entry in entries])
         if scope == "global":
             counts, sizes = counts.sum(keepdims=True), sizes.sum(keepdims=True)
-            mixed = key_types.min() != key_types.max()
-            key_types = np.array([max(key_types.max(), FORMATS["float32"].code if mixed else 0)])
+            mixed = rank_types.min() != rank_types.max()
+            rank_types = np.array([max(rank_types.max(), FORMATS["float32"].code if mixed else 0)])
         words = np.maximum(sizes * _WORKSPACE_SHARE, max(_WORKSPACE_FLOOR / len(counts), 256)).astype(np.int64) // 8
         bin_bits = np.minimum(np.log2(words // 2).astype(np.int64), _native.MOST_BIN_BITS)
         capacities = np.minimum(words // 4, np.maximum(counts // 8192, 2048))
         ends = 1 + np.cumsum(lengths := (1 << bin_bits) + 2 * capacities)
         fields = np.zeros((len(counts), _native.SELECTION_WORDS), np.int64)
         firsts = segment.elements.start + np.cumsum(counts) - counts
-        fields[:, :6] = np.stack([firsts, counts, key_types, bin_bits, capacities, ends - lengths], axis=1)
+        fields[:, :6] = np.stack([firsts, counts, rank_types, bin_bits, capacities, ends - lengths], axis=1)
         self._selections = (segment.keep(fields), len(counts), int(counts.max()), any(e.turn[0] for e in entries))
         self._workspace_bytes = 8 * int(ends[-1])
 

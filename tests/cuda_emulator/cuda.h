@@ -1,4 +1,4 @@
-// The part of CUDA's driver that csrc/cuda uses. Opening the driver's library leads to devices.cpp.
+// What csrc/cuda uses of CUDA's driver. Opening the driver's library leads to devices.cpp.
 #pragma once
 
 #include <dlfcn.h>

@@ -190,9 +190,9 @@ class MaskedOptimizer(torch.optim.Optimizer):
         for group in saved["param_groups"]:
             self._check_saved(group)
         states = {}
-        keys = chain.from_iterable(group["params"] for group in saved["param_groups"])
-        for key, (number, slot) in zip(keys, self._slots(), strict=True):
-            state = saved["state"].get(key)
+        labels = chain.from_iterable(group["params"] for group in saved["param_groups"])
+        for label, (number, slot) in zip(labels, self._slots(), strict=True):
+            state = saved["state"].get(label)
             if not state:
                 continue
             theirs, ours = state.get("indices"), slot.indices

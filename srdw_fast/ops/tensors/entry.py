@@ -35,7 +35,7 @@ class Entry:
 
     @classmethod
     def of_array(cls, name: str, dtype: str, shape: tuple[int, ...], itemsize: int, array: np.ndarray) -> "Entry":
-        """An entry over host memory that torch does not own, such as part of a mapped file."""
+        """An entry over host memory that torch does not own, such as a piece of a mapped file."""
         return cls([name], dtype, shape, math.prod(shape), itemsize, HOST, array.ctypes.data, array)
 
     @property

@@ -50,11 +50,11 @@ def to_matrix(entry: Entry, rows: Selection = ALL, columns: Selection = ALL) -> 
         if not memory.is_cpu:
             return memory.view(entry.matrix)[rows][:, columns].float().cpu().numpy()
         memory = (memory.view(sys.modules["torch"].int16) if entry.dtype == "bfloat16" else memory).numpy()
-    part = memory.view(np.uint16 if entry.dtype == "bfloat16" else entry.dtype).reshape(entry.matrix)[rows]
-    part = part[:, columns] if isinstance(columns, slice) else part.take(columns, 1)
+    piece = memory.view(np.uint16 if entry.dtype == "bfloat16" else entry.dtype).reshape(entry.matrix)[rows]
+    piece = piece[:, columns] if isinstance(columns, slice) else piece.take(columns, 1)
     if entry.dtype == "bfloat16":
-        return np.left_shift(part, 16, dtype=np.uint32).view(np.float32)
+        return np.left_shift(piece, 16, dtype=np.uint32).view(np.float32)
     if entry.dtype != "float64":
-        return part.astype(np.float32, copy=False)
+        return piece.astype(np.float32, copy=False)
     with np.errstate(over="ignore"):
-        return part.astype(np.float32)
+        return piece.astype(np.float32)

@@ -95,11 +95,11 @@ class Weights:
         if self._torch:
             self._torch.commit()
 
-    def cached(self, key: Hashable, build: Callable[[], T]) -> T:
+    def cached(self, label: Hashable, build: Callable[[], T]) -> T:
         """Keeps what is derived from the layout alone, such as a launch table."""
-        if key not in self._cache:
+        if label not in self._cache:
             if len(self._cache) >= _CACHED_TABLES:
                 del self._cache[next(iter(self._cache))]
             with collector.paused():
-                self._cache[key] = build()
-        return self._cache[key]
+                self._cache[label] = build()
+        return self._cache[label]
