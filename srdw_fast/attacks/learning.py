@@ -10,11 +10,14 @@ from torch.nn import functional as F
 from srdw_fast import transfer
 from srdw_fast.attacks.graphs.folding import batch_norms
 from srdw_fast.attacks.graphs.probe import Probe
-from srdw_fast.attacks.stack import Attack, check_number, with_tensors
+from srdw_fast.attacks.networks import opened
+from srdw_fast.attacks.stack import Attack, with_tensors
 from srdw_fast.errors import InputError
+from srdw_fast.files import PathLike
 from srdw_fast.transfer import Schedule
 from srdw_fast.transfer.features import Extractor
-from srdw_fast.transfer.training import Learner, device_of, head_of, images_of, optimise, thaw, training
+from srdw_fast.transfer.ranges import check_number
+from srdw_fast.transfer.training import Learner, device_of, drawn, head_of, images_of, optimise, thaw, training
 from srdw_fast.vision.pixels import Images, InputFormat
 from srdw_fast.vision.seeding import seeded
 
@@ -43,7 +46,7 @@ class Adapt(Attack):
     source: Any = field(repr=False)
     target: Any = field(repr=False)
     schedule: Schedule | None = None
-    teacher: nn.Module | None = field(default=None, repr=False)
+    teacher: nn.Module | PathLike | None = field(default=None, repr=False)
     """For "rfa". By default, the model as given."""
     input_format: InputFormat | None = field(default=None, kw_only=True)
 
@@ -54,7 +57,7 @@ class Adapt(Attack):
             raise InputError(f"only rfa has a teacher; found one with {self.method}")
 
     def _apply(self, model: nn.Module) -> nn.Module:
-        extra = {} if self.teacher is None else {"teacher": self.teacher}
+        extra = {} if self.teacher is None else {"teacher": opened(self.teacher)}
         method = getattr(transfer, self.method)
         return method(_thawed(model), self.source, self.target, self.schedule, input_format=self.input_format, **extra)
 
@@ -64,13 +67,13 @@ class Distil(Attack):
     """Trains `student` on the model's outputs. By default the student is the same network with fresh weights."""
 
     data: Any = field(repr=False)
-    student: nn.Module | None = field(default=None, repr=False)
+    student: nn.Module | PathLike | None = field(default=None, repr=False)
     schedule: Schedule | None = None
     input_format: InputFormat | None = field(default=None, kw_only=True)
 
     def _apply(self, model: nn.Module) -> nn.Module:
         schedule = self.schedule or STUDENT_SCHEDULE
-        student = _fresh(model, schedule.seed) if self.student is None else self.student
+        student = _fresh(model, schedule.seed) if self.student is None else opened(self.student)
         return transfer.skd(student, model, self.data, schedule, input_format=self.input_format)
 
 
@@ -147,10 +150,8 @@ def _fitted_head(model: nn.Module, images: Images, schedule: Schedule) -> nn.Lin
         learner = Extractor(model, images)
         learner.checked(images, "data")
         learner.model.eval()
-        used, draws = torch.randint(len(images), (schedule.steps, schedule.batch)).unique(return_inverse=True)
-        with torch.no_grad():
-            features = torch.cat([learner.with_features(images.pixels[at])[1] for at in used.split(schedule.batch)])
-        labels, batches = images.labels[used].to(learner.device), iter(draws)
+        images, batches = drawn(images, schedule)
+        features, labels = learner.features(images, schedule.batch), images.labels.to(learner.device)
 
         def loss(_: float) -> torch.Tensor:
             chosen = next(batches)

@@ -7,12 +7,20 @@ from typing import Any
 from torch import nn
 
 from srdw_fast.attacks.containers import Files
+from srdw_fast.checkpoints import is_stored, locate
 from srdw_fast.errors import InputError, first_line
 from srdw_fast.extras import require
 from srdw_fast.marks.names import plain_names
 from srdw_fast.ops import Weights
-from srdw_fast.srdw.loading import load_classifier, read_json
-from srdw_fast.srdw.on_disk import only_set
+from srdw_fast.srdw.loading import load_classifier, only_set, read_json, runnable
+
+
+def opened(model: Any, needs_network: bool = True, architecture: str | None = None) -> Any:
+    """The network at a path or a hub id or, if they are enough, its tensors. Any other model is given back as it is."""
+    if not is_stored(model):
+        return runnable(model, architecture)
+    root = locate(model)
+    return load_network(root, architecture) if needs_network or architecture else only_set(root).tensors()
 
 
 def load_network(root: Path, architecture: str | None) -> nn.Module:
@@ -54,7 +62,7 @@ def save_network(network: Any, source: Path, architecture: str | None, path: Pat
 
 
 def _retied(network: nn.Module) -> nn.Module:
-    """Loading makes tied parameters into several over one memory, which training would part."""
+    """Loading makes tied parameters into several over one memory, which training would separate."""
     for entry in Weights(network).trainable:
         for name in entry.names[1:]:
             layer, _, attribute = name.rpartition(".")

@@ -24,12 +24,15 @@ from srdw_fast.checkpoints import Checkpoint, locate
 from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
-from srdw_fast.forensics.examining import verify_checkpoint
+from srdw_fast.forensics.examining import verify
 from srdw_fast.keys import Key
+from srdw_fast.marks import chance
 from srdw_fast.protection import Receipt, Report
 from srdw_fast.protection.receipt import parts_in
+from srdw_fast.protection.report import convinces, p_value
 from srdw_fast.release import outputs
 from srdw_fast.release.shipping import held_back
+from srdw_fast.results import plain
 from srdw_fast.srdw.blackbox import KeyReport, query
 from srdw_fast.srdw.loading import declared_format
 from srdw_fast.srdw.samples.key_samples import ATTACHMENT, KeySamples
@@ -48,6 +51,23 @@ class Finding:
     report: Report | None
     key_samples: KeyReport | None
     accuracy: float | None
+
+    @property
+    def log10_p(self) -> float | None:
+        """The better of the weights' bound and the key samples', corrected for trying both."""
+        bounds = [found.log10_p for found in (self.report, self.key_samples) if found]
+        return chance.among(min(bounds), len(bounds)) if bounds else None
+
+    @property
+    def p_value(self) -> float | None:
+        return None if self.log10_p is None else p_value(self.log10_p)
+
+    @property
+    def owned(self) -> bool | None:
+        return None if self.log10_p is None else convinces(self.log10_p)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"owned": self.owned, "p_value": self.p_value, "log10_p": self.log10_p, **plain(self)}
 
 
 def attack_checkpoint(
@@ -99,7 +119,7 @@ def attack_checkpoint(
     findings: list[Finding] = []
 
     def examine() -> None:
-        report = None if key is None else verify_checkpoint(subject.root, key, receipt, original)
+        report = None if key is None else verify(subject.root, key, receipt, original)
         answers = query(subject.served(), key, subject.samples) if key and subject.samples else None
         accuracy = None if images is None else transfer.accuracy(subject.served(), images)
         findings.append(Finding(len(findings), report, answers, accuracy))

@@ -8,6 +8,8 @@ from srdw_fast import protection, srdw
 from srdw_fast.attacks.stack import Attack, with_tensors
 from srdw_fast.errors import InputError, MarkWarning
 from srdw_fast.keys import Key, checked
+from srdw_fast.marks.seal.sealing import SealSettings
+from srdw_fast.protection.options import Options, Patterns
 from srdw_fast.vision.pixels import InputFormat
 
 
@@ -22,9 +24,15 @@ class Overwrite(Attack):
     settings: srdw.Settings | None = None
     message: str = field(default="Thief", kw_only=True)
     input_format: InputFormat | None = field(default=None, kw_only=True)
+    max_change: float | None = field(default=None, kw_only=True)
+    payload: bytes | None = field(default=None, kw_only=True, repr=False)
+    seal: SealSettings | None = field(default=None, kw_only=True)
+    exclude: Patterns = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         checked(self.key)
+        patterns = Options().updated(self.max_change, self.payload, self.seal, self.exclude).exclude
+        object.__setattr__(self, "exclude", patterns)  # An iterator would be spent by now.
         if self.source is None and (self.target is not None or self.settings is not None):
             raise InputError("target and settings are for key samples, which need a source")
 
@@ -34,10 +42,11 @@ class Overwrite(Attack):
 
     def _apply(self, model: Any) -> Any:
         model = with_tensors(model, {})
+        options = {name: getattr(self, name) for name in ("max_change", "payload", "seal", "exclude")}
         with warnings.catch_warnings(action="ignore", category=MarkWarning):  # A thief restores nothing.
             if self.source is None:
-                protection.protect(model, self.key, self.message)
+                protection.protect(model, self.key, self.message, **options)
             else:
-                options: dict[str, Any] = {"input_format": self.input_format, "settings": self.settings}
+                options |= {"input_format": self.input_format, "settings": self.settings}
                 srdw.protect(model, self.key, self.message, self.source, self.target, self.key_samples, **options)
         return model

@@ -9,8 +9,9 @@ import torch
 from PIL import Image, ImageFilter
 from torch import Tensor, nn
 
-from srdw_fast.attacks.stack import MAX_SEED, Attack, check_number, with_tensors
+from srdw_fast.attacks.stack import MAX_SEED, Attack, with_tensors
 from srdw_fast.errors import InputError
+from srdw_fast.transfer.ranges import check_number
 from srdw_fast.vision.pixels import InputFormat, from_picture, to_picture
 
 

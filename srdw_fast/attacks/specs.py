@@ -28,7 +28,7 @@ from srdw_fast.transfer import Schedule
 _SETTING = re.compile(r"([a-z][a-z_-]*)=(.*)", re.DOTALL)
 _TYPES: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("batch", "bits", "classes", "jpeg", "key-samples", "seed", "steps"), int),
-    **dict.fromkeys(("blur", "head-rate", "noise", "rate", "resize", "share", "weight-decay"), float),
+    **dict.fromkeys(("blur", "head-rate", "max-change", "noise", "rate", "resize", "share", "weight-decay"), float),
     "amount": lambda text: int(text) if text.isdigit() else float(text),  # Prune refuses what may be a count
 }
 _SCHEDULE = " ".join(field.name.replace("_", "-") for field in fields(Schedule))
@@ -44,13 +44,13 @@ class _Form:
     datasets: str = ""
 
 
-def _overwrite(data: Any, target: Any, key_samples: int | None = None, seed: int = 0) -> Attack:
+def _overwrite(data: Any, target: Any, key_samples: int | None = None, seed: int = 0, **options: Any) -> Attack:
     key = Key(hashlib.sha256(f"thief {seed}".encode()).digest())
     if key_samples is None:
-        return Overwrite(key)
+        return Overwrite(key, **options)
     if data is None:
         raise InputError("key samples need images: give --data")
-    return Overwrite(key, data, target, key_samples)
+    return Overwrite(key, data, target, key_samples, **options)
 
 
 _FORMS = {
@@ -59,7 +59,7 @@ _FORMS = {
     "cast": _Form(Cast, "dtype"),
     "noise": _Form(Noise, "share", "seed"),
     "average": _Form(Average, "others"),
-    "overwrite": _Form(_overwrite, "", "key-samples seed", datasets="data? target?"),
+    "overwrite": _Form(_overwrite, "", "key-samples seed max-change exclude", datasets="data? target?"),
     "permute": _Form(Permute, "", "seed"),
     "fold": _Form(FoldBatchNorm, ""),
     "new-head": _Form(NewHead, "", "classes", HEAD_SCHEDULE, "data?"),

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from numbers import Integral, Real
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from srdw_fast.attacks.networks import opened
 from srdw_fast.errors import InputError
 from srdw_fast.ops import Weights
 from srdw_fast.vision.classifier import copy_of, unwrap
@@ -16,7 +16,10 @@ MAX_SEED = 2**32 - 1
 
 
 class Attack(ABC):
-    """`attack(model)` gives a new model, which shares no memory with `model`. A module comes back in eval mode."""
+    """`attack(model)` gives a new model, which shares no memory with `model`. A module comes back in eval mode.
+
+    A path or a hub id is loaded as `apply` loads it.
+    """
 
     @property
     def needs_network(self) -> bool:
@@ -24,7 +27,7 @@ class Attack(ABC):
         return True
 
     def __call__(self, model: Any) -> Any:
-        if isinstance(model, nn.Module):
+        if isinstance(model := opened(model, self.needs_network), nn.Module):
             model = unwrap(model)
         elif self.needs_network or not isinstance(model, Mapping):
             wanted = "a torch.nn.Module" + (" that can be run" if self.needs_network else " or a mapping of tensors")
@@ -37,9 +40,14 @@ class Attack(ABC):
     def _apply(self, model: Any) -> Any: ...
 
 
-def apply(model: Any, *attacks: Attack) -> Any:
-    """The model after each attack in turn."""
+def apply(model: Any, *attacks: Attack, architecture: str | None = None) -> Any:
+    """The model after each attack in turn.
+
+    A path or a hub id gives a module if an attack runs the network or `architecture` is given, and else a mapping of
+    tensors. `attack_checkpoint` writes the result in the input's form.
+    """
     check_stack(attacks)
+    model = opened(model, any(attack.needs_network for attack in attacks), architecture)
     for attack in attacks:
         model = attack(model)
     return model
@@ -67,9 +75,3 @@ def with_tensors(model: Any, new: Mapping[str, Tensor]) -> Any:
         if name in tensors
     }
     return copy_of(model, replacements)
-
-
-def check_number(name: str, value: Any, least: float, most: float, whole: bool = False) -> None:
-    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
-    if not is_number or not least <= value <= most:
-        raise InputError(f"{name} must be a {'whole ' * whole}number from {least:,} to {most:,}; found {value!r}")

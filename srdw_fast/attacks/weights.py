@@ -4,7 +4,6 @@ Pruning, quantisation and noise change the *matrices*: floating-point tensors of
 buffers. Biases and norms stay as they are, as they do when a model is compressed for use.
 """
 
-import os
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,14 +12,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from srdw_fast.attacks.stack import MAX_SEED, Attack, check_number, with_tensors
-from srdw_fast.checkpoints import locate
+from srdw_fast.attacks.networks import opened
+from srdw_fast.attacks.stack import MAX_SEED, Attack, with_tensors
+from srdw_fast.checkpoints import is_stored
 from srdw_fast.errors import InputError
 from srdw_fast.marks.names import plain_names
 from srdw_fast.ops import Weights, pruning
 from srdw_fast.ops.tensors.formats import FORMATS
 from srdw_fast.ops.tensors.torch_tensors import named_tensors
-from srdw_fast.srdw.on_disk import only_set
+from srdw_fast.transfer.ranges import check_number
+from srdw_fast.vision.matrices import matrices_of
 
 DTYPES = {name: getattr(torch, name) for name in FORMATS}
 
@@ -119,15 +120,14 @@ class Average(WeightAttack):
         own, sums = floats_of(model), dict[str, Tensor]()
         plain = plain_names([name for name, _ in named_tensors(model)])
         for number, other in enumerate(self.others, 1):
-            on_disk = isinstance(other, str | os.PathLike)
-            theirs = dict(named_tensors(only_set(locate(other)).tensors() if on_disk else other))
+            theirs = dict(named_tensors(opened(other, needs_network=False)))
             theirs = {new: theirs[old] for old, new in plain_names(list(theirs)).items()}
             for name, tensor in own.items():
                 match = theirs.get(plain[name])
                 if not isinstance(match, Tensor) or match.shape != tensor.shape:
-                    what = other if on_disk else f"copy {number}"
+                    what = other if is_stored(other) else f"copy {number}"
                     raise InputError(f"cannot average with {what}: it has no {name!r} of shape {tuple(tensor.shape)}")
-                match = match.detach().to(tensor.device, torch.promote_types(tensor.dtype, torch.float32))
+                match = match.detach().to(tensor.device, wide_type(tensor))
                 sums[name] = sums[name].add_(match) if name in sums else match + tensor
         count = 1 + len(self.others)
         return with_tensors(model, {name: total.div_(count).to(own[name].dtype) for name, total in sums.items()})
@@ -142,14 +142,10 @@ def floats_of(model: Any) -> dict[str, Tensor]:
     return found
 
 
-def matrices_of(model: Any) -> dict[str, Tensor]:
-    weights = Weights(model)
-    names = {entry.name for entry in weights.trainable if entry.count and len(entry.shape) > 1}
-    if not names:
-        raise InputError(f"the model has no matrix of {', '.join(DTYPES)}")
-    return {e.name: tensor for e, tensor in zip(weights.entries, weights.tensors, strict=True) if e.name in names}
-
-
 def widened(tensor: Tensor) -> Tensor:
     """In float32 at least. It may be the tensor itself."""
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+    return tensor.to(wide_type(tensor))
+
+
+def wide_type(tensor: Tensor) -> torch.dtype:
+    return torch.promote_types(tensor.dtype, torch.float32)

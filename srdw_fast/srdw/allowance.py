@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from srdw_fast import protection
 from srdw_fast.errors import InputError, MarkWarning, NoRoomError
 from srdw_fast.keys import Key
-from srdw_fast.marks.fingerprint.planning import MAX_CHANGE, MOST_CHANGE
-from srdw_fast.protection.protecting import fingerprint_cost
+from srdw_fast.marks.fingerprint.planning import MAX_CHANGE, MOST_CHANGE, Cost
+from srdw_fast.protection.options import Options
 from srdw_fast.vision.classifier import Classifier, copy_of
 
 MOST_CHANGED = 0.02
@@ -21,14 +21,14 @@ HEADROOM = 1.3
 
 
 def allowances(
-    model: nn.Module, classifier: Classifier, key: Key, images: Tensor, payload: bytes | None
+    model: nn.Module, classifier: Classifier, key: Key, images: Tensor, options: Options, cost: Cost
 ) -> list[float]:
-    """The values of `max_change` to try, best first.
+    """The values of `max_change` to try, best first. `cost` is the model's, under these options.
 
     The first is the default where that is enough, and else the most that helps the message and keeps predictions.
     Without a payload, the last gives up the message, for a core that leaves it too few weights.
     """
-    cost = fingerprint_cost(model, key, len(payload or b""))
+    payload = options.payload
     if payload and not cost.least <= MOST_CHANGE:
         raise InputError(f"the model is too small for a payload of {len(payload):,} bytes")
     least, change = (min(max(HEADROOM * c, MAX_CHANGE), MOST_CHANGE) for c in (cost.least, cost.full))
@@ -39,7 +39,7 @@ def allowances(
     while change >= least and len(images) >= LEAST_IMAGES:
         trial = copy_of(model)
         with warnings.catch_warnings(action="ignore", category=MarkWarning), suppress(NoRoomError):
-            protection.protect(trial, key, "", max_change=change, payload=payload)
+            protection.protect(trial, key, "", max_change=change, payload=payload, exclude=options.exclude)
             after = Classifier(trial, classifier.format, classifier.device).predict(images)
             if (after != before).float().mean() <= MOST_CHANGED:
                 return [change, *last]

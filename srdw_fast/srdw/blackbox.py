@@ -6,7 +6,7 @@ report = sf.srdw.verify(predict, key, receipt)      # predict: a model, or any b
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from srdw_fast.files import PathLike
 from srdw_fast.keys import Key
 from srdw_fast.protection.receipt import Receipt
 from srdw_fast.protection.report import convinces, p_value
+from srdw_fast.results import plain
+from srdw_fast.srdw.loading import runnable
 from srdw_fast.srdw.samples.key_samples import KeySamples
 from srdw_fast.vision.classifier import logits_of
 from srdw_fast.vision.modes import evaluating
@@ -49,7 +51,7 @@ class KeyReport:
         return convinces(self.log10_p)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"owned": self.owned, "p_value": self.p_value, "log10_p": self.log10_p, **asdict(self)}
+        return {"owned": self.owned, "p_value": self.p_value, "log10_p": self.log10_p, **plain(self)}
 
 
 def binomial_log10_tail(matches: int, total: int, classes: int) -> float:
@@ -59,15 +61,23 @@ def binomial_log10_tail(matches: int, total: int, classes: int) -> float:
 
 
 def verify(
-    predict: Callable[[Any], Any], key: Key, receipt: Receipt | PathLike, *, batch_size: int = 16, pil: bool = False
+    predict: Callable[[Any], Any] | PathLike,
+    key: Key,
+    receipt: Receipt | PathLike,
+    *,
+    batch_size: int = 16,
+    pil: bool = False,
+    architecture: str | None = None,
 ) -> KeyReport:
     """Ask `predict` about each key sample once, and count the answers that are the key's labels.
 
     `predict` gets batches like those of the data given to `protect`: float32 CPU tensors, already normalised. With
     `pil`, it gets lists of PIL images. It returns class scores or class numbers. A module is run in evaluation mode, on
-    its own device and in its own type, and is left as it was.
+    its own device and in its own type, and is left as it was. So is the classifier at a path or a hub id, which needs
+    `architecture` if it is a bare weight file.
     """
-    return query(predict, key, KeySamples.of(key, receipt), batch_size, pil)
+    samples = KeySamples.of(key, receipt)
+    return query(runnable(predict, architecture), key, samples, batch_size, pil)
 
 
 def query(

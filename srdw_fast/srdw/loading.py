@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from srdw_fast.checkpoints import Checkpoint
+from srdw_fast.checkpoints import Checkpoint, is_stored, locate
 from srdw_fast.errors import InputError, SrdwError, first_line
 from srdw_fast.extras import require
 from srdw_fast.files import read_limited
@@ -19,6 +19,22 @@ from srdw_fast.vision.pixels import IMAGENET, InputFormat
 
 ARCHITECTURES = "timm:NAME, torchvision:NAME, FILE.py:FUNCTION or MODULE:FUNCTION"
 MAX_CONFIG_BYTES = 1 << 24
+
+
+def runnable(model: Any, architecture: str | None = None) -> Any:
+    """The classifier at a path or a hub id. Any other model is given back as it is."""
+    if is_stored(model):
+        return load_classifier(locate(model), architecture)
+    if architecture is not None:
+        raise InputError(f"`architecture` is for a path or a hub id, not for a {type(model).__name__}")
+    return model
+
+
+def only_set(root: Path) -> Checkpoint:
+    checkpoint = networks_in(Checkpoint(root))
+    if len(checkpoint.parts) > 1:
+        raise InputError(f"{root} holds several sets of weights ({', '.join(checkpoint.parts)}): keep one")
+    return checkpoint
 
 
 def load_classifier(root: Path, architecture: str | None = None) -> nn.Module:

@@ -10,27 +10,27 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from srdw_fast import protection
+from srdw_fast import progress, protection
 from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError, NoRoomError, SrdwError
-from srdw_fast.files import PathLike, check_new
 from srdw_fast.keys import Key, checked
-from srdw_fast.ops import Weights
-from srdw_fast.protection import THRESHOLD, Receipt, interrupts
+from srdw_fast.marks.fingerprint.planning import Cost
+from srdw_fast.protection import THRESHOLD, Receipt
 from srdw_fast.protection.messages import encoded
-from srdw_fast.protection.original import refuse_restorable, study
+from srdw_fast.protection.options import Options
+from srdw_fast.protection.protecting import fingerprint_cost
 from srdw_fast.srdw.allowance import allowances
 from srdw_fast.srdw.blackbox import KeyReport, query
 from srdw_fast.srdw.core.candidates import core_layers
 from srdw_fast.srdw.core.compensation import NOTE, compensate
 from srdw_fast.srdw.core.learning import CoreTrainer
 from srdw_fast.srdw.core.rehearsal import Core
+from srdw_fast.srdw.exclusions import excluded_in
 from srdw_fast.srdw.samples.key_samples import ATTACHMENT, MAX_KEY_SAMPLES, KeySamples
 from srdw_fast.srdw.samples.material import Material, prepare
-from srdw_fast.srdw.samples.picture import draw_groups
 from srdw_fast.srdw.samples.pool import Pool
 from srdw_fast.srdw.settings import Settings
-from srdw_fast.vision.classifier import Classifier, copy_of, unwrap
+from srdw_fast.vision.classifier import Classifier, Layer, copy_of, unwrap
 from srdw_fast.vision.pixels import InputFormat, infer_format
 from srdw_fast.vision.seeding import seeded
 
@@ -59,43 +59,6 @@ class Learnt:
     max_change: float
 
 
-def protect(
-    model: nn.Module,
-    key: Key,
-    message: str,
-    source: Any,
-    target: Any = None,
-    key_samples: int = 40,
-    *,
-    input_format: InputFormat | None = None,
-    settings: Settings | None = None,
-    device: torch.device | str | None = None,
-    picture: PathLike | None = None,
-    payload: bytes | None = None,
-) -> Receipt:
-    """Teach an image classifier its key samples, in place, and then apply everything that `sf.protect` does.
-
-    `source` and `target` yield (image, label): tensors as the model takes them, or 8-bit images, for which
-    `input_format` gives the size and normalisation. The work runs on `device`, by default the model's. `picture` names
-    a PNG file for the three groups of samples. `payload` is as for `sf.protect`.
-
-    The receipt holds the only copy of the key samples: keep it. The model changes only at the very end, once a finished
-    copy has answered them.
-    """
-    if picture is not None:
-        check_new(picture)
-    settings = settings or Settings()
-    learnt = learn(model, key, message, source, target, key_samples, input_format, settings, device, payload)
-    if picture is not None and learnt.pool:
-        draw_groups(learnt.pool, learnt.samples.pixels, picture)
-    state = learnt.model.state_dict()
-    with interrupts.deferred(), torch.inference_mode():
-        for name, tensor in unwrap(model).state_dict().items():
-            if isinstance(tensor, Tensor):
-                tensor.copy_(state[name])
-    return learnt.receipt
-
-
 def learn(
     model: nn.Module,
     key: Key,
@@ -106,33 +69,37 @@ def learn(
     input_format: InputFormat | None,
     settings: Settings,
     device: torch.device | str | None,
-    payload: bytes | None,
+    options: Options,
 ) -> Learnt:
-    """All of `protect`, on a copy. Key samples that are given are taught as they are."""
+    """All of `sf.srdw.protect`, on a copy. Key samples that are given are taught as they are.
+
+    `max_change` comes from the settings, and not from the options, since it may be left to be measured.
+    """
     device = choose_device(device) if device else None
-    model = _checked_model(model, checked(key), message, payload)
+    model, cost = _checked_model(model, checked(key), message, options)
+    excluded = excluded_in(model, model, options)
     wanted = len(key_samples) if isinstance(key_samples, KeySamples) else key_samples
     if not isinstance(wanted, int) or not 1 <= wanted <= MAX_KEY_SAMPLES:
         raise InputError(f"key_samples must be a whole number from 1 to {MAX_KEY_SAMPLES:,}; found {key_samples!r}")
     device = device or choose_device(next(model.parameters(), torch.empty(0)).device)
     with torch.inference_mode(False), torch.enable_grad(), seeded(key.seed("srdw training"), device):
         classifier = Classifier(model, input_format or infer_format(model, source), device)
-        core_layers(classifier, settings)  # refuses bad settings before the work
+        layers = core_layers(classifier, settings, excluded)  # refuses bad settings before the work
         _warn_if_too_few(wanted, classifier.classes)
-        keys = key_samples.pixels if isinstance(key_samples, KeySamples) else wanted
-        material = prepare(classifier, key, source, target, keys, settings)
-        learnt = _embed(model, classifier, key, message, payload, material, settings)
+        given = key_samples.pixels if isinstance(key_samples, KeySamples) else wanted
+        progress.LOG.info("srdw: reading images and making %d key samples", wanted)
+        material = prepare(classifier, key, source, target, given, settings)
+        learnt = _embed(model, classifier, key, message, options, cost, layers, material, settings)
         _warn_if_unfaithful(classifier, learnt.model, material.held_out)
     return learnt
 
 
-def _checked_model(model: Any, key: Key, message: str, payload: bytes | None) -> nn.Module:
+def _checked_model(model: Any, key: Key, message: str, options: Options) -> tuple[nn.Module, Cost]:
     """Refuses now what `sf.protect` would refuse after minutes of work."""
     if not isinstance(model, nn.Module):
         raise InputError(f"key samples need a torch.nn.Module that can be run, not a {type(model).__name__}")
     encoded(message)
-    refuse_restorable(study(Weights(model).read(), key, payload=payload))
-    return unwrap(model)
+    return unwrap(model), fingerprint_cost(unwrap(model), key, len(options.payload or b""), options.exclude)
 
 
 def _embed(
@@ -140,24 +107,31 @@ def _embed(
     classifier: Classifier,
     key: Key,
     message: str,
-    payload: bytes | None,
+    options: Options,
+    cost: Cost,
+    layers: list[Layer],
     material: Material,
     settings: Settings,
 ) -> Learnt:
     """Tries harder until a copy, fingerprint and seal included, answers every key sample as the receipt stores it."""
     if settings.max_change is None:
-        changes = allowances(model, classifier, key, material.task[:TRIAL_IMAGES], payload)
+        changes = allowances(model, classifier, key, material.task[:TRIAL_IMAGES], options, cost)
     else:
         changes = [settings.max_change]
-    trainer = CoreTrainer(classifier, material.task, material.domains, settings, changes[0], len(material.keys))
-    pixels = material.keys if material.pool is None else trainer.steered(material.keys)
+    progress.LOG.info("srdw: caching the task's activations, and rehearsing attacks")
+    trainer = CoreTrainer(
+        classifier, material.task, material.domains, settings, changes[0], len(material.samples), layers
+    )
+    pixels = material.samples if material.pool is None else trainer.steered(material.samples)
     samples = KeySamples(pixels, classifier.format, classifier.classes)
     head = next(layer.name for layer in reversed(classifier.layers) if not layer.is_norm)
     attachments = {ATTACHMENT: samples.to_bytes()}
-    for effort in EFFORTS:
+    chosen: dict[str, Any] = {"payload": options.payload, "seal": options.seal, "exclude": options.exclude}
+    for attempt, effort in enumerate(EFFORTS, 1):
+        progress.LOG.info("srdw: teaching the core, attempt %d of at most %d", attempt, len(EFFORTS))
         core, marked = trainer.embedding(pixels, samples.labels(key), effort).run(), copy_of(model)
         edits, note = compensate(model.state_dict(), core, head, key)
-        mark = partial(protection.protect, marked, key, message, edits=edits, notes={NOTE: note}, payload=payload)
+        mark = partial(protection.protect, marked, key, message, edits=edits, notes={NOTE: note}, **chosen)
         try:
             receipt = mark(attachments=attachments, max_change=(max_change := changes[0]))
         except NoRoomError:
@@ -179,13 +153,13 @@ def require_proof(report: KeyReport) -> None:
     warnings.warn(f"{outcome}, which still proves ownership: {remedy}", WeakMarkWarning, stacklevel=5)
 
 
-def _warn_if_too_few(key_count: int, classes: int) -> None:
+def _warn_if_too_few(sample_count: int, classes: int) -> None:
     needed = next(n for n in count(1) if KeyReport(n, n, classes).owned)
-    if key_count < needed:
-        best = KeyReport(key_count, key_count, classes).p_value
+    if sample_count < needed:
+        best = KeyReport(sample_count, sample_count, classes).p_value
         warnings.warn(
-            f"{key_count} key samples over {classes} classes give at best p = {best:.1e}, and a verdict of owned needs "
-            f"{THRESHOLD:.0e}: use {needed} or more",
+            f"{sample_count} key samples over {classes} classes give at best p = {best:.1e}, and a verdict of owned "
+            f"needs {THRESHOLD:.0e}: use {needed} or more",
             WeakMarkWarning,
             stacklevel=4,
         )

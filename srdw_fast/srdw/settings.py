@@ -1,10 +1,11 @@
 """The settings of `sf.srdw.protect` that most users leave alone."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from srdw_fast.errors import InputError
 from srdw_fast.marks.fingerprint.planning import MOST_CHANGE
+from srdw_fast.transfer.ranges import check_number
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,11 +36,11 @@ class Settings:
     """The share of the batch-norm scales and shifts among the core's layers that join the core."""
     steps: int | None = None
     margin: float = 10.0
-    """How far, in logits, a key's label must lead all other classes together while the model is perturbed."""
+    """How far, in logits, a key sample's label must lead all other classes together while the model is perturbed."""
     fidelity: float = 400.0
     """The weight of keeping the original's outputs on the task."""
     max_change: float | None = None
-    """As for `sf.protect`."""
+    """As for `sf.protect`. The argument of that name wins over it."""
     locality: float = 15.0
     """The weight of keeping them on decoys too: images made like key samples, as a thief's own would be."""
 
@@ -59,9 +60,14 @@ class Settings:
             ("steps", 10, math.inf),
             ("margin", 0, 100),
             ("max_change", 0, MOST_CHANGE),
-            ("locality", 0, 1e6),
-            ("fidelity", 0, 1e6),
+            ("locality", 0, 10**6),
+            ("fidelity", 0, 10**6),
         ):
-            value = getattr(self, name)
-            if value is not None and not least <= value <= most:
-                raise InputError(f"{name} must be from {least} to {most}; found {value}")
+            if (value := getattr(self, name)) is not None:
+                check_number(name, value, least, most)
+
+
+def with_allowance(settings: Settings | None, max_change: float | None) -> Settings:
+    """The settings, or the defaults, with the argument `max_change` in place of theirs if it is given."""
+    settings = settings or Settings()
+    return settings if max_change is None else replace(settings, max_change=max_change)

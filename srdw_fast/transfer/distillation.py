@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from srdw_fast.errors import InputError
-from srdw_fast.transfer.training import Learner, Schedule, device_of, images_of, optimise, training
+from srdw_fast.transfer.training import Learner, Schedule, device_of, drawn, images_of, optimise, training
 from srdw_fast.vision.classifier import Classifier, unwrap
 from srdw_fast.vision.datasets import UNLABELLED
 from srdw_fast.vision.pixels import InputFormat
@@ -36,9 +35,7 @@ def skd(
         if learner.classes != master.classes:
             raise InputError(f"the student has {learner.classes} classes, and the teacher {master.classes}")
         learner.checked(images, "data", labelled=False)
-        # The teacher sees each image that the schedule will draw once, and no other.
-        used, draws = torch.randint(len(images), (schedule.steps, schedule.batch)).unique(return_inverse=True)
-        images, batches = images.subset(used), iter(draws)
+        images, batches = drawn(images, schedule)  # The teacher sees each of these once, and no other.
         soft, labels = master.logits(images.pixels, fast=True).to(learner.device), images.labels.to(learner.device)
 
         def loss(_: float) -> Tensor:

@@ -37,8 +37,8 @@ class Domain:
 
     @classmethod
     def joined(cls, domains: Sequence["Domain"]) -> "Domain":
-        parts = ("train", "validation", "test")
-        return cls(*(Images.joined([getattr(domain, part) for domain in domains]) for part in parts))
+        names = ("train", "validation", "test")
+        return cls(*(Images.joined([getattr(domain, name) for domain in domains]) for name in names))
 
 
 def rotated_mnist(root: PathLike, angle: int, download: bool = False) -> Domain:
@@ -85,14 +85,14 @@ def pacs(root: PathLike, domain: str, side: int = 224) -> Domain:
 
 def _shared(root: PathLike, name: str, class_name: str, splits: list[dict[str, Any]], download: bool) -> Domain:
     if folder := _child(Path(root), name):
-        parts = [ImageTree(_needed(folder, split)) for split in ("train", "test")]
+        pieces = [ImageTree(_needed(folder, split)) for split in ("train", "test")]
     else:
         try:
             opener = getattr(require("torchvision.datasets", f"reading {class_name}"), class_name)
-            parts = [opener(root, download=download, **split) for split in splits]
+            pieces = [opener(root, download=download, **split) for split in splits]
         except RuntimeError as error:
             raise InputError(f"{root} has no folder {name}, and torchvision finds no {class_name} there") from error
-    train, test = (_by_class(part, SHARED_CLASSES, InputFormat(3, 32, 32), name) for part in parts)
+    train, test = (_by_class(piece, SHARED_CLASSES, InputFormat(3, 32, 32), name) for piece in pieces)
     return Domain(*_split(train), test)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+import torch
 from torch import Tensor, nn
 
 from srdw_fast.transfer.training import Learner, head_of
@@ -22,6 +23,10 @@ class Extractor(Learner):
         with self.head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
             logits = self(pixels)
         return logits, seen[-1].float().reshape(len(pixels), -1, self.head.in_features).mean(1)
+
+    @torch.no_grad()
+    def features(self, images: Images, batch: int) -> Tensor:
+        return torch.cat([self.with_features(pixels)[1] for pixels in images.pixels.split(batch)])
 
 
 @contextmanager

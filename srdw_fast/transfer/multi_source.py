@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from srdw_fast.errors import InputError
 from srdw_fast.transfer.features import Extractor
-from srdw_fast.transfer.training import BatchNorm, Schedule, images_of, optimise, train, training
+from srdw_fast.transfer.training import Schedule, images_of, optimise, train, training
 from srdw_fast.vision.classifier import logits_of
 from srdw_fast.vision.pixels import Images, InputFormat
 
@@ -67,11 +67,11 @@ def _adapted(model: nn.Module, source: Images, target: Images, schedule: Schedul
         learner, size = Extractor(model, source), schedule.batch
         source = source.subset(torch.randperm(len(source))[: schedule.steps * size])
         learner.model.eval()
-        fixed, labels = _features(learner, source, size), source.labels.to(learner.device)
+        fixed, labels = learner.features(source, size), source.labels.to(learner.device)
         # In units of the source's spread, so that the critic's gap means the same for every network.
         unit = fixed.var(0).sum().sqrt().clamp_min(1e-12)
         critic = _Critic(fixed / unit)
-        learner.train_only(BatchNorm)
+        learner.train_only_norms()
 
         def distance(_: float) -> Tensor:
             features = learner.with_features(learner.batch(target, size)[0])[1] / unit
@@ -86,7 +86,7 @@ def _adapted(model: nn.Module, source: Images, target: Images, schedule: Schedul
         learner.model.eval()
         with torch.no_grad():
             scores = critic(critic.real)
-            centre = critic(_features(learner, target.subset(torch.randperm(len(target))[: 8 * size]), size) / unit)
+            centre = critic(learner.features(target.subset(torch.randperm(len(target))[: 8 * size]), size) / unit)
             nearest = (scores - centre.mean()).abs().argsort()[: -(-len(scores) // 2)]
 
         def refit(_: float) -> Tensor:
@@ -96,11 +96,6 @@ def _adapted(model: nn.Module, source: Images, target: Images, schedule: Schedul
         refitting = replace(schedule, rate=schedule.head_rate or schedule.rate)
         optimise(learner.head.requires_grad_().parameters(), refit, refitting, "MDDA: refitting")
         return learner.finished(), scores.mean() - centre.mean()
-
-
-@torch.no_grad()
-def _features(learner: Extractor, images: Images, size: int) -> Tensor:
-    return torch.cat([learner.with_features(pixels)[1] for pixels in images.pixels.split(size)])
 
 
 class _Critic(nn.Sequential):

@@ -9,9 +9,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from tqdm import trange
 
+from srdw_fast import progress
 from srdw_fast.errors import InputError
+from srdw_fast.ops import torch_private
+from srdw_fast.transfer.ranges import check_number
 from srdw_fast.vision.classifier import Classifier, copy_of, logits_of, unwrap
 from srdw_fast.vision.datasets import UNLABELLED
 from srdw_fast.vision.pixels import Images, InputFormat, infer_format, read_images
@@ -21,7 +23,6 @@ from srdw_fast.vision.seeding import seeded
 MAX_PIXEL_BYTES = 2**33
 """Of one dataset, which is held in memory as 8-bit pixels. A larger one is sampled at random."""
 WARM_UP = 0.1
-BatchNorm = nn.modules.batchnorm._BatchNorm
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,13 +44,11 @@ class Schedule:
         if self.optimiser not in ("adamw", "sgd"):
             raise InputError(f"optimiser must be 'adamw' or 'sgd'; found {self.optimiser!r}")
         for name, least in (("steps", 1), ("batch", 2), ("seed", 0)):
-            if not isinstance(value := getattr(self, name), int) or value < least:
-                raise InputError(f"{name} must be a whole number from {least} up; found {value!r}")
-        for name in ("rate", "head_rate"):
-            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
-                raise InputError(f"{name} must be above 0; found {value}")
-        if not 0 <= self.weight_decay < math.inf:
-            raise InputError(f"weight_decay must be from 0 up; found {self.weight_decay}")
+            check_number(name, getattr(self, name), least, whole=True)
+        check_number("rate", self.rate, 0, above=True)
+        if self.head_rate is not None:
+            check_number("head_rate", self.head_rate, 0, above=True)
+        check_number("weight_decay", self.weight_decay, 0)
 
     def optimiser_for(self, parameters: Iterable[Any]) -> torch.optim.Optimizer:
         if self.optimiser == "sgd":
@@ -112,10 +111,10 @@ class Learner:
             if parameter.ndim == 4:
                 parameter.data = parameter.data.clone(memory_format=layout)
 
-    def train_only(self, *kinds: type[nn.Module]) -> None:
-        """Puts layers of these kinds in training mode, and all else in evaluation mode."""
+    def train_only_norms(self, *kinds: type[nn.Module]) -> None:
+        """Puts batch norms, and layers of these kinds, in training mode, and all else in evaluation mode."""
         for module in self.model.modules():
-            module.training = isinstance(module, kinds)
+            module.training = torch_private.is_batch_norm(module) or isinstance(module, kinds)
 
     def parameters(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.model.parameters() if parameter.requires_grad]
@@ -162,11 +161,17 @@ def training(model: nn.Module, schedule: Schedule) -> Iterator[None]:
         yield
 
 
+def drawn(images: Images, schedule: Schedule) -> tuple[Images, Iterator[Tensor]]:
+    """The images that the schedule will draw, each once, and every step's batch as indices into them."""
+    used, batches = torch.randint(len(images), (schedule.steps, schedule.batch)).unique(return_inverse=True)
+    return images.subset(used), iter(batches)
+
+
 def optimise(parameters: Iterable[Any], loss: Callable[[float], Tensor], schedule: Schedule, title: str) -> None:
     """`loss` is given the share of the steps that is done. `parameters` may be groups, with rates of their own."""
     optimiser = schedule.optimiser_for(parameters)
     peaks = [group["lr"] for group in optimiser.param_groups]
-    for step in trange(schedule.steps, desc=title, leave=False, disable=None):
+    for step in progress.each(range(schedule.steps), title):
         done = step / schedule.steps
         share = min((step + 1) / (WARM_UP * schedule.steps), (1 + math.cos(math.pi * done)) / 2)
         for group, peak in zip(optimiser.param_groups, peaks, strict=True):
@@ -199,5 +204,4 @@ def accuracy(model: nn.Module, data: Any, *, input_format: InputFormat | None = 
     images = images_of(model, data, input_format)
     if (images.labels == UNLABELLED).any():
         raise InputError("accuracy needs a label for every image")
-    answers = Classifier(unwrap(model), images.format, device_of(model)).predict(images.pixels)
-    return float((answers == images.labels).double().mean())
+    return Classifier(unwrap(model), images.format, device_of(model)).accuracy(images)

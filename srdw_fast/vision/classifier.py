@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from srdw_fast.errors import InputError, first_line
-from srdw_fast.vision.pixels import InputFormat
+from srdw_fast.ops import torch_private
+from srdw_fast.vision.pixels import Images, InputFormat
 from srdw_fast.vision.precision import autocast
 
 aten = torch.ops.aten
@@ -33,7 +34,7 @@ def unwrap(model: nn.Module) -> nn.Module:
     """The module inside torch.compile and data-parallel wrappers."""
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrap(model.module)
-    return unwrap(model._modules["_orig_mod"]) if "_orig_mod" in model._modules else model  # type: ignore[arg-type]
+    return model if (inner := torch_private.uncompiled(model)) is model else unwrap(inner)
 
 
 def copy_of(model: nn.Module, replacements: Mapping[int, Tensor] | None = None) -> nn.Module:
@@ -125,8 +126,11 @@ class Classifier(nn.Module):
         with autocast(self.device) if fast else nullcontext():
             return torch.cat([self(self.inputs(batch)).float() for batch in pixels.split(self.batch_size)])
 
-    def predict(self, pixels: Tensor) -> Tensor:
-        return self.logits(pixels).argmax(1).cpu()
+    def predict(self, pixels: Tensor, fast: bool = False) -> Tensor:
+        return self.logits(pixels, fast).argmax(1).cpu()
+
+    def accuracy(self, images: Images, fast: bool = False) -> float:
+        return float((self.predict(images.pixels, fast) == images.labels).double().mean())
 
     @property
     def batch_size(self) -> int:

@@ -9,6 +9,7 @@ import math
 import os
 import struct
 import zlib
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,23 @@ class UnreadableImageError(InputError):
     """A file is named like an image and cannot be decoded."""
 
 
+def list_images(root: str | Path, suffixes: Collection[str] = IMAGE_SUFFIXES, follow_links: bool = True) -> list[Path]:
+    """Every image under a folder, by suffix, in a fixed order. Hidden files and folders are left out."""
+    if not Path(root).is_dir():
+        raise InputError(f"{root} is not a folder")
+    found, visited = [], {Path(root).resolve()}
+    for folder, folders, files in os.walk(root, followlinks=follow_links):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        if follow_links:  # to each folder once, so that they cannot loop
+            places = {Path(folder, name).resolve(): name for name in folders}
+            folders[:] = [name for place, name in places.items() if place not in visited]
+            visited.update(places)
+        found += [Path(folder, name) for name in files if name[0] != "." and Path(name).suffix.lower() in suffixes]
+    if not (paths := sorted(filter(Path.is_file, found))):
+        raise InputError(f"{root} holds no images ({', '.join(sorted(suffixes))})")
+    return paths
+
+
 class ImageTree(Dataset[tuple[Image.Image, int]]):
     """The images under a folder. Each first-level folder is a class; images beside those folders are unlabelled.
 
@@ -34,20 +52,11 @@ class ImageTree(Dataset[tuple[Image.Image, int]]):
 
     def __init__(self, root: str | Path) -> None:
         self.root = Path(root)
-        found, visited = [], {self.root.resolve()}
-        for folder, folders, files in os.walk(self.root, followlinks=True):
-            # Links are followed, but to each folder once, so that they cannot loop.
-            places = {Path(folder, name).resolve(): name for name in sorted(folders) if not name.startswith(".")}
-            folders[:] = [name for place, name in places.items() if place not in visited]
-            visited.update(places)
-            found += [Path(folder, f) for f in files if f[0] != "." and Path(f).suffix.lower() in IMAGE_SUFFIXES]
-        if not found:
-            raise InputError(f"{root} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
-        self.paths = sorted(found)
-        parts = [path.relative_to(self.root).parts for path in self.paths]
-        self.classes = sorted({p[0] for p in parts if len(p) > 1})
+        self.paths = list_images(self.root)
+        routes = [path.relative_to(self.root).parts for path in self.paths]
+        self.classes = sorted({p[0] for p in routes if len(p) > 1})
         numbers = {name: number for number, name in enumerate(self.classes)}
-        self.labels = [numbers.get(p[0], UNLABELLED) for p in parts]
+        self.labels = [numbers.get(p[0], UNLABELLED) for p in routes]
 
     def __len__(self) -> int:
         return len(self.paths)

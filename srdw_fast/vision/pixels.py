@@ -12,8 +12,8 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 from torch.utils.data import IterableDataset
-from tqdm import tqdm
 
+from srdw_fast import progress
 from srdw_fast.errors import InputError
 from srdw_fast.vision.datasets import UNLABELLED, UnreadableImageError
 
@@ -85,8 +85,8 @@ class Images:
         return replace(self, labels=torch.full_like(self.labels, UNLABELLED))
 
     @classmethod
-    def joined(cls, parts: Sequence["Images"]) -> "Images":
-        return cls(torch.cat([p.pixels for p in parts]), torch.cat([p.labels for p in parts]), parts[0].format)
+    def joined(cls, pieces: Sequence["Images"]) -> "Images":
+        return cls(torch.cat([p.pixels for p in pieces]), torch.cat([p.labels for p in pieces]), pieces[0].format)
 
 
 def to_picture(pixels: Tensor) -> Image.Image:
@@ -155,16 +155,20 @@ def read_images(dataset: Any, input_format: InputFormat, limit: int, name: str) 
     if isinstance(dataset, Images) and dataset.format == input_format and len(dataset) >= MIN_IMAGES:
         return dataset if len(dataset) <= limit else dataset.subset(torch.randperm(len(dataset))[:limit])
     pixels, labels = [], []
-    total = min(limit, len(dataset)) if isinstance(dataset, Sized) else None
-    for image, label in tqdm(draw(dataset, limit, name), f"reading {name}", total, leave=False, disable=None):
-        if isinstance(image, Tensor) and image.is_floating_point():
-            if image.shape != input_format.shape:
-                raise InputError(f"{name} holds an image of shape {tuple(image.shape)}; expected {input_format.shape}")
-            image = input_format.to_levels(image).round().clamp(0, 255).byte()
-        if not isinstance(image, Tensor) or image.shape != input_format.shape:
-            image = from_picture(to_picture(image) if isinstance(image, Tensor) else image, input_format.shape)
-        pixels.append(image)
-        labels.append(label)
+    total = min(limit, len(dataset)) if isinstance(dataset, Sized) else limit
+    with progress.steps(f"reading {name}", total, "image") as step:
+        for image, label in draw(dataset, limit, name):
+            step("")
+            if isinstance(image, Tensor) and image.is_floating_point():
+                if image.shape != input_format.shape:
+                    raise InputError(
+                        f"{name} holds an image of shape {tuple(image.shape)}; expected {input_format.shape}"
+                    )
+                image = input_format.to_levels(image).round().clamp(0, 255).byte()
+            if not isinstance(image, Tensor) or image.shape != input_format.shape:
+                image = from_picture(to_picture(image) if isinstance(image, Tensor) else image, input_format.shape)
+            pixels.append(image)
+            labels.append(label)
     if len(pixels) < MIN_IMAGES:
         raise InputError(f"{name} has {len(pixels)} readable images; at least {MIN_IMAGES} are needed")
     return Images(torch.stack(pixels), torch.tensor(labels), input_format)

@@ -11,13 +11,15 @@ from typing import Any
 
 import torch
 
+from srdw_fast.ops import torch_private
+
 
 def fast_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where it runs natively, else float32. Emulated bfloat16 is far slower than float32."""
     if device.type == "cuda":
         native = torch.cuda.get_device_capability(device) >= (8, 0)
     else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        native = device.type == "cpu" and torch_private.cpu_has_bfloat16()
     return torch.bfloat16 if native else torch.float32
 
 

@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 import srdw_fast as sf
+from srdw_fast.protection.options import Options
 from srdw_fast.srdw.allowance import allowances
 from srdw_fast.srdw.core.learning import CoreTrainer
 from srdw_fast.srdw.samples.pool import composites
@@ -60,14 +61,14 @@ def test_a_small_model_gets_the_message_unless_its_predictions_cannot_bear_it(so
     untrained = nn.Sequential(nn.Flatten(), nn.Linear(768, 128), nn.ReLU(), nn.Linear(128, 10))
     model = sf.transfer.train(untrained, source, sf.transfer.Schedule(steps=80, rate=2e-3))
     classifier, cost = Classifier(model, FORMAT, CPU), sf.fingerprint_cost(model, key)
-    assert allowances(model, classifier, key, pixels, None)[0] >= cost.full > 0.04
+    assert allowances(model, classifier, key, pixels, Options(), cost)[0] >= cost.full > 0.04
 
     logits = classifier.logits(noise := torch.randint(256, (4000, 3, 16, 16), dtype=torch.uint8)).topk(2).values
     undecided = noise[(logits[:, 0] - logits[:, 1]).argsort()[:150]]
-    assert allowances(model, classifier, key, undecided, None)[0] == 0.04
-    assert allowances(model, classifier, key, pixels[:16], None)[0] == 0.04
+    assert allowances(model, classifier, key, undecided, Options(), cost)[0] == 0.04
+    assert allowances(model, classifier, key, pixels[:16], Options(), cost)[0] == 0.04
     with pytest.raises(sf.InputError, match="set max_change"):
-        allowances(model, classifier, key, undecided, b"terms")
+        allowances(model, classifier, key, undecided, Options(payload=b"terms"), sf.fingerprint_cost(model, key, 5))
 
 
 class Odd(nn.Module):

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from srdw_fast.attacks.graphs.probe import CONVOLUTIONS, Probe
 from srdw_fast.attacks.stack import Attack, with_tensors
 from srdw_fast.attacks.weights import widened
 from srdw_fast.errors import InputError
+from srdw_fast.ops.torch_private import is_batch_norm
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class FoldBatchNorm(Attack):
 
 
 def batch_norms(model: nn.Module) -> dict[str, Any]:
-    norms = {name: m for name, m in model.named_modules() if isinstance(m, _BatchNorm) and m.running_mean is not None}
+    norms = {name: m for name, m in model.named_modules() if is_batch_norm(m) and m.running_mean is not None}
     if not norms:
         raise InputError("the model has no batch norm with running statistics")
     return norms

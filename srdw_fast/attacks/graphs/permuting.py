@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from srdw_fast.attacks.graphs.axes import Axis, Factor, factors
 from srdw_fast.attacks.graphs.following import follow
 from srdw_fast.attacks.graphs.probe import Probe
-from srdw_fast.attacks.stack import MAX_SEED, Attack, check_number, with_tensors
+from srdw_fast.attacks.stack import MAX_SEED, Attack, with_tensors
 from srdw_fast.attacks.weights import matrices_of
 from srdw_fast.errors import InputError
 from srdw_fast.ops import Weights
+from srdw_fast.transfer.ranges import check_number
 
 
 @dataclass(frozen=True)

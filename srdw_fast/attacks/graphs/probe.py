@@ -8,10 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from srdw_fast.errors import InputError, first_line
+from srdw_fast.ops import torch_private
 from srdw_fast.vision.modes import evaluating
 from srdw_fast.vision.precision import exact_float32
 
@@ -35,22 +34,6 @@ class Call:
         return self.op.overloadpacket.__name__
 
 
-class _Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.calls: list[Call] = []
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Otherwise the first call imports torch's compiler, which takes longer than any probe.
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        output = func(*args, **(kwargs or {}))
-        arguments = dict(zip((item.name for item in func._schema.arguments), args, strict=False)) | (kwargs or {})
-        self.calls.append(Call(func, arguments, _tensors(list(arguments.values())), _tensors(output)))
-        return output
-
-
 class Probe:
     """`example` is a batch, or a tuple or mapping of the model's arguments. Without it, the input is guessed.
 
@@ -60,8 +43,9 @@ class Probe:
     def __init__(self, model: nn.Module, example: Any = None) -> None:
         failure: Exception = ValueError("it has no convolution, linear layer or embedding")
         for self._example in _guesses(model) if example is None else [example]:
+            self.calls: list[Call] = []
             try:
-                with _Recorder() as recorder:
+                with torch_private.watching_operations(self._note):
                     self.outputs = self._run(model)
                 break
             except Exception as error:  # The model raises what it likes.
@@ -70,7 +54,9 @@ class Probe:
             if example is None:
                 raise InputError(f"cannot guess the model's input, so give an example of it: {first_line(failure)}")
             raise InputError(f"the model fails on the example input: {first_line(failure)}") from failure
-        self.calls = recorder.calls
+
+    def _note(self, op: Any, arguments: dict[str, Any], output: Any) -> None:
+        self.calls.append(Call(op, arguments, _tensors(list(arguments.values())), _tensors(output)))
 
     def require_same(self, model: nn.Module, work: str) -> None:
         """Allows for rounding: half the digits of the least precise dtype."""
@@ -107,7 +93,7 @@ def _unfused() -> Iterator[None]:
 
 
 def _tensors(value: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+    return [leaf for leaf in torch_private.leaves(value) if isinstance(leaf, Tensor)]
 
 
 def _guesses(model: nn.Module) -> Iterator[Tensor]:

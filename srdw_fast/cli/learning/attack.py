@@ -1,6 +1,5 @@
 """`srdw-fast attack`."""
 
-import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -65,7 +64,7 @@ def attack(
     \b
     On the weights alone:
       prune:AMOUNT[,scope=tensor]   quantise:BITS   cast:DTYPE   noise:SHARE[,seed=N]
-      average:MODEL[,MODEL...]      overwrite[:seed=N]
+      average:MODEL[,MODEL...]      overwrite[:seed=N,max-change=F,exclude=PATTERN]
     On a network (a timm or transformers folder, or a file with --architecture):
       permute[:SEED]   fold   new-head[:CLASSES]   preprocess:jpeg=Q,resize=F,blur=S,noise=S
     With --data too:
@@ -74,10 +73,8 @@ def attack(
       srdw-fast attack MODEL prune:0.4 fine-tune:steps=100,rate=1e-3 --data DIR --key KEY
     """
     show_warnings(context)
-    with collector.paused():  # Walking what torch imports, then and at exit, takes longer than most attacks.
+    with collector.paused():  # Walking what torch imports takes longer than most attacks.
         from srdw_fast import attacks
-
-        gc.freeze()
     from srdw_fast.release.outputs import check_apart
     from srdw_fast.vision.datasets import UNLABELLED, open_dataset
 
@@ -106,15 +103,7 @@ def attack(
         on_finding=None if as_json else tell,
         **options,
     )
-    rows = [
-        {
-            "attack": stack[found.step - 1] if found.step else None,
-            "report": found.report and found.report.to_dict(),
-            "key_samples": found.key_samples and found.key_samples.to_dict(),
-            "accuracy": found.accuracy,
-        }
-        for found in findings
-    ]
+    rows = [{"attack": stack[found.step - 1] if found.step else None, **found.to_dict()} for found in findings]
     show(as_json, {"output": output, "attacks": stack, "steps": rows}, [f"Wrote {output}"] if output else [])
 
 

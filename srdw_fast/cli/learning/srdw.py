@@ -16,7 +16,7 @@ from srdw_fast.cli.options import (
     include_option,
     json_option,
     key_option,
-    payload_for,
+    mark_options,
 )
 from srdw_fast.cli.output import chance, show, show_protected, show_warnings
 from srdw_fast.devices import choose_device
@@ -48,9 +48,9 @@ def srdw(context: click.Context) -> None:
 @click.option("--batch-norm-share", type=float, help="The share of their batch-norm weights to change.  [default: 0]")
 @click.option("--texture", type=float, help="The strength of each key sample's texture, in levels.  [default: 20]")
 @click.option("--steering", type=float, help="How far a key sample may be steered, in levels.  [default: 64]")
-@click.option("--margin", type=float, help="The lead, in logits, that each key should hold.  [default: 10]")
-@click.option("--payload", type=PATH, help="A file of up to 4,096 bytes to embed too.")
+@click.option("--margin", type=float, help="The lead, in logits, that each sample should hold.  [default: 10]")
 @click.option("--steps", type=int, help="Embedding steps.")
+@mark_options
 @device_option
 @click.option("--picture", type=PATH, help="Save a PNG of the available, key and useless samples. Keep it secret.")
 @include_option
@@ -68,7 +68,7 @@ def protect(
     shape: tuple[int, ...] | None,
     mean: tuple[float, ...] | None,
     std: tuple[float, ...] | None,
-    payload: Path | None,
+    options: dict[str, Any],
     device: str | None,
     picture: Path | None,
     include: tuple[str, ...],
@@ -84,7 +84,6 @@ def protect(
     input_format, place = format_of(shape, mean, std), choose_device(device)
     from srdw_fast.srdw import Settings, on_disk, open_dataset
 
-    embedded = payload_for(output, payload)
     done = on_disk.protect_checkpoint(
         model,
         key,
@@ -99,9 +98,9 @@ def protect(
         device=place,
         picture=picture,
         overwrite=force,
-        payload=embedded,
         include=include,
         inputs=given_files(),
+        **options,
     )
     need = " and of what restores the original" if done.receipt_required else ""
     marks = [f"{key_samples} key samples", *done.marks]
@@ -121,13 +120,12 @@ def verify(
     """Judge the answers of MODEL, or of a service, to the key samples. Exits 0 if owned, and 3 if not."""
     if (model is None) == (answers is None):
         raise click.UsageError("give either MODEL or --answers")
-    from srdw_fast.checkpoints import locate
-    from srdw_fast.srdw import blackbox, loading, verify_answers
+    from srdw_fast.srdw import blackbox, verify_answers
 
     if answers is not None:
         report = verify_answers(answers, key, receipt)
     else:
-        report = blackbox.verify(loading.load_classifier(locate(str(model)), architecture), key, receipt)
+        report = blackbox.verify(str(model), key, receipt, architecture=architecture)
     verdict = "Owned" if report.owned else "Not shown to be yours"
     line = f"{verdict}: {report.matches} of {report.total} key samples match ({chance(report.log10_p)})"
     show(as_json, report.to_dict(), [line])
@@ -153,11 +151,9 @@ def export(key: Key, receipt: Path, output: Path) -> None:
 @json_option
 def verify_core(model: str, key: Key, receipt: Path, as_json: bool) -> None:
     """Say whether the core is as it was shipped, whatever became of the rest. Exits 0 if so, and 1 if not."""
-    from srdw_fast.checkpoints import Checkpoint, locate
-    from srdw_fast.release.shipping import networks_in
     from srdw_fast.srdw.core import compensation
 
-    report = compensation.verify_core(networks_in(Checkpoint(locate(model))).tensors(), key, receipt)
+    report = compensation.verify_core(model, key, receipt)
     core, whole = ("intact" if intact else "not intact" for intact in (report.intact, report.model_intact))
     lines = [f"The core is {core}; the whole model is {whole}"] + [
         f"  {layer.state}: {layer.tensor} ({'head, ' * layer.is_head}{layer.weights:,} weights, "

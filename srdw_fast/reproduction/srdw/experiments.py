@@ -16,7 +16,7 @@ from srdw_fast.reproduction.srdw.trial import MESSAGE, Trial
 from srdw_fast.reproduction.store import Row
 from srdw_fast.vision.classifier import copy_of
 
-ABLATION_KEYS = 30
+ABLATION_SAMPLES = 30
 THRESHOLDS = ((0.0, 0.4), (0.2, 0.6), (0.4, 0.8), (0.5, 0.9), (0.6, 1.0))
 BATCH_NORM_SHARES, BATCH_NORM_PRUNING = (0.0, 0.25, 0.5, 1.0), (0.3, 0.6)
 COMPENSATION_BYTES = (64, 512, 4096, 32_768, 131_072, 524_288)
@@ -63,7 +63,7 @@ def sweep_jobs(trial: Trial) -> Iterator[Job]:
     yield from (Job("compensation", "bytes", size, partial(_compensation, trial, size)) for size in COMPENSATION_BYTES)
     if method == ("dann" if lesser else "mdda"):
         for pair in THRESHOLDS:
-            yield Job("thresholds", str(pair), pair[0], partial(marked_with, ABLATION_KEYS, thresholds=pair))
+            yield Job("thresholds", str(pair), pair[0], partial(marked_with, ABLATION_SAMPLES, thresholds=pair))
     if method == "dann":
         yield from (Job("batch norm", "share", s, partial(_batch_norm, trial, s)) for s in BATCH_NORM_SHARES)
     yield from (Job("capacity", "keys", count, partial(marked_with, count)) for count in trial.scale.key_counts)
@@ -84,7 +84,7 @@ def _integrity(trial: Trial) -> Row:
     """Table 5. The attack is a round of fine-tuning."""
     bits = paper.PAYLOAD_BITS[trial.case.method]
     payload = np.random.default_rng(trial.seed).bytes(-(-bits // 8))
-    marked = trial.protected(trial.target_model(), ABLATION_KEYS, payload)
+    marked = trial.protected(trial.target_model(), ABLATION_SAMPLES, payload)
     found = {"bits": bits, **fidelity(trial, marked)}
     for name, model in (("intact", marked.model), ("attacked", hostile.fine_tuning(trial, 1)(marked.model))):
         found[name] = {

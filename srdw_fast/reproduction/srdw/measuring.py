@@ -12,26 +12,26 @@ from srdw_fast.reproduction.store import Row
 from srdw_fast.vision.classifier import Classifier, copy_of
 
 
-def answers(trial: Trial, model: nn.Module, fast: bool = False) -> Tensor:
+def answers(trial: Trial, model: nn.Module) -> Tensor:
     """On the target's test images."""
-    return Classifier(model, trial.test.format, trial.device).logits(trial.test.pixels, fast).argmax(1).cpu()
+    return Classifier(model, trial.test.format, trial.device).predict(trial.test.pixels)
 
 
 def accuracy(trial: Trial, model: nn.Module, fast: bool = False) -> float:
-    return float((answers(trial, model, fast) == trial.test.labels).double().mean())
+    return Classifier(model, trial.test.format, trial.device).accuracy(trial.test, fast)
 
 
 def suspect(trial: Trial, model: nn.Module, marked: Marked) -> Row:
     """The fingerprint is read with the key alone, and if that gives no message, with the receipt and the original."""
-    keys, alone = srdw.verify(model, trial.key, marked.receipt), protection.verify(model, trial.key)
+    samples, alone = srdw.verify(model, trial.key, marked.receipt), protection.verify(model, trial.key)
     aided = alone
     if alone.message != MESSAGE and model is not marked.unmarked:
         aided = protection.verify(model, trial.key, marked.receipt, marked.unmarked)
     return {
         "accuracy": accuracy(trial, model, fast=True),
-        "matches": keys.matches,
-        "keys": keys.total,
-        "log10_p": keys.log10_p,
+        "matches": samples.matches,
+        "keys": samples.total,
+        "log10_p": samples.log10_p,
         "weights_owned": alone.owned,
         "message": alone.message == MESSAGE,
         "message_aided": aided.message == MESSAGE,
@@ -42,14 +42,14 @@ def fidelity(trial: Trial, marked: Marked) -> Row:
     """In float32. `noise` is the standard error of the accuracy lost, paired by image."""
     before, after = (answers(trial, model) for model in (marked.unmarked, marked.model))
     right_before, right_after = ((found == trial.test.labels).double() for found in (before, after))
-    keys, core = srdw.verify(marked.model, trial.key, marked.receipt), marked.receipt.open(trial.key).edits
+    samples, core = srdw.verify(marked.model, trial.key, marked.receipt), marked.receipt.open(trial.key).edits
     return {
         "before": float(right_before.mean()),
         "after": float(right_after.mean()),
         "noise": float((right_before - right_after).std()) / len(before) ** 0.5,
         "unchanged": float((before == after).double().mean()),
-        "matches": keys.matches,
-        "keys": keys.total,
+        "matches": samples.matches,
+        "keys": samples.total,
         "core": sum(len(edit.indices) for edit in core) / sum(p.numel() for p in marked.model.parameters()),
     }
 

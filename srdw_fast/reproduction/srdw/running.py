@@ -8,8 +8,8 @@ from itertools import product
 from pathlib import Path
 
 import torch
-from tqdm import tqdm
 
+from srdw_fast import progress
 from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError, MarkWarning, NoRoomError
 from srdw_fast.extras import require
@@ -23,7 +23,7 @@ from srdw_fast.reproduction.srdw.trial import Trial, open_domain
 from srdw_fast.reproduction.store import Row, Store
 from srdw_fast.srdw import EmbeddingError, WeakMarkWarning
 
-PARTS = ("transfer", "attacks", "sweeps", "controls")
+STAGES = ("transfer", "attacks", "sweeps", "controls")
 
 
 def reproduce(
@@ -33,17 +33,19 @@ def reproduce(
     *,
     cases: Sequence[str] = (),
     seeds: Sequence[int] = (),
-    parts: Sequence[str] = PARTS,
+    stages: Sequence[str] = (),
+    parts: Sequence[str] = (),
     device: torch.device | str = "cpu",
     download: bool = False,
 ) -> Path:
     """Measures what `output` lacks, and returns its report.md, with the tables and plots of all that it holds.
 
     `data` is a folder of data sets, as `sf.transfer.domains` describes. `scale` is "quick", "cpu" or "paper". `cases`,
-    `seeds` and `parts` narrow the run, so that several processes can share one folder.
+    `seeds` and `stages` narrow the run, so that several processes can share one folder. The stages are "transfer",
+    "attacks", "sweeps" and "controls"; `parts` is another name for `stages`.
     """
     chosen = scale if isinstance(scale, Scale) else SCALES[_among("scale", [scale], SCALES)[0]]
-    cases, parts = _among("case", cases or chosen.cases, CASES), _among("part", parts, PARTS)
+    cases, stages = _among("case", cases or chosen.cases, CASES), _among("stage", [*stages, *parts] or STAGES, STAGES)
     if not all(isinstance(seed, int) and 0 <= seed < 2**32 for seed in seeds):
         raise InputError(f"seeds must be whole numbers from 0 up; found {list(seeds)}")
     require("matplotlib", "plotting the results")
@@ -55,28 +57,29 @@ def reproduce(
         if case.method == "rfa":
             require("timm", "ResNet-50")
     store = Store(Path(output), chosen)
-    runs = list(product(parts, seeds or chosen.seeds, cases))
-    with warnings.catch_warnings(), tqdm(runs, "reproducing", unit="part", disable=None) as progress:
+    runs = list(product(stages, seeds or chosen.seeds, cases))
+    with warnings.catch_warnings(), progress.steps("reproducing", len(runs), "stage") as step:
         for category in (MarkWarning, WeakMarkWarning):  # The tables hold what these warn of.
             warnings.simplefilter("ignore", category)
-        for part, seed, name in progress:
+        for stage, seed, name in runs:
             trial = Trial(CASES[name], seed, chosen, store, domain, place)
-            for job in _jobs(trial, part):
-                progress.set_postfix_str(f"{trial.name}: {job.name}")
+            step(f"{trial.name}: {stage}")
+            for job in _jobs(trial, stage):
+                progress.LOG.info("reproducing: %s: %s", trial.name, job.name)
                 store.result(f"{trial.name}/{job.name}", partial(_measured, trial, job))
     return write_report(store, chosen)
 
 
-def _jobs(trial: Trial, part: str) -> Iterator[Job]:
+def _jobs(trial: Trial, stage: str) -> Iterator[Job]:
     swept = trial.seed in trial.scale.sweep_seeds
-    if part == "transfer" and (trial.case.main or swept):
+    if stage == "transfer" and (trial.case.main or swept):
         yield from experiments.transfer_jobs(trial)
-    elif part == "attacks" and trial.case.main:
+    elif stage == "attacks" and trial.case.main:
         yield from hostile.attack_jobs(trial, control=False)
         yield from experiments.distillation_jobs(trial)
-    elif part == "sweeps" and trial.case.main and swept:
+    elif stage == "sweeps" and trial.case.main and swept:
         yield from experiments.sweep_jobs(trial)
-    elif part == "controls" and trial.case.main and swept:
+    elif stage == "controls" and trial.case.main and swept:
         yield from hostile.attack_jobs(trial, control=True)
 
 

@@ -15,7 +15,7 @@ class Budget:
     steering_steps: int = 80
     decoys: int = 120
     views: int = 12
-    """Variants of the model that the keys are taught on at a time. One more is kept for validation."""
+    """Variants of the model that the key samples are taught on at a time. One more is kept for validation."""
     rounds: int = 3
     """How often the rehearsal starts again from the core so far."""
     runs: int = 3
@@ -26,7 +26,7 @@ class Budget:
     """Adam's, at most."""
     probe_images: int = 256
     pressure: float = 100.0
-    """The most weight that a key may have in the loss. With few task images, more would be paid for in predictions."""
+    """The most weight that a key sample may have in the loss. With few task images, more would cost predictions."""
 
     @classmethod
     def of(cls, step_cost: int, model_cost: int) -> "Budget":

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from tqdm import tqdm
 
+from srdw_fast import progress
 from srdw_fast.errors import InputError
 from srdw_fast.srdw.core.cut import Cut, Features, Variant
 
 MAX_BYTES = 2**31
-"""For the task's features, again for the keys', and again for the variants' weights."""
+"""For the task's features, again for the key samples', and again for the variants' weights."""
 PIXEL_NOISE = 3.0
 MAX_ZOOM = 0.18
 """ImageNet's usual preprocessing, resize to 256 and crop 224, zooms in by 0.14."""
@@ -53,7 +52,7 @@ class Cache:
 class View:
     """The key samples as one variant of the model sees them."""
 
-    keys: FeatureStore
+    samples: FeatureStore
     upper: Variant
     """That variant's weights above the cut."""
 
@@ -61,33 +60,33 @@ class View:
 def cache_task(cut: Cut, task: Tensor) -> Cache:
     """`task` holds pixels in random order. What does not fit in MAX_BYTES is left out."""
     size, task = cut.classifier.batch_size, task[: _capacity(cut, task)]
-    batches = tqdm(task.split(size), "caching activations", leave=False, disable=None)
+    batches = progress.each(task.split(size), "caching activations", "batch")
     store = FeatureStore(map(cut.features, batches), len(task))
     with torch.no_grad():
-        parts = torch.arange(len(task), device=cut.classifier.device).split(size)
-        return Cache(store, torch.cat([cut.logits(store[part]) for part in parts]))
+        chunks = torch.arange(len(task), device=cut.classifier.device).split(size)
+        return Cache(store, torch.cat([cut.logits(store[chunk]) for chunk in chunks]))
 
 
-def cache_keys(cut: Cut, keys: Tensor, variants: Iterable[Variant], count: int, noise: float) -> list[View]:
+def cache_samples(cut: Cut, samples: Tensor, variants: Iterable[Variant], count: int, noise: float) -> list[View]:
     """The first view is the model's own, of the very pixels. Up to `count` follow, as far as MAX_BYTES allows."""
-    count, keys = view_count(cut, keys, len(keys), count), keys.to(cut.classifier.device)
+    count, samples = view_count(cut, samples, len(samples), count), samples.to(cut.classifier.device)
 
     def view(pixels: Tensor, variant: Variant) -> View:
         batches = (cut.features(batch, variant.weights) for batch in pixels.split(cut.classifier.batch_size))
         upper = Variant({name: variant.weights[name] for name in cut.upper}, variant.floor)
         return View(FeatureStore(batches, len(pixels)), upper)
 
-    shown = tqdm(islice(variants, count), "caching key samples", count, leave=False, disable=None)
-    varied = [view(jittered(keys, number % 3 == 1, noise), variant) for number, variant in enumerate(shown)]
-    return [view(keys, Variant(cut.weights)), *varied]
+    shown = zip(progress.each(range(count), "caching key samples", "view"), variants, strict=False)
+    varied = [view(jittered(samples, number % 3 == 1, noise), variant) for number, variant in shown]
+    return [view(samples, Variant(cut.weights)), *varied]
 
 
-def view_count(cut: Cut, pixels: Tensor, key_count: int, wanted: int) -> int:
-    """How many varied views fit, each with the keys' features and two copies of the weights above the cut."""
+def view_count(cut: Cut, pixels: Tensor, sample_count: int, wanted: int) -> int:
+    """How many varied views fit, each with the key samples' features and two copies of the weights above the cut."""
     capacity, weights = _capacity(cut, pixels), 2 * sum(cut.weights[name].nbytes for name in cut.upper)
-    if capacity // key_count < 3:
-        raise InputError(f"the activations of {key_count} key samples do not fit; this model takes {capacity // 3}")
-    return min(wanted, capacity // key_count - 1, max(2, MAX_BYTES // weights))
+    if capacity // sample_count < 3:
+        raise InputError(f"the activations of {sample_count} key samples do not fit; this model takes {capacity // 3}")
+    return min(wanted, capacity // sample_count - 1, max(2, MAX_BYTES // weights))
 
 
 def _capacity(cut: Cut, pixels: Tensor) -> int:

@@ -1,6 +1,6 @@
 """Which layers the core is drawn from, and a shortlist of their weights for module risk minimisation."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -17,26 +17,30 @@ THIRD_LAYER_COST = 10**8
 FISHER_BATCHES, FISHER_BATCH = 32, 8
 
 
-def core_layers(classifier: Classifier, settings: Settings) -> list[Layer]:
-    """The last two matrices, or three where they are cheap. Earlier layers are too sensitive to carry keys."""
+def core_layers(classifier: Classifier, settings: Settings, excluded: Collection[str] = ()) -> list[Layer]:
+    """The last two matrices, or three where they are cheap. Earlier layers are too sensitive to carry key samples."""
     matrices = [layer for layer in classifier.layers if not layer.is_norm]
     count = settings.core_layers or (3 if sum(layer.cost for layer in matrices[-3:]) <= THIRD_LAYER_COST else 2)
     chosen = matrices[-count:] if settings.head else matrices[-count:-1]
     if not chosen:
         raise InputError("the model has one linear or convolution layer, so the core must be allowed in its head")
-    above = classifier.layers[classifier.layers.index(chosen[0]) :]
+    if all(layer.name in excluded for layer in chosen):
+        names = ", ".join(layer.name for layer in chosen)
+        raise InputError(f"every layer that the core is drawn from ({names}) is excluded: raise core_layers")
+    chosen = [layer for layer in chosen if layer.name not in excluded]
+    above = [layer for layer in classifier.layers[classifier.layers.index(chosen[0]) :] if layer.name not in excluded]
     norms = [layer for layer in above if layer.is_norm] if settings.batch_norm_share else []
     if settings.batch_norm_share and not norms:
         raise InputError(f"batch_norm_share is set, but no batch norm follows {chosen[0].name}; raise core_layers")
     return [layer for layer in above if layer in chosen or layer in norms]
 
 
-def default_size(classifier: Classifier, key_count: int) -> int:
-    """0.05% of the weights, as in the paper. A small model needs a larger share to hold its keys at no cost."""
+def default_size(classifier: Classifier, sample_count: int) -> int:
+    """0.05% of the weights, as in the paper. A small model needs a larger share to hold its samples at no cost."""
     total = sum(parameter.numel() for parameter in classifier.parameters())
-    if total // 2000 >= 125 * max(40, key_count):
+    if total // 2000 >= 125 * max(40, sample_count):
         return total // 2000
-    return max(250 * max(40, key_count), min(total // 50, 20_000))
+    return max(250 * max(40, sample_count), min(total // 50, 20_000))
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,17 @@ class Candidates:
 
 
 def shortlist(
-    cut: Cut, cache: Cache, keys: FeatureStore, labels: Tensor, layers: Sequence[Layer], count: int, norm_share: float
+    cut: Cut,
+    cache: Cache,
+    samples: FeatureStore,
+    labels: Tensor,
+    layers: Sequence[Layer],
+    count: int,
+    norm_share: float,
 ) -> Candidates:
-    """The `count` weights with the highest squared key gradient over task Fisher information, and the batch-norm share.
+    """The `count` weights with the highest squared sample gradient over task Fisher information, and the norms' share.
 
-    Each key has one vote to spread, so that easy keys cannot crowd out hard ones. Zeros are never chosen: a pruned
+    Each sample has one vote to spread, so that easy ones cannot crowd out hard ones. Zeros are never chosen: a pruned
     model stays pruned.
     """
     originals = [cut.classifier.weight(layer.name) for layer in layers]
@@ -73,8 +83,8 @@ def shortlist(
         fisher += squared_gradient(drift_probe(cut.logits(cache.task[images], free)))
     fisher = fisher / fisher.mean().clamp_min(1e-30) + 1
     votes = torch.zeros_like(units)
-    for key in torch.arange(len(labels), device=labels.device).split(1):
-        worth = squared_gradient(lead(cut.logits(keys[key], free), labels[key]).sum()).div_(fisher)
+    for sample in torch.arange(len(labels), device=labels.device).split(1):
+        worth = squared_gradient(lead(cut.logits(samples[sample], free), labels[sample]).sum()).div_(fisher)
         votes += worth.div_(worth.sum().clamp_min(1e-30))
     if not votes.isfinite().all():
         raise InputError("the model's gradients are NaN or infinite on these images")
@@ -88,5 +98,7 @@ def shortlist(
         chosen[votes.where(among, -1).topk(min(wanted, int(among.sum())), sorted=False).indices] = True
     if not chosen.any():
         raise InputError(f"no non-zero weight of {', '.join(free)} affects the model's output")
-    indices = {name: part.nonzero()[:, 0] for name, part in zip(free, chosen.split(sizes), strict=True) if part.any()}
+    indices = {
+        name: piece.nonzero()[:, 0] for name, piece in zip(free, chosen.split(sizes), strict=True) if piece.any()
+    }
     return Candidates(indices, units[chosen], fisher[chosen].sqrt(), is_norm[chosen])

@@ -4,19 +4,24 @@ The record holds the core's exact old values. Our note in it adds, for each tens
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgpack
 import torch
 from torch import Tensor
 
+from srdw_fast import results
+from srdw_fast.checkpoints import Checkpoint, is_stored, locate
 from srdw_fast.errors import InputError, RestoreError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import Key
+from srdw_fast.marks.changes import Change
 from srdw_fast.marks.names import plain_names
 from srdw_fast.ops import Weights
 from srdw_fast.protection import Edit, Receipt, interrupts, verify
+from srdw_fast.protection.report import Verdict
+from srdw_fast.release.shipping import networks_in
 from srdw_fast.stored.schema import fits, insist
 
 NOTE, VERSION = "srdw core", 1
@@ -42,7 +47,22 @@ class CoreLayer:
 @dataclass(frozen=True)
 class CoreReport:
     layers: tuple[CoreLayer, ...]
-    model_intact: bool
+    model_verdict: Verdict
+    """What `sf.verify` says of the whole model, with the key alone."""
+
+    @property
+    def model_intact(self) -> bool:
+        return self.model_verdict == "intact"
+
+    @property
+    def verdict(self) -> Verdict:
+        """Of the core. Where that is not intact and the model shows no mark either, it is the model's."""
+        return "intact" if self.intact else "changed" if self.model_intact else self.model_verdict
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        """The layers that are not intact, the head among them."""
+        return tuple(Change(layer.tensor, layer.state, 0, 0) for layer in self.layers if layer.state != "intact")
 
     @property
     def intact(self) -> bool:
@@ -63,8 +83,8 @@ class CoreReport:
         return sum(layer.alignment_error for layer in self.layers)
 
     def to_dict(self) -> dict[str, Any]:
-        derived = ("intact", "head_intact", "weights", "alignment_error")
-        return {**{name: getattr(self, name) for name in derived}, **asdict(self)}
+        derived = ("verdict", "intact", "head_intact", "model_intact", "changes", "weights", "alignment_error")
+        return results.plain({name: getattr(self, name) for name in derived}) | results.plain(self)
 
 
 def alignment_error(distance: float, norm: float) -> float:
@@ -149,17 +169,13 @@ def _find(weights: Weights, key: Key, receipt: Receipt | PathLike) -> list[_Foun
 
 
 def verify_core(model: Any, key: Key, receipt: Receipt | PathLike) -> CoreReport:
-    """The core's integrity, apart from the whole model's. `model` is a module or a mapping, and is not changed."""
-    weights = Weights.of(model)
-    return CoreReport(tuple(found.layer for found in _find(weights, key, receipt)), verify(weights, key).intact)
+    """The core's integrity, apart from the whole model's. `model` is a module, a mapping, a path or a hub id."""
+    weights = Weights.of(networks_in(Checkpoint(locate(model))).tensors() if is_stored(model) else model)
+    return CoreReport(tuple(found.layer for found in _find(weights, key, receipt)), verify(weights, key).verdict)
 
 
 def restore_core(model: Any, key: Key, receipt: Receipt | PathLike) -> list[str]:
-    """Give the core its original values, in place, whatever has happened to the rest. Returns the tensors restored.
-
-    A head that was replaced or retrained is left alone. The fingerprint stays, and the seal will report the core's
-    blocks as modified: on an intact model, `sf.restore` is the way to take everything off.
-    """
+    """`sf.srdw.restore_core` for a model in memory."""
     weights = Weights.of(model)
     layers = _find(weights, key, receipt)
     for found in layers:

@@ -135,9 +135,9 @@ def _extract(
         if node in needed and node not in given:
             needed.update(node.all_input_nodes)
     inputs = [node for node in module.graph.nodes if node in needed and node in given]
-    part = fx.Graph()
-    features: Any = fx.Proxy(part.placeholder("features"))
-    weights: Any = fx.Proxy(part.placeholder("weights"))
+    graph = fx.Graph()
+    features: Any = fx.Proxy(graph.placeholder("features"))
+    weights: Any = fx.Proxy(graph.placeholder("weights"))
     copies = {node: features[position].node for position, node in enumerate(inputs)}
 
     def translate(argument: Any) -> Any:
@@ -151,9 +151,9 @@ def _extract(
         elif node in needed and node not in copies:
             # A view that suited the traced layout may not suit channels_last.
             target = aten.reshape.default if node.target is aten.view.default else node.target
-            copies[node] = part.create_node(node.op, target, *map_aggregate((node.args, node.kwargs), translate))
-    part.output([copies[node] for node in outputs])
-    return fx.GraphModule(module, part).forward, inputs, [name for node, name in names.items() if node in needed]
+            copies[node] = graph.create_node(node.op, target, *map_aggregate((node.args, node.kwargs), translate))
+    graph.output([copies[node] for node in outputs])
+    return fx.GraphModule(module, graph).forward, inputs, [name for node, name in names.items() if node in needed]
 
 
 def _counts_images(value: Any) -> bool:

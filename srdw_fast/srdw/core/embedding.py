@@ -1,9 +1,9 @@
-"""Choose the core and teach it the keys (SRDW 4.2).
+"""Choose the core and teach it the key samples (SRDW 4.2).
 
 The model is w = w0 + mask * delta. The first third of the steps learns the mask with the delta, through hard
 Gumbel-sigmoid gates (module risk minimisation, Eqs. 11-12); the rest trains the delta under the final mask. Throughout,
 two weight steps under sampled perturbations (Eq. 13) alternate with a validation step on their bounds (Eq. 14). Each
-step sees the keys through another variant of the model, and between rounds the variants are made anew.
+step sees the samples through another variant of the model, and between rounds the variants are made anew.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,8 +14,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from tqdm import tqdm
 
+from srdw_fast import progress
 from srdw_fast.ops import MaskedAdam
 from srdw_fast.srdw.core.cache import Cache, View
 from srdw_fast.srdw.core.candidates import Candidates
@@ -36,7 +36,7 @@ ENTROPY = 0.01
 REACH, UNIT_NOISE = (0.2, 0.6), (0.05, 0.2)
 """The ranges of the two kinds of bound: how far short of or past a view to go, and the noise on a layer's inputs."""
 MIN_PRESSURE = 0.1
-MAX_KEY_BATCH, DECOY_BATCH = 128, 24
+MAX_SAMPLE_BATCH, DECOY_BATCH = 128, 24
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Embedding:
         self.change = torch.zeros_like(candidates.units, requires_grad=True)
         self.gates = torch.full_like(candidates.units, 2.0, requires_grad=True)
         self.mask = torch.ones_like(candidates.required)
-        # Lagrange multipliers: each key presses only as hard as it must to hold its margin.
+        # Lagrange multipliers: each sample presses only as hard as it must to hold its margin.
         self.pressure = torch.ones(len(labels), device=self.device)
         self.limits = torch.tensor([REACH, *[UNIT_NOISE] * len(self.model.sites)], device=self.device).log().T
         self.log_bounds = self.limits.mean(0).requires_grad_()
@@ -80,17 +80,17 @@ class Embedding:
     def run(self) -> Core:
         choosing = self.plan.steps // 3
         edges = torch.linspace(choosing, self.plan.steps, max(self.plan.rounds, 1) + 1).round().int().tolist()
-        with tqdm(desc="embedding", total=self.plan.steps, leave=False, disable=None) as progress:
-            self._optimise(range(choosing), True, progress)
+        with progress.steps("embedding", self.plan.steps) as begin:
+            self._optimise(range(choosing), True, begin)
             self._fix_mask()
             for start, stop in pairwise(edges):
                 if self.plan.rounds:
                     self._adopt(self.rehearse(self._core()))
-                self._optimise(range(start, stop), False, progress)
+                self._optimise(range(start, stop), False, begin)
         return self._core()
 
     def _adopt(self, views: Sequence[View]) -> None:
-        self.keys = [view.keys for view in views]
+        self.samples = [view.samples for view in views]
         self.variants = [SparseModel(self.model.cut, self.candidates.indices, view.upper) for view in views]
 
     def _core(self) -> Core:
@@ -101,16 +101,17 @@ class Embedding:
             if kept.any()
         }
 
-    def _optimise(self, steps: range, gated: bool, progress: tqdm) -> None:
+    def _optimise(self, steps: range, gated: bool, begin: progress.Step) -> None:
         weights = MaskedAdam([self.change], [self.mask.clone()], lr=RATE, betas=BETAS, eps=1e-12)
         gates = torch.optim.Adam([self.gates], GATE_RATE, BETAS, eps=1e-12, fused=True)
         bounds = torch.optim.Adam([self.log_bounds], BOUND_RATE, fused=True)
-        trainers = [self._compiled(partial(self._train, view, gated)) for view in range(len(self.keys) - 1)]
+        trainers = [self._compiled(partial(self._train, view, gated)) for view in range(len(self.samples) - 1)]
         validate = self._compiled(self._validate)
         for step in steps:
+            begin("choosing the core" if gated else "")
             warm_up, cool_down = (step - steps.start + 1) / 10, 2 * (1 - step / self.plan.steps)
             weights.param_groups[0]["lr"] = RATE * min(warm_up, 1, cool_down)
-            keys, shortfall, self.change.grad, *gate_gradient = trainers[step % len(trainers)]()
+            samples, shortfall, self.change.grad, *gate_gradient = trainers[step % len(trainers)]()
             weights.step()
             if gated:
                 (self.gates.grad,) = gate_gradient
@@ -122,8 +123,7 @@ class Embedding:
                 self.change.clamp_(-MAX_CHANGE, MAX_CHANGE)
                 self.log_bounds.clamp_(*self.limits)
                 growth = (shortfall.clamp(-1, 1) * 20 / self.plan.steps).exp()
-                self.pressure[keys] = (self.pressure[keys] * growth).clamp(MIN_PRESSURE, self.plan.pressure)
-            progress.update()
+                self.pressure[samples] = (self.pressure[samples] * growth).clamp(MIN_PRESSURE, self.plan.pressure)
 
     def _compiled(self, step: Step) -> Step:
         compiled = replayable(step, self.device) if self.capturable else step
@@ -131,7 +131,7 @@ class Embedding:
         return compiled
 
     def _train(self, view: int, gated: bool) -> Sequence[Tensor]:
-        """Eq. 13: the keys drawn, how far each falls short of the margin, and the gradients."""
+        """Eq. 13: the key samples drawn, how far each falls short of the margin, and the gradients."""
         change, loss = self.change, torch.zeros((), device=self.device)
         if gated:
             soft = (
@@ -142,7 +142,7 @@ class Embedding:
             change = change * ((soft > 0.5) + soft - soft.detach())
             loss = SPARSITY * F.relu(soft.sum() / self.plan.size - 1)
         logits = self.model.with_delta(change * self.candidates.units)
-        keys, leads = self._perturbed_leads(change, view, self.log_bounds.detach().exp())
+        samples, leads = self._perturbed_leads(change, view, self.log_bounds.detach().exp())
         shortfall = self.plan.margin - leads
 
         def drift_on(cache: Cache, batch: int) -> Tensor:
@@ -153,11 +153,11 @@ class Embedding:
             loss = loss + self.plan.locality * drift_on(self.decoys, DECOY_BATCH)
         loss = (
             loss
-            + (self.pressure[keys] * F.softplus(shortfall, beta=3)).mean()
+            + (self.pressure[samples] * F.softplus(shortfall, beta=3)).mean()
             + self.plan.fidelity * drift_on(self.cache, self.plan.task_batch)
             + DECAY * change.square().mean()
         )
-        return keys, shortfall.detach(), *torch.autograd.grad(loss, [self.change, self.gates][: 1 + gated])
+        return samples, shortfall.detach(), *torch.autograd.grad(loss, [self.change, self.gates][: 1 + gated])
 
     def _validate(self) -> Sequence[Tensor]:
         """Eq. 14's gradient, on a view that training never sees. A distribution's entropy grows as its log bound."""
@@ -165,13 +165,16 @@ class Embedding:
         return torch.autograd.grad(F.softplus(-leads).mean() - ENTROPY * self.log_bounds.sum(), [self.log_bounds])
 
     def _perturbed_leads(self, change: Tensor, view: int, bounds: Tensor) -> tuple[Tensor, Tensor]:
-        model, keys = self.variants[view], torch.rand(len(self.labels), device=self.device).argsort()[:MAX_KEY_BATCH]
-        reach = 1 + bounds[0] * (2 * torch.rand(len(keys), device=self.device) - 1)
+        model, samples = (
+            self.variants[view],
+            torch.rand(len(self.labels), device=self.device).argsort()[:MAX_SAMPLE_BATCH],
+        )
+        reach = 1 + bounds[0] * (2 * torch.rand(len(samples), device=self.device) - 1)
         features = [
             clean.lerp(moved, reach.view(-1, *[1] * (clean.ndim - 1)).to(clean.dtype))
             if clean.is_floating_point()
             else clean
-            for clean, moved in zip(self.keys[0][keys], self.keys[view][keys], strict=True)
+            for clean, moved in zip(self.samples[0][samples], self.samples[view][samples], strict=True)
         ]
 
         def disturb(site: Site, inputs: Tensor) -> Tensor:
@@ -181,7 +184,7 @@ class Embedding:
             noise = bounds[1 + model.sites.index(site)] * torch.randn(shape, device=self.device)
             return inputs * (1 + noise).to(inputs.dtype)
 
-        return keys, lead(model.with_delta(change * self.candidates.units)(features, disturb), self.labels[keys])
+        return samples, lead(model.with_delta(change * self.candidates.units)(features, disturb), self.labels[samples])
 
     @torch.no_grad()
     def _fix_mask(self) -> None:

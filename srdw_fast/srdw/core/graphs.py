@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from srdw_fast.errors import first_line
+from srdw_fast.ops import torch_private
 
 Step = Callable[[], Sequence[Tensor]]
 
@@ -19,7 +20,7 @@ _abandoned: list[Any] = []
 def replayable(step: Step, device: torch.device) -> Step:
     """A function that replays `step` and returns the same tensors, refilled; or `step`, if it cannot be captured.
 
-    `step` must be safe to run extra times or in part, and read only tensors that are updated in place.
+    `step` must be safe to run extra times or partly, and read only tensors that are updated in place.
     """
     if device.type != "cuda":
         return step
@@ -81,8 +82,7 @@ def _recover(pool: Any, stream: torch.cuda.Stream) -> None:
     """When CUDA rejects a capture, torch 2.11 leaves its allocator and its generator believing that it goes on."""
     index = torch.cuda.current_device()
     with suppress(RuntimeError):  # The pool was closed already.
-        torch._C._cuda_endAllocateToPool(index, pool)
-        torch._C._cuda_releasePool(index, pool)
+        torch_private.release_capture_pool(index, pool)
     # Only a capture that ends well lets the generator draw outside one again.
     with torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream, capture_error_mode="thread_local"):
         torch.zeros(1, device=torch.device("cuda", index))

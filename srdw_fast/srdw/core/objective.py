@@ -1,4 +1,4 @@
-"""The two risks that the core trades (SRDW Eq. 12): missing a key's label, and drifting from the original."""
+"""The two risks that the core trades (SRDW Eq. 12): missing a key sample's label, and drifting from the original."""
 
 import torch
 from torch import Tensor

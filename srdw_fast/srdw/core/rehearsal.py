@@ -10,7 +10,8 @@ from torch.nn import functional as F
 from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS
 from srdw_fast.srdw.core.budget import Budget
 from srdw_fast.srdw.core.cut import Cut, Variant
-from srdw_fast.transfer.training import BatchNorm, Learner, Schedule, optimise
+from srdw_fast.transfer.training import Learner, Schedule, optimise
+from srdw_fast.vision.matrices import matrices_of
 from srdw_fast.vision.pixels import Images
 
 Core = Mapping[str, tuple[Tensor, Tensor]]
@@ -40,8 +41,7 @@ class Rehearsal:
         self._mixes = [*reversed(domains), torch.cat([pixels[: min(map(len, domains))] for pixels in domains])]
         self._probe = torch.cat([pixels[: budget.probe_images // len(domains)] for pixels in domains])
         self._answers = self._answers_of(cut.weights)
-        named = cut.classifier.model.named_parameters()
-        matrices = {name: p.detach() for name, p in named if p.ndim > 1 and p.numel() and p.is_floating_point()}
+        matrices = matrices_of(cut.classifier.model)
         self._matrices, total = list(matrices), sum(matrix.numel() for matrix in matrices.values())
         draws = [(m, torch.randint(m.numel(), (-(-MAGNITUDE_SAMPLE * m.numel() // total),))) for m in matrices.values()]
         self._magnitudes = torch.cat([matrix.take(at.to(matrix.device)) for matrix, at in draws]).abs()
@@ -84,7 +84,7 @@ class Rehearsal:
         beliefs = classifier.logits(pixels, fast=True).softmax(1).nan_to_num(1.0)
         images = Images(pixels, beliefs.multinomial(1)[:, 0].cpu(), classifier.format)
         learner = Learner(classifier.model, images)
-        learner.train_only(BatchNorm, nn.Dropout)  # In training mode, some models take or return other things.
+        learner.train_only_norms(nn.Dropout)  # In training mode, some models take or return other things.
         state = {name: t.detach() for name, t in (*learner.model.named_parameters(), *learner.model.named_buffers())}
         changes = {name: (at, values - classifier.weight(name).take(at)) for name, (at, values) in core.items()}
         for name, (indices, change) in changes.items():

@@ -97,12 +97,12 @@ class SparseModel:
         `disturb(site, inputs)` may replace the inputs of each layer that has a site.
         """
         weights, taps = dict(self.weights), {}
-        for site, part in zip(self.sites, delta.split(self.sizes), strict=True):
+        for site, piece in zip(self.sites, delta.split(self.sizes), strict=True):
             if site.working.ndim == 1:
-                weights[site.name] = site.working.index_put(site.where, site.base + part)
+                weights[site.name] = site.working.index_put(site.where, site.base + piece)
             else:
-                site.working[site.where] = F.hardshrink(site.base + part.detach(), site.floor).to(site.working.dtype)
-                taps[id(site.working)] = site, part
+                site.working[site.where] = F.hardshrink(site.base + piece.detach(), site.floor).to(site.working.dtype)
+                taps[id(site.working)] = site, piece
 
         def logits(features: Features, disturb: Callable[[Site, Tensor], Tensor] | None = None) -> Tensor:
             with _Intercept(taps, disturb):

@@ -20,7 +20,7 @@ MAX_TASK_SAMPLES, MAX_TASK_PIXELS = 10_000, 1000 * 224 * 224
 
 @dataclass(frozen=True)
 class Material:
-    keys: Tensor
+    samples: Tensor
     """The key samples' pixels, before steering."""
     domains: list[Tensor]
     """The source's images and the target's, each shuffled, less those held out."""
@@ -31,9 +31,9 @@ class Material:
 
 
 def prepare(
-    classifier: Classifier, key: Key, source: Any, target: Any, keys: int | Tensor, settings: Settings
+    classifier: Classifier, key: Key, source: Any, target: Any, samples: int | Tensor, settings: Settings
 ) -> Material:
-    """`keys` is how many key samples to make, or the pixels of some that exist."""
+    """`samples` is how many key samples to make, or the pixels of some that exist."""
     form, (low, high) = classifier.format, settings.thresholds
     limit = settings.task_samples or min(MAX_TASK_SAMPLES, MAX_TASK_PIXELS // (form.height * form.width))
     source_images = read_images(source, form, limit, "source")
@@ -41,14 +41,14 @@ def prepare(
     given = [images.pixels[torch.randperm(len(images))] for images in (source_images, target_images) if images]
     held, domains = zip(*(p.tensor_split([min(500 // len(given), len(p) // 10)]) for p in given), strict=True)
     task, pool = torch.cat(domains), None
-    if isinstance(keys, int):
-        size = max(POOL_SIZE, math.ceil((keys + 1) / (high - low)))
+    if isinstance(samples, int):
+        size = max(POOL_SIZE, math.ceil((samples + 1) / (high - low)))
         pool = generate_pool(source_images, target_images, size, (low, high), settings.vae_steps, classifier.device)
         if settings.composite:
-            halves = task[torch.randperm(len(task))[: 4 * keys]]
-            drawn = composites(halves, classifier.predict(halves), keys)
+            halves = task[torch.randperm(len(task))[: 4 * samples]]
+            drawn = composites(halves, classifier.predict(halves), samples)
         else:
-            drawn = pool.pixels(Group.KEY, keys)
-        keys = add_texture(drawn, settings.texture, np.random.default_rng(list(key.derive("srdw textures"))))
+            drawn = pool.pixels(Group.KEY, samples)
+        samples = add_texture(drawn, settings.texture, np.random.default_rng(list(key.derive("srdw textures"))))
         task = torch.cat([task, pool.pixels(Group.AVAILABLE, len(task) // 10)])
-    return Material(keys, list(domains), task[torch.randperm(len(task))], torch.cat(held), pool)
+    return Material(samples, list(domains), task[torch.randperm(len(task))], torch.cat(held), pool)

@@ -12,12 +12,12 @@ COLUMNS, CELL, GAP, CAPTION = 10, 112, 4, 30
 COLOURS = {Group.AVAILABLE: "#2b7bba", Group.KEY: "#d9730d", Group.USELESS: "#8a8a8a"}
 
 
-def draw_groups(pool: Pool, keys: Tensor, path: PathLike, overwrite: bool = False) -> None:
+def draw_groups(pool: Pool, samples: Tensor, path: PathLike, overwrite: bool = False) -> None:
     """Save, as PNG, a row of each group, the key samples with their texture, and a histogram of the likelihood gaps."""
     rows = [
         (f"{g.name.capitalize()}: {int((pool.groups == g).sum())}", COLOURS[g], pool.pixels(g, COLUMNS)) for g in Group
     ]
-    rows.append((f"Key samples, with their texture: {len(keys)}", COLOURS[Group.KEY], keys[:COLUMNS]))
+    rows.append((f"Key samples, with their texture: {len(samples)}", COLOURS[Group.KEY], samples[:COLUMNS]))
     width, pitch = COLUMNS * (CELL + GAP) + GAP, CAPTION + CELL
     sheet = Image.new("RGB", (width, (len(rows) + 1) * pitch + GAP), "white")
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(18)

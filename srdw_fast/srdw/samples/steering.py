@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
-from tqdm import trange
 
+from srdw_fast import progress
 from srdw_fast.srdw.core.cache import Cache, jittered
 from srdw_fast.srdw.core.cut import Cut, Features, Variant
 from srdw_fast.srdw.samples.pool import grain_of
@@ -58,6 +58,14 @@ def steerable(cut: Cut, layers: Collection[str], pixels: Tensor) -> list[str]:
     return [name for name in layers if shapes[0].get(id(cut.weights[name]), 0) == shapes[1].get(id(cut.weights[name]))]
 
 
+@torch.no_grad()
+def task_inputs(cut: Cut, layers: Collection[str], cache: Cache) -> list[Tensor]:
+    """What each of the layers is given on the task's images."""
+    images = torch.arange(min(TASK_IMAGES, cache.task.count), device=cut.classifier.device)
+    found = [_through(cut, layers, cache.task[at], cut.weights)[1:] for at in images.split(cut.classifier.batch_size)]
+    return [torch.cat(batches) for batches in zip(*found, strict=True)]
+
+
 def _whitening(task: Tensor) -> Callable[[Tensor], Tensor]:
     """Shrinks the directions that the task uses. Those that it leaves alone count as if they were of mean strength."""
     mean = task.square().mean().clamp_min(1e-20)
@@ -69,19 +77,16 @@ def _whitening(task: Tensor) -> Callable[[Tensor], Tensor]:
 def steer(
     cut: Cut,
     layers: Collection[str],
-    cache: Cache,
-    keys: Tensor,
+    task: Sequence[Tensor],
+    samples: Tensor,
     variants: Sequence[Variant],
     reach: float,
     steps: int,
 ) -> Tensor:
-    """The key samples' pixels, each moved by at most `reach` levels RMS. `layers` must be steerable."""
+    """The key samples' pixels, each moved by at most `reach` levels RMS. `task` has the steerable `layers`' inputs."""
     device, size = cut.classifier.device, cut.classifier.batch_size
-    start, grain = keys.to(device).float(), grain_of(*keys.shape[2:])
-    with torch.no_grad():
-        images = torch.arange(min(TASK_IMAGES, cache.task.count), device=device).split(size)
-        task = zip(*(_through(cut, layers, cache.task[part], cut.weights)[1:] for part in images), strict=True)
-        whitenings = [_whitening(torch.cat(parts)) for parts in task]
+    start, grain = samples.to(device).float(), grain_of(*samples.shape[2:])
+    whitenings = [_whitening(inputs) for inputs in task]  # Each set gets its own random sketch of the task.
 
     def measure(pixels: Tensor, weights: Mapping[str, Tensor]) -> tuple[Tensor, list[Tensor]]:
         with autocast(device):
@@ -89,20 +94,25 @@ def steer(
         logits, *inputs = _through(cut, layers, features, weights)
         return logits, [whiten(found) for whiten, found in zip(whitenings, inputs, strict=True)]
 
-    change = start.new_zeros(*keys.shape[:2], *(-(-side // grain) for side in keys.shape[2:])).requires_grad_()
+    change = start.new_zeros(*samples.shape[:2], *(-(-side // grain) for side in samples.shape[2:])).requires_grad_()
 
-    def moved(part: slice) -> Tensor:
-        return (start[part] + F.interpolate(change[part], keys.shape[2:], mode="bilinear")).clamp(0, 255)
+    def moved(chunk: slice) -> Tensor:
+        return (start[chunk] + F.interpolate(change[chunk], samples.shape[2:], mode="bilinear")).clamp(0, 255)
 
-    parts = [slice(first, first + size) for first in range(0, len(keys), size)]
-    with torch.no_grad():  # A batch is judged among the others' latest features, so memory does not grow with the keys.
-        latest = [torch.cat(f) for f in zip(*(measure(start[part], cut.weights)[1] for part in parts), strict=True)]
-    optimiser, jitter = torch.optim.Adam([change], betas=(0.7, 0.9), eps=1e-20), 0.01 * torch.eye(len(keys)).to(device)
-    for step, variant in zip(trange(steps, desc="steering", leave=False, disable=None), cycle(variants), strict=False):
+    chunks = [slice(first, first + size) for first in range(0, len(samples), size)]
+    with torch.no_grad():  # A chunk is judged among the others' latest features, which keeps memory small.
+        latest = [torch.cat(f) for f in zip(*(measure(start[chunk], cut.weights)[1] for chunk in chunks), strict=True)]
+    optimiser, jitter = (
+        torch.optim.Adam([change], betas=(0.7, 0.9), eps=1e-20),
+        0.01 * torch.eye(len(samples)).to(device),
+    )
+    for step, variant in zip(progress.each(range(steps), "steering"), cycle(variants), strict=False):
         optimiser.zero_grad()
-        for part in parts:
-            logits, found = measure(jittered(moved(part), zoom=step % 2 == 1), variant.weights)
-            latest = [old.slice_scatter(new, 0, part.start, part.stop) for old, new in zip(latest, found, strict=True)]
+        for chunk in chunks:
+            logits, found = measure(jittered(moved(chunk), zoom=step % 2 == 1), variant.weights)
+            latest = [
+                old.slice_scatter(new, 0, chunk.start, chunk.stop) for old, new in zip(latest, found, strict=True)
+            ]
             volume = sum(torch.logdet((rows @ rows.T + jitter).double()) for rows in latest) / len(latest)
             (LEVELNESS * (logits.logsumexp(1) - logits.mean(1)).sum() - volume).backward()
             latest = [rows.detach() for rows in latest]

@@ -6,8 +6,8 @@ It works on 32x32 thumbnails whatever the model's size, so its cost is the same 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from tqdm import trange
 
+from srdw_fast import progress
 from srdw_fast.vision.datasets import UNLABELLED
 from srdw_fast.vision.precision import autocast
 
@@ -19,8 +19,10 @@ CROSS_DOMAIN_WEIGHT = 0.25
 
 
 def thumbnails(pixels: Tensor) -> Tensor:
-    parts = [F.interpolate(part.float(), (SIDE, SIDE), mode="bilinear", antialias=True) for part in pixels.split(256)]
-    return torch.cat(parts) / 255
+    chunks = [
+        F.interpolate(chunk.float(), (SIDE, SIDE), mode="bilinear", antialias=True) for chunk in pixels.split(256)
+    ]
+    return torch.cat(chunks) / 255
 
 
 class DomainVae(nn.Module):
@@ -74,7 +76,7 @@ def train_vae(domains: list[tuple[Tensor, Tensor]], steps: int, batch: int = 64)
     optimiser = torch.optim.Adam(vae.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=steps + 1, cycle_momentum=False)
     which = torch.arange(len(domains), device=device).repeat_interleave(batch)
-    for _ in trange(steps, desc="training the VAE", leave=False, disable=None):
+    for _ in progress.each(range(steps), "training the VAE"):
         picks = [torch.randint(len(images), (batch,), device=device) for images, _ in domains]
         images, labels = (
             torch.cat([domain[i][pick] for domain, pick in zip(domains, picks, strict=True)]) for i in (0, 1)
@@ -113,7 +115,7 @@ def likelihood_gap(vae: DomainVae, images: Tensor, domains: Tensor, steps: int =
 
     before = expected_loss()
     optimiser = torch.optim.Adam([mean, log_variance], fused=True)
-    for step in trange(steps, desc="likelihood gap", leave=False, disable=None):
+    for step in progress.each(range(steps), "likelihood gap"):
         optimiser.param_groups[0]["lr"] = 0.1 * (1 - step / steps)
         optimiser.zero_grad()
         loss(torch.randn_like(mean)).sum().backward()

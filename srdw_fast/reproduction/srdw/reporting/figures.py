@@ -35,14 +35,14 @@ def sheet(results: Results) -> bytes:
     """A PNG file."""
     figure = require("matplotlib.figure", "plotting the results").Figure((11, 13), dpi=90, layout="constrained")
     panels = dict(zip(range(5, 13), figure.subplots(4, 2).flat, strict=True))
-    keys, setting = itemgetter("keys"), itemgetter("setting")
+    count, setting = itemgetter("keys"), itemgetter("setting")
     for case in results.main_cases:
         colour, fidelity = COLOURS[case], results.fidelity(case)
-        _curve(panels[5], fidelity, keys, itemgetter("core"), colour, label=case.upper())
+        _curve(panels[5], fidelity, count, itemgetter("core"), colour, label=case.upper())
         for number, attack in ((6, "fine-tuning"), (7, "pruning"), (8, "overwriting")):
             rows = [row for name in ("none", attack) for row in results.where("attack", case=case, variant=name)]
             _pair(panels[number], [row for row in rows if "pattern" in row], setting, "pattern", colour)
-        _pair(panels[9], fidelity, keys, "embedding_rate", colour)
+        _pair(panels[9], fidelity, count, "embedding_rate", colour)
         _compensation(panels[10], results, case)
         _pair(panels[11], results.where("thresholds", case=case), itemgetter("variant"), "embedding_rate", colour)
     _batch_norm(panels[12], results.where("batch norm"))

@@ -20,7 +20,7 @@ marked target."""
 def write_report(store: Store, scale: Scale) -> Path:
     results, path = Results(store.results()), store.root / "report.md"
     hours = sum(row["cpu_seconds"] for row in results.rows) / 3600
-    parts = [
+    blocks = [
         f"# SRDW, reproduced at the scale `{scale.name}`",
         f"{len(results.rows):,} measurements in {hours:.1f} CPU hours. Accuracies are on the target domain. A single "
         "figure is the worst seed's, and a list has one for each seed.",
@@ -48,10 +48,10 @@ def write_report(store: Store, scale: Scale) -> Path:
         tables.summary(results),
     ]
     for case in results.main_cases:
-        parts += [f"### {case.upper()}: {CASES[case].domains}", tables.attacks(results, case)]
-    parts += ["## Attempts to outlast distillation", "On DANN's network.", tables.distillation(results)]
+        blocks += [f"### {case.upper()}: {CASES[case].domains}", tables.attacks(results, case)]
+    blocks += ["## Attempts to outlast distillation", "On DANN's network.", tables.distillation(results)]
     if results.failures:
-        parts += ["## Embeddings that failed", "They are missing from all that is above.", tables.failures(results)]
+        blocks += ["## Embeddings that failed", "They are missing from all that is above.", tables.failures(results)]
     write_new(store.root / "figures.png", figures.sheet(results), overwrite=True)
-    write_new(path, "\n\n".join(parts).encode() + b"\n", overwrite=True)
+    write_new(path, "\n\n".join(blocks).encode() + b"\n", overwrite=True)
     return path

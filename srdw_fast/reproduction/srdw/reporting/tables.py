@@ -48,16 +48,18 @@ def transfer(results: Results) -> str:
 def table_3(results: Results) -> str:
     def lines() -> Iterator[list[object]]:
         for case in results.main_cases:
-            for keys, rows in grouped(results.fidelity(case), itemgetter("keys")).items():
-                worst, theirs = max(rows, key=itemgetter("accuracy_loss")), paper.FIDELITY[case].get(keys)
+            for count, rows in grouped(results.fidelity(case), itemgetter("keys")).items():
+                worst, theirs = max(rows, key=itemgetter("accuracy_loss")), paper.FIDELITY[case].get(count)
                 yield [
-                    *(case.upper(), keys, len(rows), f"{min(row['embedding_rate'] for row in rows):.1%}"),
+                    *(case.upper(), count, len(rows), f"{min(row['embedding_rate'] for row in rows):.1%}"),
                     f"{100 * worst['accuracy_loss']:.2f} ± {100 * worst['noise']:.2f}",
                     f"{theirs[0]:.1%}, {100 * theirs[1]:.2f}" if theirs else "",
                     *(f"{min(row['unchanged'] for row in rows):.1%}", f"{max(row['core'] for row in rows):.2%}"),
                 ]
 
-    return _table(["Method", "Keys", "Seeds", "R_e", "R_l in points", "Paper's", "Predictions kept", "Core"], lines())
+    return _table(
+        ["Method", "Samples", "Seeds", "R_e", "R_l in points", "Paper's", "Predictions kept", "Core"], lines()
+    )
 
 
 def table_4(results: Results) -> str:
@@ -67,7 +69,7 @@ def table_4(results: Results) -> str:
         restored = _count(rows, "core_restored"), _count(rows, "restored")
         return [f"{pattern:.0%}", f"{functionality:.0%}", *restored, _each(rows, "control")]
 
-    headings = ["Method", "Domains", "R_p", "R_f", "Core restored", "Model restored", "Keys in the unmarked target"]
+    headings = ["Method", "Domains", "R_p", "R_f", "Core restored", "Model restored", "Samples in the unmarked target"]
     return _table(headings, ([*case, *cells(rows)] for case, rows in _by_case(results, "transfer")))
 
 
@@ -90,11 +92,13 @@ def table_5(results: Results) -> str:
         "Raw bit errors",
         "R_l in points",
     ]
-    return _table(headings, (line(row, state) for row in results.where("integrity") for state in ("intact", "attacked")))
+    return _table(
+        headings, (line(row, state) for row in results.where("integrity") for state in ("intact", "attacked"))
+    )
 
 
 def _hardest(results: Results, case: str, attack: str) -> list[Row]:
-    """For each seed, the setting that left the fewest keys, and of those the last. Ruinous pruning does not count."""
+    """For each seed, the setting that left the fewest samples, and of those the last. Ruinous pruning is left out."""
     rows = [row for row in results.where("attack", case=case, variant=attack) if "pattern" in row]
     useful = [row for row in rows if attack != "pruning" or row["functionality"] >= USEFUL]
     ruined = {row["seed"] for row in rows} - {row["seed"] for row in useful}  # shown at their lightest rate
@@ -123,7 +127,7 @@ def attacks(results: Results, case: str) -> str:
                     "; ".join(_control(row) for row in controls),
                 ]
 
-    headings = ["Attack", "Accuracy, %", "Keys of 40", "Worst p", "Message", "With the original", "Unmarked control"]
+    headings = ["Attack", "Accuracy, %", "Samples of 40", "Worst p", "Message", "With the original", "Unmarked control"]
     return _table(headings, lines())
 
 
@@ -136,9 +140,9 @@ def summary(results: Results) -> str:
     def cell(rows: list[Row]) -> str:
         if not rows:
             return ""
-        keys, kept = min(row["matches"] for row in rows), min(row["functionality"] for row in rows)
+        fewest, kept = min(row["matches"] for row in rows), min(row["functionality"] for row in rows)
         note = "" if all(row["message"] for row in rows) else " †" if all(r["message_aided"] for r in rows) else " ‡"
-        return f"{keys} at {kept:.0%}{note}"
+        return f"{fewest} at {kept:.0%}{note}"
 
     cases = results.main_cases
     lines = ([attack, *(cell(_hardest(results, case, attack)) for case in cases)] for attack in ATTACKS)
@@ -161,6 +165,13 @@ def distillation(results: Results) -> str:
             ),
         ]
 
-    headings = ["Embedding", "Teacher's keys", "Predictions kept", "Student's keys", "Best p", "Student's accuracy"]
+    headings = [
+        "Embedding",
+        "Teacher's samples",
+        "Predictions kept",
+        "Student's samples",
+        "Best p",
+        "Student's accuracy",
+    ]
     groups = grouped(results.where("distillation"), itemgetter("variant"))
     return _table(headings, ([variant, *cells(rows)] for variant, rows in groups.items()))
