@@ -7,7 +7,6 @@ key = sf.Key.load("owner.key")
 
 import hashlib
 import hmac
-import json
 import secrets
 from typing import TYPE_CHECKING
 
@@ -18,12 +17,12 @@ from cryptography.hazmat.primitives.hmac import HMAC
 
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, read_limited, write_new
-from srdw_fast.owners import KEY_FORMAT, MAX_KEY_BYTES, PUBLIC_KEY, SECRET_KEY, recognise
+from srdw_fast.owners import PUBLIC_KEY, SECRET_KEY, recognise
+from srdw_fast.stored import key_file
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-VERSION = 1
 ENCRYPTION_OVERHEAD = 16
 
 
@@ -44,30 +43,16 @@ class Key:
     @classmethod
     def load(cls, path: PathLike) -> "Key":
         """Reads a file that `save` or `srdw-fast keygen` wrote."""
-        data = read_limited(path, MAX_KEY_BYTES, "a key file")
+        data = read_limited(path, key_file.MAX_BYTES, "a key file")
         if (found := recognise(data)) == PUBLIC_KEY:
             raise InputError(f"{path} is a public key: this needs the owner's secret key")
-        try:
-            fields = json.loads(data)
-            known, version = found == SECRET_KEY and fields["format"] == KEY_FORMAT, fields["version"]
-        except (ValueError, TypeError, KeyError, RecursionError):
-            known = False
-        if not known:
-            raise InputError(f"{path} is not a key file, or is damaged")
-        if version != VERSION:
-            raise InputError(f"{path} is a key of format version {version!r}: upgrade srdw_fast to read it")
-        try:
-            key = cls(bytes.fromhex(fields["secret"]))
-            if bytes.fromhex(fields["id"]) == key.id:
-                return key
-        except (ValueError, TypeError, KeyError):
-            pass
-        raise InputError(f"{path} is a damaged key file: its secret does not match its id")
+        if found != SECRET_KEY:
+            raise key_file.not_a_key(str(path))
+        return cls(key_file.secret_in(data, str(path), lambda secret: cls(secret).id))
 
     def save(self, path: PathLike) -> None:
         """Writes a file that only its owner can read. It never replaces an existing file."""
-        fields = {"format": KEY_FORMAT, "version": VERSION, "id": self.id.hex(), "secret": self._secret.hex()}
-        write_new(path, f"{json.dumps(fields, indent=2)}\n".encode(), private=True)
+        write_new(path, key_file.to_bytes(self._secret, self.id), private=True)
 
     @property
     def id(self) -> bytes:

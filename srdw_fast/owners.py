@@ -7,10 +7,10 @@ import re
 from pathlib import Path
 
 from srdw_fast import tables
+from srdw_fast.stored import key_file
+from srdw_fast.stored.magic import KEY_FORMAT, RECEIPT_MAGIC
 
-KEY_FORMAT, RECEIPT_MAGIC, LEDGER_FORMAT = "srdw-fast key", b"SRDWRCPT", "srdw-fast ledger 1"
 SECRET_KEY, PUBLIC_KEY, RECEIPT, LEDGER = "a secret key", "a public key", "a receipt", "a ledger"
-MAX_KEY_BYTES = 4096
 START_BYTES = 1 << 18  # a file is judged by so many
 
 _LEDGER_COLUMNS = ("licensee", "copy", "model", "digest")
@@ -42,4 +42,4 @@ def recognise(data: bytes) -> str | None:
     text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text)
     if any(pattern.search(text) for pattern in _SECRETS):
         return SECRET_KEY
-    return PUBLIC_KEY if len(data) <= MAX_KEY_BYTES and "-----BEGIN PUBLIC KEY" in text else None
+    return PUBLIC_KEY if len(data) <= key_file.MAX_BYTES and "-----BEGIN PUBLIC KEY" in text else None

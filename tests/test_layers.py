@@ -8,11 +8,14 @@ from pathlib import Path
 import pytest
 
 import srdw_fast as sf
+from srdw_fast.stored import magic
 
 # Lowest first. Packages on one line may not import each other. "__init__" is the public names: `import srdw_fast`.
+# Two layouts lie below the rest of `stored`: the owner's files must be recognised before anything is written.
 LAYERS = [
-    {"errors", "_native", "text"},
-    {"tables"},
+    {"errors", "_native", "results", "text"},
+    {"tables", "stored.magic"},
+    {"stored.key_file"},
     {"owners"},
     {"devices", "extras", "files", "progress"},
     {"keys", "staging", "ops"},
@@ -53,7 +56,8 @@ def imports_in(root):
 
 
 def layer(module):
-    return [*module.split("."), "__init__"][1]
+    inner = module.removeprefix("srdw_fast.")
+    return inner if inner in LEVELS else [*module.split("."), "__init__"][1]
 
 
 def upward(graph):
@@ -107,14 +111,18 @@ def test_no_modules_import_each_other_in_a_circle(graph):
         ("ops/tensors/table.py", "import srdw_fast.marks.seal.sealing"),
         ("ops/tensors/table.py", "from srdw_fast import marks"),
         ("ops/tensors/table.py", "from srdw_fast.marks.seal.sealing import plan"),
-        ("ops/tensors/table.py", "from .. import marks"),
-        ("ops/tensors/table.py", "from ..marks.seal import plan"),
+        ("ops/tensors/table.py", "from ... import marks"),
+        ("ops/tensors/table.py", "from ...marks.seal.sealing import plan"),
         ("ops/__init__.py", "from ..marks import seal"),
         ("ops/tensors/table.py", "def late():\n    from srdw_fast.marks import seal"),
         ("ops/tensors/table.py", "if TYPE_CHECKING:\n    from srdw_fast.marks import seal"),
         ("ops/tensors/table.py", "import srdw_fast as sf"),
         ("ops/tensors/table.py", "from srdw_fast import Key"),
-        ("keys.py", "from .ops import table"),
+        ("keys.py", "from .ops.tensors import table"),
+        ("stored/record.py", "from srdw_fast import marks"),
+        ("stored/key_file.py", "from srdw_fast.ops.tensors import table"),
+        ("matching/units.py", "from srdw_fast import marks"),
+        ("checkpoints/parts.py", "from srdw_fast import marks"),
         ("__init__.py", "from . import cli"),
         ("cli/__init__.py", "import srdw_fast.__main__"),
     ],
@@ -124,10 +132,19 @@ def test_an_upward_or_sideways_import_is_found(graph_with, name, source):
 
 
 def test_a_circle_inside_one_package_is_found(graph_with):
-    graph = graph_with({"marks/seal/sealing.py": "from . import tags", "marks/seal/tags.py": "from .seal import plan"})
+    graph = graph_with(
+        {"marks/seal/sealing.py": "from . import tags", "marks/seal/tags.py": "from .sealing import plan"}
+    )
     assert not upward(graph)
     with pytest.raises(CycleError):
         TopologicalSorter(graph).prepare()
+
+
+def test_each_magic_number_stands_once():
+    sources = [path.read_text("utf-8") for path in (Path(__file__).parents[1] / "srdw_fast").rglob("*.py")]
+    words = [value for name, value in vars(magic).items() if name.isupper()]
+    for word in (word.decode() if isinstance(word, bytes) else word for word in words):
+        assert sum(source.count(f'"{word}"') for source in sources) == 1, word
 
 
 def test_importing_is_lazy_and_every_public_name_resolves():

@@ -46,7 +46,7 @@ def encode(key: Key, message: bytes) -> np.ndarray:
     return _signs(with_parity(_encrypted(key, summary(key, message)), _PARITY))
 
 
-def random_parts(key: Key, summaries: Sequence[bytes]) -> np.ndarray:
+def random_halves(key: Key, summaries: Sequence[bytes]) -> np.ndarray:
     """A row for each summary: the start of its message code, whose signs are independent, unlike the parity's."""
     return _signs(b"".join(_encrypted(key, held) for held in summaries)).reshape(-1, 8 * _DATA)
 

@@ -13,13 +13,13 @@ from srdw_fast.marks import codes
 from srdw_fast.marks.bearers import masks
 from srdw_fast.marks.bearers.choosing import Bearers, is_large
 from srdw_fast.marks.bearers.neighbours import sort_out
-from srdw_fast.marks.patches import Patch, Patches
 from srdw_fast.ops.digits import embed_digits, read_digits
 from srdw_fast.ops.elements import gather
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.formats import FORMATS, Format
 from srdw_fast.ops.tensors.transfers import to_matrix
 from srdw_fast.ops.tensors.weights import Weights
+from srdw_fast.stored.record import Patch, Patches
 
 PILOT, MESSAGE = slice(0, 256), slice(256, 256 + codes.LENGTH)
 DECIMALS = (4, 3, 5, 2, 6)  # in order of preference

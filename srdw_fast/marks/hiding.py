@@ -5,36 +5,27 @@ about two bits. Their exponents are compressed, and the record fills the three b
 """
 
 import math
-import struct
-import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from srdw_fast.errors import RestoreError
-from srdw_fast.keys import ENCRYPTION_OVERHEAD, Key
+from srdw_fast.keys import Key
 from srdw_fast.marks import patches
 from srdw_fast.marks.bearers.choosing import Bearers, is_matrix
-from srdw_fast.marks.patches import Patch, Patches, Tensors
+from srdw_fast.marks.patches import Tensors
 from srdw_fast.ops.elements import WINDOW, find_faint
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.formats import Format
 from srdw_fast.ops.tensors.table import Span
-from srdw_fast.stored import packing
+from srdw_fast.stored import hidden_record
+from srdw_fast.stored.directory import Location
+from srdw_fast.stored.record import Patch, Patches
 
 _SYMBOL_BITS, _FREED_BITS = 5, 3
 _LEVELS = (5, 4, 3)  # binades from a tensor's geometric mean down to the window; the faintest that has room is used
 _SHARE_BELOW_MEAN = 0.42  # of bell-shaped weights, this share x t lies below t x their geometric mean, for small t
 _SIZE_RANGE = 16  # smaller tensors, against the largest bearer or _LARGE, are too sensitive
 _LARGE = 1 << 21
-_LENGTH = struct.Struct("<I")
-
-
-@dataclass(frozen=True)
-class Location:
-    length: int  # bytes hidden
-    tops: dict[int, int]  # the top of each bearer's window, as an exponent field
 
 
 # What to add to each carrier's exponent, wrapping as uint64.
@@ -75,12 +66,8 @@ def plan(
 def recover(entries: Sequence[Entry], grids: dict[int, Format], key: Key, location: Location) -> tuple[bytes, Moves]:
     """The record in an intact model, and the moves that put the old exponents back."""
     positions, symbols = find_faint(_spans(entries, grids, location.tops), expected=4 * location.length)
-    plain = key.decrypt("record", _from_symbols(symbols, location.length))
-    if plain is None or len(plain) < _LENGTH.size:
-        raise RestoreError("the record hidden in this model is damaged")
-    end = _LENGTH.size + _LENGTH.unpack_from(plain)[0]
-    depths = np.frombuffer(packing.inflate(plain[_LENGTH.size : end], len(symbols)), np.uint8)
-    return plain[end:], _moves(entries, location.tops, positions, symbols, depths)
+    record, depths = hidden_record.from_bytes(key, _from_symbols(symbols, location.length), len(symbols))
+    return record, _moves(entries, location.tops, positions, symbols, depths)
 
 
 def move(tensors: Tensors, moves: Moves, undo: bool = False) -> None:
@@ -99,11 +86,10 @@ def _fit(depths: np.ndarray, key: Key, record: bytes, count: int) -> bytes | Non
     """The first carriers' old depths and the record, encrypted, in no more symbols than there are such carriers."""
     while True:
         count = min(count, len(depths))
-        coder = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)
-        old = coder.compress(depths[:count].tobytes()) + coder.flush()
-        lacking = 8 * (ENCRYPTION_OVERHEAD + _LENGTH.size + len(old) + len(record)) - _SYMBOL_BITS * count
+        old = hidden_record.packed_depths(depths[:count])
+        lacking = 8 * (hidden_record.OVERHEAD + len(old) + len(record)) - _SYMBOL_BITS * count
         if lacking <= 0:
-            return key.encrypt("record", _LENGTH.pack(len(old)) + old + record)
+            return hidden_record.to_bytes(key, old, record)
         if count == len(depths):
             return None
         count += lacking // 2 + count // 64 + 1

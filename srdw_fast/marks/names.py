@@ -10,7 +10,7 @@ _NUMBER = re.compile(r"[0-9]+")
 
 
 def natural(name: str) -> tuple[str, str]:
-    """A sort key under which layer 2 comes before layer 10."""
+    """What to sort by, so that layer 2 comes before layer 10."""
     return _NUMBER.sub(lambda number: number[0].zfill(20), name), name
 
 

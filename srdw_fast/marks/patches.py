@@ -1,23 +1,15 @@
 """Chosen elements of numbered tensors, with their bit patterns."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
 from srdw_fast.ops.elements import gather, scatter
 from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.stored.plan import Places
+from srdw_fast.stored.record import Patch, Patches
 
 Tensors = Mapping[int, Entry]
-Places = dict[int, np.ndarray]  # increasing flat indices
-
-
-class Patch(NamedTuple):
-    indices: np.ndarray  # increasing, flat
-    patterns: np.ndarray  # uint64
-
-
-Patches = dict[int, Patch]
 
 
 def split(tensors: Tensors, numbers: Iterable[int], positions: np.ndarray) -> Places:

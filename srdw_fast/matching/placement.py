@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from srdw_fast.matching.sketches import PATCH, Point, Sketch, anchors, patches
+from srdw_fast.matching.sketches import patches
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.transfers import to_matrix
+from srdw_fast.stored.sketch import PATCH, Point, Sketch, anchors
 
 # A patch's score is its rows' mean squared cosine with the sketch: 0.64 if unchanged, 0.3 after 80% pruning, and
 # 0.02 for a stranger, or up to 0.1 among convolutions, whose neighbouring weights are alike.
@@ -19,7 +20,7 @@ _BATCH = 2048
 
 @dataclass(frozen=True)
 class Piece:
-    """Part of an original matrix, found in a suspect's matrix or in its transpose."""
+    """Some or all of an original matrix, found in a suspect's matrix or in its transpose."""
 
     source: Entry
     transposed: bool
@@ -57,8 +58,8 @@ def assemble(shape: tuple[int, int], pieces: Sequence[Piece]) -> np.ndarray:
     for piece in reversed(pieces):
         source = to_matrix(piece.source).T if piece.transposed else to_matrix(piece.source)
         (down, right), rows, columns = piece.shift, piece.rows, piece.columns
-        part = source[rows.start + down : rows.stop + down, columns.start + right : columns.stop + right]
-        matrix[rows.start : rows.stop, columns.start : columns.stop] = part
+        block = source[rows.start + down : rows.stop + down, columns.start + right : columns.stop + right]
+        matrix[rows.start : rows.stop, columns.start : columns.stop] = block
     return matrix
 
 

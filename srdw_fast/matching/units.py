@@ -69,7 +69,7 @@ class Pair:
                 # Each partner goes to the unit that fits it best; the others choose again.
                 partners = other[free].T
                 picks = [_best(own[left[at : at + _CHUNK]] @ partners) for at in range(0, len(left), _CHUNK)]
-                choice, score, lead = (np.concatenate(parts) for parts in zip(*picks, strict=True))
+                choice, score, lead = (np.concatenate(chunks) for chunks in zip(*picks, strict=True))
                 ranked = np.argsort(-np.abs(score), kind="stable")
                 winners = ranked[np.unique(choice[ranked], return_index=True)[1]]
                 winners = winners[lead[winners] >= least_lead]

@@ -4,35 +4,25 @@ receipt.save("model.receipt")
 sf.restore(model, key, sf.Receipt.load("model.receipt"))
 """
 
-import hashlib
 import os
-import struct
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from srdw_fast.errors import InputError
-from srdw_fast.files import RECEIPT_MAGIC, PathLike, read_limited, write_new
+from srdw_fast.files import PathLike, read_limited, write_new
 from srdw_fast.keys import Key, checked
 from srdw_fast.protection.edits import Edit, from_patch
-from srdw_fast.protection.recognition import Known, Reference
-from srdw_fast.protection.record import Record
-from srdw_fast.stored import packing, validation
+from srdw_fast.protection.recognition import Reference
+from srdw_fast.stored import receipt as layout
 from srdw_fast.stored.directory import Directory, packed_listing
-
-VERSION = 1
-_HEAD = struct.Struct("<8sB?8s")  # magic, version, whether restoring needs it, key id
-_CHECKSUM = 16
-_MAX_BYTES = packing.MAX_BYTES + (1 << 20)
+from srdw_fast.stored.record import Record
 
 
 class Contents:
     """An opened receipt."""
 
     def __init__(self, fields: dict[str, Any]) -> None:
-        validation.check_receipt(fields)
         self.fields = fields
         self.attachments: dict[str, bytes] = fields["attachments"]
 
@@ -46,9 +36,8 @@ class Contents:
 
     @cached_property
     def reference(self) -> Reference:
-        validation.check_sketches(self.fields["sketches"], self.directory)
-        minus = np.unpackbits(np.frombuffer(self.fields["unmarked"], np.uint8)).astype(np.int64)
-        return Reference(dict(enumerate(map(Known.from_row, self.fields["sketches"]))), 1 - 2 * minus)
+        matrices = layout.matrices_of(self.fields, self.directory)
+        return Reference(dict(enumerate(matrices)), layout.unmarked_signs(self.fields))
 
     @property
     def copy_id(self) -> int:
@@ -92,13 +81,7 @@ class Receipt:
     data: bytes = field(repr=False)
 
     def __post_init__(self) -> None:
-        if not self.data.startswith(RECEIPT_MAGIC):
-            raise InputError("not a receipt")
-        body, checksum = self.data[:-_CHECKSUM], self.data[-_CHECKSUM:]
-        if len(body) < _HEAD.size or _checksum(body) != checksum:
-            raise InputError("a damaged or cut-off receipt: its checksum does not match")
-        if (version := _HEAD.unpack_from(body)[1]) != VERSION:
-            raise InputError(f"a receipt of format version {version}: upgrade srdw_fast to read it")
+        layout.check(self.data)
 
     @classmethod
     def of(cls, source: "Receipt | PathLike") -> "Receipt":
@@ -108,7 +91,7 @@ class Receipt:
 
     @classmethod
     def load(cls, path: PathLike) -> "Receipt":
-        data = read_limited(path, _MAX_BYTES, "a receipt")
+        data = read_limited(path, layout.MAX_BYTES, "a receipt")
         try:
             return cls(data)
         except InputError as error:
@@ -116,8 +99,7 @@ class Receipt:
 
     @classmethod
     def seal(cls, key: Key, fields: dict[str, Any], required: bool) -> "Receipt":
-        body = _HEAD.pack(RECEIPT_MAGIC, VERSION, required, key.id) + key.encrypt("receipt", packing.pack(fields))
-        return cls(body + _checksum(body))
+        return cls(layout.to_bytes(key, fields, required))
 
     @classmethod
     def of_parts(cls, key: Key, parts: dict[str, "Receipt"]) -> "Receipt":
@@ -125,13 +107,13 @@ class Receipt:
         first, *rest = parts
         if not rest:
             return parts[first]
-        fields = parts[first].open(key).fields | {"part": first, "parts": {name: parts[name].data for name in rest}}
+        fields = layout.with_parts(parts[first].open(key).fields, first, {name: parts[name].data for name in rest})
         return cls.seal(key, fields, any(receipt.required for receipt in parts.values()))
 
     def open_parts(self, key: Key) -> dict[str, Contents]:
         first = self.open(key)
-        rest = {name: Receipt(data).open(key) for name, data in first.fields.get("parts", {}).items()}
-        return {first.fields.get("part", ""): first, **rest}
+        own, rest = layout.parts_of(first.fields)
+        return {own: first} | {name: Receipt(data).open(key) for name, data in rest.items()}
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         write_new(path, self.data, overwrite, is_receipt=True)
@@ -139,15 +121,10 @@ class Receipt:
     @property
     def required(self) -> bool:
         """Whether `restore` needs this receipt, because the model had no room for its record."""
-        return _HEAD.unpack_from(self.data)[2]
+        return layout.is_required(self.data)
 
     def open(self, key: Key) -> Contents:
-        if (owner := _HEAD.unpack_from(self.data)[3]) != checked(key).id:
-            raise InputError(f"the receipt was made with key {owner.hex()}, not with this key, {key.id.hex()}")
-        plain = key.decrypt("receipt", self.data[_HEAD.size : -_CHECKSUM])
-        if plain is None:
-            raise InputError("the receipt was altered: it fails authentication")
-        return Contents(packing.unpack(plain))
+        return Contents(layout.from_bytes(checked(key), self.data))
 
 
 def parts_in(receipt: Receipt | PathLike | None, key: Key) -> dict[str, Contents]:
@@ -160,7 +137,3 @@ def named_bytes(items: Any) -> dict[str, bytes]:
         if not isinstance(name, str) or not isinstance(data, bytes):
             raise InputError(f"notes and attachments map text to bytes, but {name!r} holds {type(data).__name__}")
     return dict(sorted(items.items()))
-
-
-def _checksum(body: bytes) -> bytes:
-    return hashlib.sha256(body).digest()[:_CHECKSUM]

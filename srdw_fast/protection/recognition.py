@@ -1,8 +1,7 @@
 """Reads the fingerprint in every way that what is known of the marked model allows, and keeps the best reading."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -10,39 +9,21 @@ from srdw_fast.keys import Key
 from srdw_fast.marks import chance, codes
 from srdw_fast.marks.bearers.choosing import find_varied, is_large
 from srdw_fast.marks.fingerprint import pattern
-from srdw_fast.marks.fingerprint.pattern import Reading, Slot
-from srdw_fast.matching import alignment, placement
-from srdw_fast.matching.sketches import Sketch
+from srdw_fast.marks.fingerprint.pattern import Reading
+from srdw_fast.matching import locators
+from srdw_fast.matching.locators.interface import Arrangement, Matrix, Search
+from srdw_fast.matching.sketches import sketch_of
 from srdw_fast.ops.fingerprint import BINS
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.protection.readability import is_readable
 from srdw_fast.protection.report import Evidence, Match
 from srdw_fast.stored.directory import Directory
+from srdw_fast.stored.plan import Slot
+from srdw_fast.stored.sketch import Known
 
 MIN_COVERAGE = 0.2  # with less of the fingerprint in view, even a marked model may not reach the threshold
 _MOST = 0.5  # of the fingerprint and of its matrices must be in view, if the rest of the suspect cannot be read
 _MIN_ECHO, _MIN_RESEMBLANCE = 0.25, 0.7  # cosines between readings; by chance they are about 0.03
-
-
-@dataclass(frozen=True)
-class Known:
-    """One of the original's matrices that hold the fingerprint."""
-
-    name: str
-    slot: Slot
-    sketch: Sketch
-
-    @property
-    def share(self) -> int:
-        return self.slot.weight**2 * self.sketch.shape[0] * self.sketch.shape[1]
-
-    def to_row(self) -> tuple[Any, ...]:
-        return self.name, self.slot.rank, self.slot.weight, self.sketch.shape, self.sketch.signs
-
-    @classmethod
-    def from_row(cls, row: list[Any]) -> "Known":
-        name, rank, weight, (rows, columns), signs = row
-        return cls(name, Slot(rank, weight), Sketch((rows, columns), signs))
 
 
 @dataclass(frozen=True)
@@ -71,7 +52,7 @@ class Comparison:
     """A reading of the reference's matrices as they lie in the suspect."""
 
     sums: np.ndarray
-    own: np.ndarray  # of the same parts of the original, if that is at hand
+    own: np.ndarray  # of the same places of the original, if that is at hand
     matches: tuple[Match, ...]
     coverage: float
 
@@ -87,7 +68,7 @@ class Recognition:
 
 
 def sketched(entries: Sequence[Entry], slots: Mapping[int, Slot]) -> dict[int, Known]:
-    return {n: Known(entries[n].name, slot.unmasked, Sketch.of(entries[n])) for n, slot in slots.items()}
+    return {n: Known(entries[n].name, slot.unmasked, sketch_of(entries[n])) for n, slot in slots.items()}
 
 
 def recognise(
@@ -95,15 +76,21 @@ def recognise(
 ) -> Recognition:
     ways = pattern.placements(entries)
     blind = pattern.read(entries, key, ways[""])
-    if directory:
-        named = pattern.slots_by_name(entries, ways.get(pattern.BY_SHAPE, blind.slots), directory)
-        ways |= {} if named in ways.values() else {", found by name": named}
+    search = Search(
+        entries,
+        ranked=[Arrangement(words, slots) for words, slots in ways.items()],
+        renamable=ways.get(pattern.BY_SHAPE, blind.slots),
+        ranks=pattern.ranks_by_name(directory) if directory else None,
+    )
+    others = [way for way in locators.arrangements(search) if way.slots != blind.slots]
     readings = [(f"over {len(blind.slots):,} matrices", blind.sums)]
-    # Once the message reads, the other placements can add nothing. They count as tried all the same.
-    unread = len(ways) - 1
+    # Once the message reads, the other arrangements can add nothing. They count as tried all the same.
+    unread = len(others)
     if unread and codes.decode(key, blind.sums[pattern.MESSAGE]) is None:
-        for words, slots in list(ways.items())[1:]:
-            readings.append((f"over {len(slots):,} matrices{words}", pattern.read(entries, key, slots).sums))
+        for way in others:
+            readings.append(
+                (f"over {len(way.slots):,} matrices{way.words}", pattern.read(entries, key, way.slots).sums)
+            )
         unread = 0
     references = [way for reference in references for way in (reference, reference.earlier) if way and way.matrices]
     compared = [(compare(entries, key, reference), reference) for reference in references]
@@ -131,16 +118,19 @@ def recognise(
 
 def compare(entries: Sequence[Entry], key: Key, reference: Reference, trusted: bool = True) -> Comparison:
     """Unless the original is `trusted`, none of its values stand in for units that do not fit."""
-    theirs, ours, covered, matches = _Reader(key), _Reader(key), 0.0, []
-    for number, found, same_part, share, how in _located(entries, reference, trusted):
-        known = reference.matrices[number]
-        theirs.add(found, known.slot)
-        if same_part is not None:
-            ours.add(same_part, known.slot)
-        covered += share * known.share
-        matches += [Match(tensor, known.name, way) for tensor, way in how]
+    large = [entry for entry in entries if is_large(entry)]
+    search = Search(entries, large, wanted=reference.matrices, original=reference.original, trusted=trusted)
+    theirs, ours, covered, matches = _Adder(key), _Adder(key), 0.0, {}
+    for found in locators.matrices(search):
+        known = reference.matrices[found.number]
+        theirs.add(found.values, known.slot)
+        if found.own is not None:
+            ours.add(found.own, known.slot)
+        covered += found.share * known.share
+        matches[found.number] = [Match(tensor, known.name, how) for tensor, how in found.sources]
     coverage = covered / (sum(known.share for known in reference.matrices.values()) or 1)
-    return Comparison(theirs.sums(), ours.sums(), tuple(matches), coverage)
+    in_order = tuple(match for number in sorted(matches) for match in matches[number])
+    return Comparison(theirs.sums(), ours.sums(), in_order, coverage)
 
 
 def resembles(entries: Sequence[Entry], original: Sequence[Entry]) -> bool:
@@ -158,42 +148,14 @@ def _cosine(one: np.ndarray, other: np.ndarray) -> float:
     return float(one @ other / (np.linalg.norm(one) * np.linalg.norm(other) or 1))
 
 
-_Matrix = Entry | np.ndarray
-
-
-def _located(
-    entries: Sequence[Entry], reference: Reference, trusted: bool
-) -> Iterator[tuple[int, _Matrix, _Matrix | None, float, list[tuple[str, str]]]]:
-    """For each matrix found: its number, its values as the original lay, the same part of the original if that is at
-    hand, how much of it was found, and where and how."""
-    original = reference.original
-    aligned = alignment.align(entries, original, reference.matrices) if original else {}
-    rest = {number: known.sketch for number, known in reference.matrices.items() if number not in aligned}
-    placed = placement.place([entry for entry in entries if is_large(entry) and min(entry.matrix) > 1], rest)
-    for number, known in reference.matrices.items():
-        shape = known.sketch.shape
-        if original and (found := aligned.get(number)):
-            restored = found.restored(original[number], trusted)
-            yield number, restored, original[number], 1.0, [(found.source.name, found.how())]
-        elif pieces := placed.get(number):
-            how = [(piece.source.name, piece.how(shape)) for piece in pieces]
-            untouched = how[0][1] == "whole"
-            same_part: _Matrix | None = original[number] if original and untouched else None
-            if original and not untouched:
-                own = [placement.Piece(original[number], False, p.rows, p.columns, (0, 0)) for p in pieces]
-                same_part = placement.assemble(shape, own)
-            share = min(1.0, sum(piece.count for piece in pieces) / (shape[0] * shape[1]))
-            yield number, pieces[0].source if untouched else placement.assemble(shape, pieces), same_part, share, how
-
-
-class _Reader:
+class _Adder:
     """Adds up readings. Matrices that lie in a model wait for one launch; a rebuilt one is read at once, and let go."""
 
     def __init__(self, key: Key) -> None:
         self._key, self._sums = key, np.zeros(BINS, np.int64)
         self._entries, self._slots = list[Entry](), list[Slot]()
 
-    def add(self, matrix: _Matrix, slot: Slot) -> None:
+    def add(self, matrix: Matrix, slot: Slot) -> None:
         if isinstance(matrix, Entry):
             self._entries.append(matrix)
             self._slots.append(slot)

@@ -2,14 +2,13 @@
 
 import codecs
 import re
-import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
@@ -25,20 +24,13 @@ from srdw_fast.ops.hashing import hash_tiles
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.table import Span
 from srdw_fast.ops.tensors.weights import Weights
-from srdw_fast.release.surroundings import SIGNATURE_MAGIC, differences, file_digests
+from srdw_fast.protection.report import Verdict
+from srdw_fast.release.surroundings import differences, file_digests
+from srdw_fast.results import plain
 from srdw_fast.stored import packing
 from srdw_fast.stored.directory import Layout, Listing
-from srdw_fast.stored.schema import Fields, fits, insist
+from srdw_fast.stored.manifest import BLOCK_BYTES, DIGEST, from_bytes, hashes_of, to_bytes
 
-MAGIC, VERSION = SIGNATURE_MAGIC, 1
-BLOCK_BYTES = 65536
-_HEAD = struct.Struct("<8sB32s")  # magic, version, the signer's public key
-_SIGNATURE_BYTES = 64
-_DIGEST = np.dtype("V32")
-_FIELDS = Fields(
-    {"parts": {str: (list, bytes)}, "rest": (list, bytes), "files": {str: bytes}},
-    {"containers": {str: bytes}, "settings": {str: bytes}},
-)
 _OPTIMISER_STATE = re.compile(r"(^|[.:])(state|param_groups)\.\d+\.")
 
 
@@ -54,6 +46,17 @@ class SignatureReport:
     @property
     def intact(self) -> bool:
         return self.signed and not self.changes
+
+    @property
+    def owned(self) -> bool:
+        return self.signed
+
+    @property
+    def verdict(self) -> Verdict:
+        return "intact" if self.intact else "changed" if self.signed else "unmarked"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"owned": self.owned, "intact": self.intact, "verdict": self.verdict, **plain(self)}
 
 
 def sign(
@@ -72,13 +75,7 @@ def sign(
         fields["containers"] = file_digests(saved(), checkpoint.weight_files)
     if settings:
         fields["settings"] = checkpoint.settings()
-    signer = key.signing_key
-    body = _HEAD.pack(MAGIC, VERSION, signer.public_key().public_bytes_raw()) + packing.pack(fields)
-    return body + signer.sign(body)
-
-
-def packed_fields(signature: bytes) -> bytes:
-    return signature[_HEAD.size : -_SIGNATURE_BYTES]
+    return to_bytes(key, fields)
 
 
 @collector.paused()
@@ -86,7 +83,7 @@ def verify_signature(model: PathLike, public_key: PathLike, signature: PathLike 
     """Checks a file or folder against its manifest, by default MODEL.sig, with the owner's public key alone."""
     public, root = _load_public_key(Path(public_key)), locate(model, suspect=True)
     path = signature_path(Path(model)) if signature is None else Path(signature)
-    fields = _open(read_limited(path, packing.MAX_BYTES, "a manifest"), path, public)
+    fields = from_bytes(read_limited(path, packing.MAX_BYTES, "a manifest"), path, public)
     if fields is None:
         return SignatureReport(signed=False, changes=())
     inside = path.resolve().parent == root.resolve()
@@ -125,24 +122,6 @@ def signature_path(model: Path) -> Path:
     return Path(f"{model.resolve() if model.name in ('', '..') else model}.sig")
 
 
-def _open(data: bytes, path: Path, public: Ed25519PublicKey) -> Any:
-    """The manifest's fields, or None if another key signed it. Nothing is parsed before the signature is checked."""
-    if not data.startswith(MAGIC) or len(data) < _HEAD.size + _SIGNATURE_BYTES:
-        raise InputError(f"{path} is not a manifest, or is cut off")
-    _, version, signer = _HEAD.unpack_from(data)
-    if signer != public.public_bytes_raw():
-        return None
-    try:
-        public.verify(data[-_SIGNATURE_BYTES:], data[:-_SIGNATURE_BYTES])
-    except InvalidSignature:
-        raise InputError(f"{path} is damaged or forged: its signature is not valid") from None
-    if version != VERSION:
-        raise InputError(f"{path} is a manifest of format version {version}: upgrade srdw_fast to read it")
-    fields = packing.unpack(packed_fields(data))
-    insist(fits(fields, _FIELDS), str(path))
-    return fields
-
-
 def _load_public_key(path: Path) -> Ed25519PublicKey:
     try:
         public = load_pem_public_key(read_limited(path, 4096, "a public key").strip().removeprefix(codecs.BOM_UTF8))
@@ -168,14 +147,9 @@ def _describe(part: Weights) -> tuple[list[tuple[Any, ...]], bytes]:
 
 def _compare(part: Weights, rows: list[list[Any]], digests: bytes) -> tuple[Change, ...]:
     listings, (entries, given) = Listing.from_rows(rows), names.in_order(part.read())
-    blocks = [listing.layout.blocks for listing in listings]
-    insist(sum(blocks) * _DIGEST.itemsize == len(digests), "the manifest's list of hashes")
-    stops = np.cumsum(blocks, dtype=np.int64)
-    return as_given(
-        compare(entries, listings, np.split(np.frombuffer(digests, _DIGEST), stops), _measure).changes, given
-    )
+    return as_given(compare(entries, listings, hashes_of(listings, digests), _measure).changes, given)
 
 
 def _measure(tensors: Sequence[tuple[Entry, Layout]]) -> np.ndarray:
     spans = [Span(entry, tile_bytes=layout.block * entry.itemsize) for entry, layout in tensors]
-    return hash_tiles(spans, None).reshape(-1).view(_DIGEST)
+    return hash_tiles(spans, None).reshape(-1).view(DIGEST)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from srdw_fast.errors import InputError
-from srdw_fast.marks.hiding import Location
 from srdw_fast.ops.tensors.formats import FORMATS, Format
 from srdw_fast.stored import packing
 from srdw_fast.stored.inventory import Inventory
@@ -23,6 +22,12 @@ _ROW = [str], bool, str, [COUNT], COUNT[1:], str | None, [COUNT]
 _GRIDS = {name: [grid.name for grid in stored.grids()] for name, stored in FORMATS.items()}
 _MAX_DIMENSIONS = 1024
 _MAX_BEARER_BLOCKS = packing.MAX_BYTES // 8  # the record holds the 64 bits that each one's tag displaced
+
+
+@dataclass(frozen=True)
+class Location:
+    length: int  # bytes hidden
+    tops: dict[int, int]  # the top of each bearer's window, as an exponent field
 
 
 @dataclass(frozen=True)
@@ -135,5 +140,5 @@ class Directory:
 
 
 def packed_listing(directory: bytes) -> bytes:
-    """The part of a stored directory that is compressed."""
+    """The piece of a stored directory that is compressed."""
     return directory[_HEAD.size : _HEAD.size + _HEAD.unpack_from(directory)[2]]

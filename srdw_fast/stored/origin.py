@@ -5,13 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from srdw_fast.files import publish, read_limited, sync
+from srdw_fast.stored.magic import ORIGIN_FORMAT
 
-NAME, FORMAT = "origin.json", "srdw-fast origin 1"
+NAME = "origin.json"
 _MAX_BYTES = 1 << 16
 
 
 def write(ledger: Path, model: Path, stage: Path) -> None:
-    path, data = ledger.with_name(NAME), json.dumps({"format": FORMAT, "path": str(model.absolute())}).encode()
+    path, data = ledger.with_name(NAME), json.dumps({"format": ORIGIN_FORMAT, "path": str(model.absolute())}).encode()
     if not path.is_file() or path.read_bytes() != data:
         (stage / NAME).write_bytes(data)
         sync(stage / NAME)

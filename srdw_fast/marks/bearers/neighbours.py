@@ -21,7 +21,7 @@ from srdw_fast.ops.tensors.transfers import to_matrix
 _GLANCE, _LOOK = 16, 256  # values read of every tensor, and of those that could be twins
 _MOST_COMPARED, _MOST_NETWORKS = 1024, 8
 _AGREEMENT, _LEAST_SCORE = 0.6, 6  # twins' signs have this correlation, and this z
-_AGREEMENT_IN_LAYER = 0.9  # a trained layer's queries and keys can reach 0.6
+_AGREEMENT_IN_LAYER = 0.9  # a trained layer's query and key matrices can reach 0.6
 _LARGEST, _LOUD = 16, 10  # noisy tables are sought among so many tensors, and matter from one weight in so many
 _ROWS_AT_ONCE = 1024
 
@@ -78,7 +78,7 @@ def sort_out(entries: Sequence[Entry]) -> Contents:
 def _are_apart(name: str, other: str) -> bool:
     """Whether the names are of different kinds of layer, and not inside one numbered block."""
     pairs = zip(name.split("."), other.split("."), strict=False)
-    shared = "".join(part for part, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    shared = "".join(word for word, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
     return _role(name) != _role(other) and _role(shared) == shared
 
 
@@ -164,11 +164,11 @@ def _by_prefix(tensors: dict[int, Entry]) -> list[list[int]]:
     counts = Counter(roles.values())
     below, held = defaultdict[str, set[str]](set), Counter[str]()
     for role, count in counts.items():
-        parts = role.split(".")
-        for depth in range(min(len(parts), 4)):
-            if not all(parts[:depth]):  # a numbered layer is no network
+        words = role.split(".")
+        for depth in range(min(len(words), 4)):
+            if not all(words[:depth]):  # a numbered layer is no network
                 break
-            prefix = "".join(f"{part}." for part in parts[:depth])
+            prefix = "".join(f"{word}." for word in words[:depth])
             below[prefix].add(role[len(prefix) :])
             held[prefix] += count
     alike = defaultdict[frozenset[str], list[str]](list)

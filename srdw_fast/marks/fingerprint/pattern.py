@@ -13,13 +13,14 @@ from srdw_fast.marks.bearers import masks
 from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS, is_matrix
 from srdw_fast.marks.bearers.neighbours import sort_out
 from srdw_fast.marks.names import natural
-from srdw_fast.marks.patches import Places, Tensors
+from srdw_fast.marks.patches import Tensors
 from srdw_fast.ops.elements import find_edges
 from srdw_fast.ops.fingerprint import BINS, STEP_BITS, read_fingerprint, shift_fingerprint
 from srdw_fast.ops.tensors.entry import Entry, matrix_shape
 from srdw_fast.ops.tensors.formats import FORMATS
 from srdw_fast.ops.tensors.table import Span
 from srdw_fast.stored.directory import Directory
+from srdw_fast.stored.plan import Places, Plan, Slot
 
 PILOT, MESSAGE, COPY = (slice(start, start + codes.LENGTH) for start in range(0, BINS, codes.LENGTH))
 
@@ -35,44 +36,6 @@ BY_SHAPE = ", neighbours included"  # among the placements, that of release 0.2.
 _LEAST_SHARE, _MARGIN = 0.2, 2  # a network's share of the mark, and how far above its remainder it must stand
 
 MAX_STEP = (1 << STEP_BITS - 1) // _FULL_WEIGHT  # half a binade
-
-
-@dataclass(frozen=True)
-class Slot:
-    """A matrix's place in the pattern."""
-
-    rank: int  # among the matrices of its shape
-    weight: int
-    mask: Entry | None = None  # the matrix is read through it
-
-    @property
-    def unmasked(self) -> "Slot":
-        return Slot(self.rank, self.weight) if self.mask else self
-
-
-@dataclass(frozen=True)
-class Layer:
-    """One pattern's steps, and the matrices that take them."""
-
-    steps: np.ndarray
-    slots: dict[int, Slot]
-
-
-@dataclass(frozen=True)
-class Plan:
-    """All that is needed to apply the fingerprint and to undo it."""
-
-    steps: np.ndarray
-    slots: dict[int, Slot]
-    grids: dict[int, str]
-    spared: Places  # weights that must not move
-    has_message: bool
-    change: float  # the RMS relative change of the largest matrices
-    payload: tuple[Layer, ...] = ()
-
-    @property
-    def layers(self) -> tuple[Layer, ...]:
-        return Layer(self.steps, self.slots), *self.payload
 
 
 def _ranks(shapes: Iterable[tuple[int, int] | None]) -> list[int]:
@@ -131,14 +94,13 @@ def slots(entries: Sequence[Entry]) -> dict[int, Slot]:
     return placements(entries)[""]
 
 
-def slots_by_name(entries: Sequence[Entry], chosen: dict[int, Slot], directory: Directory) -> dict[int, Slot]:
-    """The slots with the ranks that those names had when marked, which differ once matrices are dropped or added."""
+def ranks_by_name(directory: Directory) -> dict[str, int]:
+    """The rank that each matrix had when it was marked."""
     layouts = {name: item.layout for item in directory.listings for name in item.names[: 1 if item.tied else None]}
     marked = sorted((name for name, layout in layouts.items() if layout.count >= MIN_ELEMENTS), key=natural)
     shapes = (matrix_shape(layouts[name].shape) if layouts[name].dtype in FORMATS else None for name in marked)
     ranks = dict(zip(marked, _ranks(shapes), strict=True))
-    ranks |= {name: ranks[i.names[0]] for i in directory.listings if i.names[0] in ranks for name in i.names[1:]}
-    return {number: replace(slot, rank=ranks.get(entries[number].name, slot.rank)) for number, slot in chosen.items()}
+    return ranks | {name: ranks[i.names[0]] for i in directory.listings if i.names[0] in ranks for name in i.names[1:]}
 
 
 @dataclass(frozen=True)
@@ -162,9 +124,9 @@ def read(entries: Sequence[Entry], key: Key, chosen: dict[int, Slot], layer: int
         place = entries[number].matrix, slot.rank
         groups[seen[place]][number] = slot
         seen[place] += 1
-    parts = [_read(entries, key, group, layer) for group in list(groups.values()) or [{}]]
-    sums, masses = np.sum([part.sums for part in parts], 0), {n: m for part in parts for n, m in part.masses.items()}
-    return Reading(chosen, sums, masses, _boost(parts, sums) if len(parts) > 1 else 1)
+    readings = [_read(entries, key, group, layer) for group in list(groups.values()) or [{}]]
+    sums, masses = np.sum([one.sums for one in readings], 0), {n: m for one in readings for n, m in one.masses.items()}
+    return Reading(chosen, sums, masses, _boost(readings, sums) if len(readings) > 1 else 1)
 
 
 def _read(entries: Sequence[Entry], key: Key, chosen: dict[int, Slot], layer: int) -> Reading:
@@ -178,13 +140,13 @@ def _read(entries: Sequence[Entry], key: Key, chosen: dict[int, Slot], layer: in
     return Reading(chosen, sums, masses)
 
 
-def _boost(parts: Sequence[Reading], sums: np.ndarray) -> float:
+def _boost(readings: Sequence[Reading], sums: np.ndarray) -> float:
     """Networks that share slots share steps, which cancel only the sum of their readings. Each keeps a remainder."""
-    levers = [sum(part.masses[number] * slot.weight for number, slot in part.slots.items()) for part in parts]
+    levers = [sum(one.masses[number] * slot.weight for number, slot in one.slots.items()) for one in readings]
     energy, boost = math.fsum(np.square(sums.astype(np.float64)).tolist()), 1.0
-    for part, lever in zip(parts, levers, strict=True):
+    for one, lever in zip(readings, levers, strict=True):
         if energy and lever > _LEAST_SHARE * sum(levers):
-            remainder = math.fsum(np.square(part.sums * (sum(levers) / lever) - sums).tolist())
+            remainder = math.fsum(np.square(one.sums * (sum(levers) / lever) - sums).tolist())
             boost = max(boost, _MARGIN * math.sqrt(remainder / energy))
     return boost
 

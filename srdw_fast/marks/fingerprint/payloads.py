@@ -1,32 +1,30 @@
 """A long payload, in further patterns over the fingerprint's weights. Each pattern's bins hold one Reed-Solomon block.
 
 A bin's reading is moved to the nearest point of one of two interleaved lattices, which a keyed dither hides (dither
-modulation). That costs less than giving it a sign, since the model's own part is not cancelled.
+modulation). That costs less than giving it a sign, since the model's own reading is not cancelled.
 """
 
+import itertools
 import math
-import struct
 from collections.abc import Sequence
 
 import numpy as np
 
 from srdw_fast.errors import InputError
-from srdw_fast.keys import ENCRYPTION_OVERHEAD, Key
+from srdw_fast.keys import Key
 from srdw_fast.marks import codes
 from srdw_fast.marks.bearers.choosing import is_matrix
 from srdw_fast.marks.fingerprint import pattern
-from srdw_fast.marks.fingerprint.pattern import Slot
 from srdw_fast.ops.fingerprint import BINS
 from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.stored import packet
+from srdw_fast.stored.plan import Slot
 
-VERSION = 1
-MAX_BYTES = 4096
+MAX_BYTES = packet.MAX_PAYLOAD_BYTES
 
 _PARITY = 48
 _DATA = BINS // 8 - _PARITY
 _ERASURES = (0, 12, 24)
-_LENGTH = struct.Struct("<H")
-_OVERHEAD = _LENGTH.size + ENCRYPTION_OVERHEAD + 1  # and the version
 
 # The distance between the two lattices, in an unmarked bin's spread. A block reads while noise is under a fifth of it.
 _LEAST_SPACING, _FULL_SPACING = 0.5, 2.6
@@ -44,11 +42,11 @@ def checked(payload: bytes | None) -> bytes | None:
 
 def layers(length: int) -> int:
     """How many patterns a payload of that many bytes takes."""
-    return -(-(length + _OVERHEAD) // _DATA)
+    return -(-(length + packet.OVERHEAD) // _DATA)
 
 
 def capacity(count: int) -> int:
-    return count * _DATA - _OVERHEAD
+    return count * _DATA - packet.OVERHEAD
 
 
 def spacing(strength: float) -> float:
@@ -87,19 +85,8 @@ def read(entries: Sequence[Entry], key: Key) -> bytes | None:
 
 
 def _read(entries: Sequence[Entry], key: Key, chosen: dict[int, Slot]) -> bytes | None:
-    packet, length = b"", 0
-    while len(packet) < length + _OVERHEAD:
-        leanings = _leanings(entries, key, chosen, len(packet) // _DATA + 1)
-        block = next(codes.corrections(leanings, _PARITY, _ERASURES), None)
-        if block is None:
-            return None
-        packet += block
-        if (length := _LENGTH.unpack_from(packet)[0]) > MAX_BYTES:
-            return None
-    plain = key.decrypt("payload", packet[_LENGTH.size : length + _OVERHEAD])
-    if plain and plain[0] != VERSION:
-        raise InputError(f"this model's payload is of format version {plain[0]}: upgrade srdw_fast to read it")
-    return plain and plain[1:]
+    leanings = (_leanings(entries, key, chosen, layer) for layer in itertools.count(1))
+    return packet.from_blocks(key, (next(codes.corrections(one, _PARITY, _ERASURES), None) for one in leanings))
 
 
 def error_rate(entries: Sequence[Entry], key: Key, payload: bytes) -> float:
@@ -112,8 +99,8 @@ def error_rate(entries: Sequence[Entry], key: Key, payload: bytes) -> float:
 
 
 def _encoded(key: Key, payload: bytes) -> np.ndarray:
-    packet = _LENGTH.pack(len(payload)) + key.encrypt("payload", bytes([VERSION]) + payload)
-    blocks = (packet[start : start + _DATA].ljust(_DATA, b"\0") for start in range(0, len(packet), _DATA))
+    data = packet.to_bytes(key, payload)
+    blocks = (data[start : start + _DATA].ljust(_DATA, b"\0") for start in range(0, len(data), _DATA))
     words = b"".join(codes.with_parity(block, _PARITY) for block in blocks)
     return np.unpackbits(np.frombuffer(words, np.uint8)).reshape(-1, BINS)
 

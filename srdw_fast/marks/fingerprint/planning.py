@@ -12,8 +12,9 @@ from srdw_fast.keys import Key
 from srdw_fast.marks import codes
 from srdw_fast.marks.bearers.choosing import Bearers
 from srdw_fast.marks.fingerprint import payloads
-from srdw_fast.marks.fingerprint.pattern import MAX_STEP, MESSAGE, Layer, Plan, Reading
+from srdw_fast.marks.fingerprint.pattern import MAX_STEP, MESSAGE, Reading
 from srdw_fast.ops.fingerprint import BINS, STEP_BITS
+from srdw_fast.stored.plan import Layer, Plan
 
 MAX_CHANGE, MOST_CHANGE = 0.04, 0.3  # the default allowance, and its limit
 

@@ -8,14 +8,14 @@ import numpy as np
 from srdw_fast.errors import InputError
 from srdw_fast.keys import Key
 from srdw_fast.marks.bearers.choosing import Bearers
-from srdw_fast.marks.hiding import Location
 from srdw_fast.marks.patches import Tensors
 from srdw_fast.marks.seal import frames, tags
 from srdw_fast.ops.hashing import MAX_BLOCK_BYTES
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.formats import Format
-from srdw_fast.stored.directory import Directory, Layout, Listing
+from srdw_fast.stored.directory import Directory, Layout, Listing, Location
 from srdw_fast.stored.inventory import Inventory
+from srdw_fast.stored.record import Displaced
 
 MIN_BLOCK_BYTES = 2048  # a shorter block of float64 could not hold its tag
 
@@ -44,14 +44,6 @@ class SealSettings:
         if grid:
             block += block % 2  # so that each block's even elements, which hold its tag, are the tensor's too
         return Layout(entry.dtype, entry.shape, block, grid.name if grid else None)
-
-
-@dataclass(frozen=True)
-class Displaced:
-    """The low bits that the seal overwrites, by tensor."""
-
-    tags: dict[int, bytes]
-    frames: frames.Frames
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,27 @@
+"""The list of the marks' readers. The verdict takes the best of them, so its bound is multiplied by their number.
+
+A new mark is a file with a `read(case)` and a row here. A new version of a mark is a further row, and the old row
+stays, since models that bear the old version must still be read.
+"""
+
+from srdw_fast.marks import chance
+from srdw_fast.protection.readers import digits, fingerprint, seal
+from srdw_fast.protection.readers.interface import Case, Reader
+from srdw_fast.protection.report import Evidence
+
+READERS = (
+    Reader("fingerprint", 1, fingerprint.read),
+    Reader("digits", 1, digits.read, fallback=True),
+    Reader("seal", 1, seal.read),
+)
+
+
+def read_all(case: Case) -> tuple[float, tuple[Evidence, ...], bytes | None]:
+    """The bound, each reading, and the first summary of a message. A reader that is passed over counts as tried."""
+    evidence, held = [], None
+    for reader in READERS:
+        if not (reader.fallback and held):
+            found = reader.read(case)
+            evidence.append(Evidence(reader.mark, found.log10_p, found.detail))
+            held = held or found.held
+    return chance.among(min(one.log10_p for one in evidence), len(READERS)), tuple(evidence), held

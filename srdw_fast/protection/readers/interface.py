@@ -1,0 +1,35 @@
+"""What a mark's reader is given, and what it gives back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from srdw_fast.keys import Key
+from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.protection.recognition import Recognition, Reference
+from srdw_fast.protection.report import Evidence
+
+
+@dataclass(frozen=True)
+class Case:
+    """One part of a suspect, and all that is known about it."""
+
+    entries: Sequence[Entry]  # in natural order
+    key: Key
+    references: Sequence[Reference]  # from a receipt or the original; none for an intact copy
+    seal: Evidence  # the seal is checked first, since its directory helps to find matrices
+    recognition: Recognition
+
+
+@dataclass(frozen=True)
+class Found:
+    log10_p: float  # corrected for all that this reader tried
+    detail: str
+    held: bytes | None = None  # the message's summary, if the mark convinces and holds one
+
+
+@dataclass(frozen=True)
+class Reader:
+    mark: str
+    version: int  # of the mark's format
+    read: Callable[[Case], Found]
+    fallback: bool = False  # it is passed over once an earlier reader has the message
