@@ -15,7 +15,8 @@ inline std::vector<std::string> host_backends() {
   std::vector<std::string> names;
 #ifdef SRDW_X86
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
-  if (avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+  if (avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl"))
     names.push_back("avx512");
   if (avx2) names.push_back("avx2");
 #endif

@@ -31,7 +31,9 @@ namespace {
 struct Address {
   uintptr_t value;
   template <class T>
-  operator T*() const { return reinterpret_cast<T*>(value); }
+  operator T*() const {
+    return reinterpret_cast<T*>(value);
+  }
 };
 
 }  // namespace
@@ -102,7 +104,8 @@ void use_host_backend(const std::string& name) {
   host_backend = name;
 }
 
-void hash_blocks(const Where& where, const std::optional<std::string>& key, Address cleared, Address digests, int64_t longest) {
+void hash_blocks(const Where& where, const std::optional<std::string>& key, Address cleared, Address digests,
+                 int64_t longest) {
   HashBlocks op{{}, key ? uint32_t(kKeyed) : 0u, cleared, digests, longest};
   for (int i = 0; i < 8; ++i) op.key[i] = initial_word(i);
   if (key) key->copy(reinterpret_cast<char*>(op.key), sizeof op.key);
@@ -144,42 +147,39 @@ PYBIND11_MODULE(_native, module) {
                                 const FoundList& refused) {
     call(where, CheckDigits{digits(settings), {bits, period}, found(refused)});
   });
-  module.def("embed_digits", [](const Where& where, const DigitSettings& settings, Address bits, int64_t period,
-                                Address refused) {
-    call(where, EmbedDigits{digits(settings), {bits, period}, refused});
-  });
+  module.def("embed_digits",
+             [](const Where& where, const DigitSettings& settings, Address bits, int64_t period, Address refused) {
+               call(where, EmbedDigits{digits(settings), {bits, period}, refused});
+             });
   module.def("extract_digits", [](const Where& where, const DigitSettings& settings, Address bits) {
     call(where, ExtractDigits{digits(settings), bits});
   });
   module.def("hash_blocks", hash_blocks);
   module.def("survey", [](const Where& where, Address statistics) { call(where, Survey{statistics}); });
-  module.def("read_fingerprint", [](const Where& where, Address sums, Address masses) {
-    call(where, ReadFingerprint{sums, masses});
-  });
-  module.def("shift_fingerprint", [](const Where& where, Address steps, bool undo) {
-    call(where, ShiftFingerprint{steps, undo});
-  });
+  module.def("read_fingerprint",
+             [](const Where& where, Address sums, Address masses) { call(where, ReadFingerprint{sums, masses}); });
+  module.def("shift_fingerprint",
+             [](const Where& where, Address steps, bool undo) { call(where, ShiftFingerprint{steps, undo}); });
   module.def("find_edges", [](const Where& where, const FoundList& list) { call(where, FindEdges{found(list)}); });
   module.def("find_faint", [](const Where& where, const FoundList& list) { call(where, FindFaint{found(list)}); });
   module.def("copy_elements", [](const Where& where, Address positions, Address values, int64_t count, bool write) {
     call(where, CopyElements{positions, values, count, write});
   });
-  module.def("exchange_low_bits", [](const Where& where, int64_t parity, Address incoming, Address outgoing, Address runs) {
-    call(where, ExchangeLowBits{parity, incoming, outgoing, runs});
-  });
-  module.def("prune", [](const Where& where, double amount, double margin, Address selections, int64_t count, int64_t largest,
-                         bool turned, Address workspace, Address kept) {
+  module.def("exchange_low_bits", [](const Where& where, int64_t parity, Address incoming, Address outgoing,
+                                     Address runs) { call(where, ExchangeLowBits{parity, incoming, outgoing, runs}); });
+  module.def("prune", [](const Where& where, double amount, double margin, Address selections, int64_t count,
+                         int64_t largest, bool turned, Address workspace, Address kept) {
     call(where, Prune{amount, margin, selections, count, largest, turned, workspace, kept});
   });
   module.def("sum_repeats", call_on_pictures<SumRepeats, Address, float, Address>);
   module.def("cell_variances", call_on_pictures<CellVariances, Address, Address>);
   module.def("add_repeats", call_on_pictures<AddRepeats, Address, Address, Address>);
-  module.def("masked_adam", [](const Where& where, const Step& step, const std::vector<int64_t>& gradients, double beta1,
-                               double beta2, double eps, double weight_decay) {
+  module.def("masked_adam", [](const Where& where, const Step& step, const std::vector<int64_t>& gradients,
+                               double beta1, double beta2, double eps, double weight_decay) {
     masked_step(where, step, gradients, Adam{beta1, beta2, eps, weight_decay});
   });
-  module.def("masked_sgd", [](const Where& where, const Step& step, const std::vector<int64_t>& gradients, double momentum,
-                              double dampening, double weight_decay, bool nesterov) {
+  module.def("masked_sgd", [](const Where& where, const Step& step, const std::vector<int64_t>& gradients,
+                              double momentum, double dampening, double weight_decay, bool nesterov) {
     if (momentum != 0) masked_step(where, step, gradients, Sgd<true>{momentum, dampening, weight_decay, nesterov});
     else masked_step(where, step, gradients, Sgd<false>{0, 0, weight_decay, false});
   });

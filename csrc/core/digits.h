@@ -27,7 +27,9 @@ struct Digits {
   static SRDW_INLINE double digit(double whole) { return multiply_add(tens(whole), -10.0, whole); }
 
   template <class F>
-  SRDW_INLINE double scaled(typename F::Word weight) const { return double(F::widen(weight & F::kMagnitude)) * scale; }
+  SRDW_INLINE double scaled(typename F::Word weight) const {
+    return double(F::widen(weight & F::kMagnitude)) * scale;
+  }
 
   template <class F>
   SRDW_INLINE uint32_t read(typename F::Word weight) const {
@@ -85,10 +87,21 @@ struct Bits {
 };
 
 // Changes nothing. Lists the index of each element that cannot hold its digit.
-struct CheckDigits { Digits digits; Bits bits; Found refused; };
+struct CheckDigits {
+  Digits digits;
+  Bits bits;
+  Found refused;
+};
 // Does nothing unless *refused is 0, so that it can be queued behind the check without a wait.
-struct EmbedDigits { Digits digits; Bits bits; const int64_t* refused; };
+struct EmbedDigits {
+  Digits digits;
+  Bits bits;
+  const int64_t* refused;
+};
 // bits[i] receives the bit of this launch's element i.
-struct ExtractDigits { Digits digits; uint8_t* bits; };
+struct ExtractDigits {
+  Digits digits;
+  uint8_t* bits;
+};
 
 }  // namespace srdw

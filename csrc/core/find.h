@@ -5,8 +5,11 @@
 
 namespace srdw {
 
-// Lists the weights that a move of Span::setting (a difference of bit patterns) could carry off the grid's normal range.
-struct FindEdges { Found found; };
+// Lists the weights that a move of Span::setting (a difference of bit patterns) could carry off the grid's normal
+// range.
+struct FindEdges {
+  Found found;
+};
 
 template <class F>
 struct Edges {
@@ -18,11 +21,15 @@ struct Edges {
     const Word reach = Word(smaller<uint64_t>(span.setting, (grid.end - grid.low) / 2));
     low = grid.low + reach, end = grid.end - reach;
   }
-  SRDW_INLINE bool near(Word weight) const { return grid.carries(weight) & ((weight & F::kMagnitude) - low >= end - low); }
+  SRDW_INLINE bool near(Word weight) const {
+    return grid.carries(weight) & ((weight & F::kMagnitude) - low >= end - low);
+  }
 };
 
 // Lists index x kWindow + depth for each weight whose exponent lies in its row's window.
-struct FindFaint { Found found; };
+struct FindFaint {
+  Found found;
+};
 
 constexpr int kWindow = 32;
 

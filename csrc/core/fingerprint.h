@@ -38,7 +38,9 @@ SRDW_INLINE int next_bin(int bin) { return bin + kLanes >= kBins ? bin + kLanes 
 
 // Magnitudes in [2^-50, 2^40) are read, and the rest as 0: sums of squares then neither overflow nor turn subnormal.
 template <class Pattern>  // of a float32 magnitude, or a vector of them
-SRDW_INLINE auto is_readable(Pattern magnitude) { return magnitude - (77u << 23) < 90u << 23; }
+SRDW_INLINE auto is_readable(Pattern magnitude) {
+  return magnitude - (77u << 23) < 90u << 23;
+}
 
 template <class F>
 SRDW_INLINE float readable(typename F::Word weight) {
@@ -69,7 +71,9 @@ struct Mover {
   Word undo;
 
   SRDW_INLINE Mover(int64_t grid_type, bool undoing)
-      : grid(grid_type), dropped(larger(23 - mantissa_bits(grid_type), 0)), raised(F::kMantissa - 23 + dropped),
+      : grid(grid_type),
+        dropped(larger(23 - mantissa_bits(grid_type), 0)),
+        raised(F::kMantissa - 23 + dropped),
         undo(-Word(undoing)) {}
 
   SRDW_INLINE Word operator()(Word weight, int32_t amount, uint32_t dither) const {
@@ -80,9 +84,15 @@ struct Mover {
 
 // Adds each bin's signed sum to sums[bin], and each span's scaled magnitudes to masses[span]. Span::setting is the
 // weight of a row's RMS.
-struct ReadFingerprint { int64_t* sums; int64_t* masses; };
+struct ReadFingerprint {
+  int64_t* sums;
+  int64_t* masses;
+};
 
 // Moves each weight by its sign x steps[bin] x Span::setting. The caller puts back those that FindEdges lists.
-struct ShiftFingerprint { const int32_t* steps; bool undo; };
+struct ShiftFingerprint {
+  const int32_t* steps;
+  bool undo;
+};
 
 }  // namespace srdw

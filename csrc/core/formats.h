@@ -12,8 +12,12 @@ namespace srdw {
 // srdw_fast/ops/tensors/formats.py numbers them in the same way. kBytes stands for every other dtype.
 enum DType : int64_t { kBFloat16, kFloat16, kFloat32, kFloat64, kBytes };
 
-SRDW_INLINE int item_bytes(int64_t dtype) { return dtype == kBytes ? 1 : dtype == kFloat64 ? 8 : dtype == kFloat32 ? 4 : 2; }
-SRDW_INLINE int mantissa_bits(int64_t dtype) { return dtype == kBFloat16 ? 7 : dtype == kFloat16 ? 10 : dtype == kFloat32 ? 23 : 52; }
+SRDW_INLINE int item_bytes(int64_t dtype) {
+  return dtype == kBytes ? 1 : dtype == kFloat64 ? 8 : dtype == kFloat32 ? 4 : 2;
+}
+SRDW_INLINE int mantissa_bits(int64_t dtype) {
+  return dtype == kBFloat16 ? 7 : dtype == kFloat16 ? 10 : dtype == kFloat32 ? 23 : 52;
+}
 SRDW_INLINE int exponent_bias(int64_t dtype) { return dtype == kFloat16 ? 15 : dtype == kFloat64 ? 1023 : 127; }
 
 // Bits is a stored weight, and Word the same pattern in a register.

@@ -32,14 +32,20 @@ SRDW_INLINE void mix(Word (&s)[16], const Word (&message)[16], const int* order)
   constexpr int b[4] = {4 + kTurn, 5 + kTurn, 6 + kTurn, 7 - 3 * kTurn};
   constexpr int c[4] = {8 + 2 * kTurn, 9 + 2 * kTurn, 10 - 2 * kTurn, 11 - 2 * kTurn};
   constexpr int d[4] = {12 + 3 * kTurn, 13 - kTurn, 14 - kTurn, 15 - kTurn};
-  SRDW_UNROLL for (int from = 0; from < 4; from += Rotate::kTogether) {
+  SRDW_UNROLL
+  for (int from = 0; from < 4; from += Rotate::kTogether) {
     const int to = from + Rotate::kTogether;
-    SRDW_UNROLL for (int half = 0; half < 2; ++half) {
-      SRDW_UNROLL for (int i = from; i < to; ++i) s[i] = s[i] + message[order[2 * i + half]] + s[b[i]];
-      SRDW_UNROLL for (int i = from; i < to; ++i)
+    SRDW_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      SRDW_UNROLL
+      for (int i = from; i < to; ++i) s[i] = s[i] + message[order[2 * i + half]] + s[b[i]];
+      SRDW_UNROLL
+      for (int i = from; i < to; ++i)
         s[d[i]] = half ? Rotate::template right<8>(s[d[i]] ^ s[i]) : Rotate::template right<16>(s[d[i]] ^ s[i]);
-      SRDW_UNROLL for (int i = from; i < to; ++i) s[c[i]] = s[c[i]] + s[d[i]];
-      SRDW_UNROLL for (int i = from; i < to; ++i)
+      SRDW_UNROLL
+      for (int i = from; i < to; ++i) s[c[i]] = s[c[i]] + s[d[i]];
+      SRDW_UNROLL
+      for (int i = from; i < to; ++i)
         s[b[i]] = half ? Rotate::template right<7>(s[b[i]] ^ s[c[i]]) : Rotate::template right<12>(s[b[i]] ^ s[c[i]]);
     }
   }
@@ -52,24 +58,33 @@ SRDW_INLINE void compress(Word (&chain)[8], const Word (&message)[16], const Wor
   constexpr int permutation[16] = {2, 6, 3, 10, 7, 0, 4, 13, 1, 11, 12, 5, 9, 14, 15, 8};
   int order[16];
   Word s[16];
-  SRDW_UNROLL for (int i = 0; i < 16; ++i) order[i] = i;
-  SRDW_UNROLL for (int i = 0; i < 8; ++i) s[i] = chain[i];
-  SRDW_UNROLL for (int i = 0; i < 4; ++i) s[8 + i] = Word{} + initial_word(i);
+  SRDW_UNROLL
+  for (int i = 0; i < 16; ++i) order[i] = i;
+  SRDW_UNROLL
+  for (int i = 0; i < 8; ++i) s[i] = chain[i];
+  SRDW_UNROLL
+  for (int i = 0; i < 4; ++i) s[8 + i] = Word{} + initial_word(i);
   s[12] = counter, s[13] = Word{}, s[14] = length, s[15] = flags;
-  SRDW_UNROLL for (int round = 0; round < 7; ++round) {
+  SRDW_UNROLL
+  for (int round = 0; round < 7; ++round) {
     mix<Rotate, 0>(s, message, order), mix<Rotate, 1>(s, message, order + 8);
     int next[16];
-    SRDW_UNROLL for (int i = 0; i < 16; ++i) next[i] = order[permutation[i]];
-    SRDW_UNROLL for (int i = 0; i < 16; ++i) order[i] = next[i];
+    SRDW_UNROLL
+    for (int i = 0; i < 16; ++i) next[i] = order[permutation[i]];
+    SRDW_UNROLL
+    for (int i = 0; i < 16; ++i) order[i] = next[i];
   }
-  SRDW_UNROLL for (int i = 0; i < 8; ++i) chain[i] = s[i] ^ s[8 + i];
+  SRDW_UNROLL
+  for (int i = 0; i < 8; ++i) chain[i] = s[i] ^ s[8 + i];
 }
 
 struct RotateByShifts {
   static constexpr int kTogether = 1;
 
   template <int kBy, class Word>
-  static SRDW_INLINE Word right(Word word) { return word >> kBy | word << (32 - kBy); }
+  static SRDW_INLINE Word right(Word word) {
+    return word >> kBy | word << (32 - kBy);
+  }
 };
 
 // Joins the equal subtrees of a block that is too long to hash in one piece, left to right.
@@ -84,10 +99,12 @@ struct SubtreeStack {
     ++height;
     for (int64_t done = index + 1; height > 1 && (last || done % 2 == 0); done /= 2, --height) {
       uint32_t chain[8], message[16];
-      SRDW_UNROLL for (int i = 0; i < 8; ++i)
+      SRDW_UNROLL
+      for (int i = 0; i < 8; ++i)
         chain[i] = op.key[i], message[i] = chains[height - 2][i], message[8 + i] = chains[height - 1][i];
       compress<RotateByShifts>(chain, message, 0u, 64u, op.flags | kParent | (last && height == 2 ? kRoot : 0u));
-      SRDW_UNROLL for (int i = 0; i < 8; ++i) chains[height - 2][i] = chain[i];
+      SRDW_UNROLL
+      for (int i = 0; i < 8; ++i) chains[height - 2][i] = chain[i];
     }
   }
 };

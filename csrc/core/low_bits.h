@@ -6,7 +6,9 @@
 namespace srdw {
 
 // Where a tile's carriers lie, in elements from its start, and how many there are.
-struct Run { int64_t start, stop, count; };
+struct Run {
+  int64_t start, stop, count;
+};
 
 // Reads up to Span::setting bits from each tile, one to a byte, and optionally replaces them. A span's tiles use
 // consecutive pieces of the two arrays, from Span::offset.

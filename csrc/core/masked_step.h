@@ -39,8 +39,13 @@ struct Adam {
     Real decay, rate1, beta2, rate2, eps, step_size, correction;
 
     SRDW_INLINE Update(const Adam& rule, const Slot& slot)
-        : decay(1 - slot.lr * rule.weight_decay), rate1(1 - rule.beta1), beta2(rule.beta2), rate2(1 - rule.beta2),
-          eps(rule.eps), step_size(slot.first_factor), correction(slot.second_factor) {}
+        : decay(1 - slot.lr * rule.weight_decay),
+          rate1(1 - rule.beta1),
+          beta2(rule.beta2),
+          rate2(1 - rule.beta2),
+          eps(rule.eps),
+          step_size(slot.first_factor),
+          correction(slot.second_factor) {}
 
     SRDW_INLINE Real operator()(Real weight, Real gradient, Real& mean, Real& square) const {
       mean += rate1 * (gradient - mean);
@@ -67,7 +72,10 @@ struct Sgd {
     bool nesterov;
 
     SRDW_INLINE Update(const Sgd& rule, const Slot& slot)
-        : lr(slot.lr), weight_decay(rule.weight_decay), momentum(rule.momentum), share(slot.first_factor),
+        : lr(slot.lr),
+          weight_decay(rule.weight_decay),
+          momentum(rule.momentum),
+          share(slot.first_factor),
           nesterov(rule.nesterov) {}
 
     SRDW_INLINE Real operator()(Real weight, Real gradient, Real& velocity, Real&) const {
@@ -122,15 +130,22 @@ struct MaskedTile {
   bool packed;
 
   SRDW_INLINE MaskedTile(const Rule& rule, const Slot& slot, const Tile& tile)
-      : update(rule, slot), unscale(slot.unscale), weights(tile.span->data), gradients(slot.gradient),
-        offsets(slot.offsets), states{static_cast<Real*>(slot.states[0]), static_cast<Real*>(slot.states[1])},
-        start(tile.start), packed(slot.packed) {}
+      : update(rule, slot),
+        unscale(slot.unscale),
+        weights(tile.span->data),
+        gradients(slot.gradient),
+        offsets(slot.offsets),
+        states{static_cast<Real*>(slot.states[0]), static_cast<Real*>(slot.states[1])},
+        start(tile.start),
+        packed(slot.packed) {}
 
   SRDW_INLINE int64_t offset(int64_t i) const { return offsets ? offsets[start + i] : start + i; }
   SRDW_INLINE Real packed_gradient(int64_t i) const { return reinterpret_cast<const Real*>(gradients)[start + i]; }
 
   template <int kState>
-  SRDW_INLINE Real load(int64_t i) const { return kState < Rule::kStates ? states[kState][start + i] : 0; }
+  SRDW_INLINE Real load(int64_t i) const {
+    return kState < Rule::kStates ? states[kState][start + i] : 0;
+  }
 
   // Stores the new states and returns the new weight.
   SRDW_INLINE typename F::Word step(int64_t i, typename F::Word weight, Real gradient, Real first, Real second) const {

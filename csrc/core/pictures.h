@@ -1,5 +1,5 @@
-// The tiled image mark on 8-bit pixels, for the CPU alone. A GPU runs srdw_fast/hidden/codec/tiles.py, which also defines
-// the results; these agree with it up to the rounding of float32 sums.
+// The tiled image mark on 8-bit pixels, for the CPU alone. A GPU runs srdw_fast/hidden/codec/tiles.py, which also
+// defines the results; these agree with it up to the rounding of float32 sums.
 #pragma once
 
 #include "core/table.h"

@@ -34,10 +34,14 @@ SRDW_INLINE To reinterpret(From from) {
 }
 
 template <class T>
-SRDW_INLINE T smaller(T a, T b) { return b < a ? b : a; }
+SRDW_INLINE T smaller(T a, T b) {
+  return b < a ? b : a;
+}
 
 template <class T>
-SRDW_INLINE T larger(T a, T b) { return a < b ? b : a; }
+SRDW_INLINE T larger(T a, T b) {
+  return a < b ? b : a;
+}
 
 #if defined(__CUDA_ARCH__) || defined(__FP_FAST_FMA)
 constexpr bool kHasFma = true;

@@ -6,7 +6,11 @@
 
 namespace srdw {
 
-namespace cuda { std::optional<std::string> problem(int device); }
-namespace cuda_emulator { std::optional<std::string> problem(int device); }
+namespace cuda {
+std::optional<std::string> problem(int device);
+}
+namespace cuda_emulator {
+std::optional<std::string> problem(int device);
+}
 
 }  // namespace srdw

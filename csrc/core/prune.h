@@ -24,7 +24,9 @@ SRDW_INLINE int bit_length(uint64_t value) {
 }
 
 // Ranks are magnitudes as patterns of `type`, which holds every format in the selection. All NaNs share the last rank.
-SRDW_INLINE uint64_t last_rank(int64_t type) { return (uint64_t(2 * exponent_bias(type) + 1) << mantissa_bits(type)) + 1; }
+SRDW_INLINE uint64_t last_rank(int64_t type) {
+  return (uint64_t(2 * exponent_bias(type) + 1) << mantissa_bits(type)) + 1;
+}
 
 template <class F>
 SRDW_INLINE uint64_t rank_of(typename F::Word magnitude, int64_t type) {
@@ -56,7 +58,9 @@ struct Order {
 
   // From a place in the tensor's memory to an index among all the tensors, and back.
   SRDW_INLINE int64_t index(int64_t place) const { return first + (width ? turned(place, height, width) : place); }
-  SRDW_INLINE int64_t place(int64_t index) const { return width ? turned(index - first, width, height) : index - first; }
+  SRDW_INLINE int64_t place(int64_t index) const {
+    return width ? turned(index - first, width, height) : index - first;
+  }
 
   // The tile's indices are at least low(tile) and below end(tile).
   SRDW_INLINE int64_t low(const Tile& tile) const { return tile.first() - (width ? tile.start % (width * height) : 0); }
@@ -74,7 +78,9 @@ struct Range {
   int64_t first, last;
 
   SRDW_INLINE bool follows(uint64_t rank, int64_t index) const { return rank < low || (rank == low && index < first); }
-  SRDW_INLINE bool reaches(uint64_t rank, int64_t index) const { return rank < high || (rank == high && index <= last); }
+  SRDW_INLINE bool reaches(uint64_t rank, int64_t index) const {
+    return rank < high || (rank == high && index <= last);
+  }
 };
 
 // A range's ranks as magnitudes of F, from `low` to before `end`. Only the weights there need their rank worked out.
@@ -112,7 +118,9 @@ struct Binning {
 
   // Whether each magnitude in the range's band is its own rank and lies inside, so that bin() can take it directly.
   template <class F>
-  SRDW_INLINE bool is_direct(int64_t type) const { return type == F::kType && range.low < range.high && range.high <= F::kInfinity; }
+  SRDW_INLINE bool is_direct(int64_t type) const {
+    return type == F::kType && range.low < range.high && range.high <= F::kInfinity;
+  }
 
   // The least range that covers bins `from` to `to`.
   SRDW_INLINE Range cover(int from, int to) const {
@@ -189,7 +197,9 @@ struct Selection {
   }
 
   // The sample has one weight from each run of so many.
-  SRDW_INLINE int64_t stride() const { return larger(smaller<int64_t>(count / 2048, 2048), larger<int64_t>(count >> 18, 8)); }
+  SRDW_INLINE int64_t stride() const {
+    return larger(smaller<int64_t>(count / 2048, 2048), larger<int64_t>(count >> 18, 8));
+  }
 
   // A second sample round resolves the bracket more finely, which pays only at size.
   static SRDW_INLINE int sample_rounds(int64_t weights) { return weights >> 22 ? 2 : 1; }
@@ -209,7 +219,8 @@ struct Selection {
   SRDW_INLINE void bracket(const Binning& binning, double margin, Locate locate) {
     const double expected = double(search.ordinal) / double(stride());
     const double reach = margin * (sqrt(expected * (1 - double(search.ordinal) / double(count))) + 2);
-    search.range = binning.cover(locate(int64_t(expected - reach) - before).bin, locate(int64_t(expected + reach) - before).bin);
+    search.range =
+        binning.cover(locate(int64_t(expected - reach) - before).bin, locate(int64_t(expected + reach) - before).bin);
     before = 0;
   }
 
@@ -235,7 +246,9 @@ struct Prune {
   int64_t* workspace;       // its first word counts the finished selections
   uint8_t* kept;            // may be null; kept[i] receives whether this launch's element i, in memory order, stays
 
-  SRDW_INLINE Selection& selection_of(const Tile& tile) const { return selections[selection_count > 1 ? tile.owner : 0]; }
+  SRDW_INLINE Selection& selection_of(const Tile& tile) const {
+    return selections[selection_count > 1 ? tile.owner : 0];
+  }
   SRDW_INLINE int64_t* bins(const Selection& selection) const { return workspace + selection.workspace; }
   SRDW_INLINE Candidate* candidates(const Selection& selection) const {
     return reinterpret_cast<Candidate*>(bins(selection) + (1 << selection.bin_bits));

@@ -38,6 +38,8 @@ struct Tally {
 };
 
 // One zeroed row of statistics for each span.
-struct Survey { Statistics* statistics; };
+struct Survey {
+  Statistics* statistics;
+};
 
 }  // namespace srdw

@@ -75,10 +75,25 @@ struct Found {
 };
 
 // Each back end specialises run() for each operation, in the file named after that operation.
-namespace baseline { template <class Op> void run(const Launch&, const Op&); }
-namespace avx2 { template <class Op> void run(const Launch&, const Op&); }
-namespace avx512 { template <class Op> void run(const Launch&, const Op&); }
-namespace cuda { template <class Op> void run(const Launch&, const Op&); }
-namespace cuda_emulator { template <class Op> void run(const Launch&, const Op&); }
+namespace baseline {
+template <class Op>
+void run(const Launch&, const Op&);
+}
+namespace avx2 {
+template <class Op>
+void run(const Launch&, const Op&);
+}
+namespace avx512 {
+template <class Op>
+void run(const Launch&, const Op&);
+}
+namespace cuda {
+template <class Op>
+void run(const Launch&, const Op&);
+}
+namespace cuda_emulator {
+template <class Op>
+void run(const Launch&, const Op&);
+}
 
 }  // namespace srdw

@@ -20,12 +20,19 @@ struct Wide {
   template <class Make>
   static SRDW_INLINE Wide of(Make make) {
     Wide wide;
-    SRDW_UNROLL for (int s = 0; s < kSides; ++s) wide.side[s] = make(s);
+    SRDW_UNROLL
+    for (int s = 0; s < kSides; ++s) wide.side[s] = make(s);
     return wide;
   }
-  SRDW_INLINE Wide operator+(const Wide& other) const { return of([&](int s) SRDW_LAMBDA { return side[s] + other.side[s]; }); }
-  SRDW_INLINE Wide operator+(uint32_t word) const { return of([&](int s) SRDW_LAMBDA { return side[s] + word; }); }
-  SRDW_INLINE Wide operator^(const Wide& other) const { return of([&](int s) SRDW_LAMBDA { return side[s] ^ other.side[s]; }); }
+  SRDW_INLINE Wide operator+(const Wide& other) const {
+    return of([&](int s) SRDW_LAMBDA { return side[s] + other.side[s]; });
+  }
+  SRDW_INLINE Wide operator+(uint32_t word) const {
+    return of([&](int s) SRDW_LAMBDA { return side[s] + word; });
+  }
+  SRDW_INLINE Wide operator^(const Wide& other) const {
+    return of([&](int s) SRDW_LAMBDA { return side[s] ^ other.side[s]; });
+  }
 };
 
 struct Rotate {
@@ -38,30 +45,39 @@ struct Rotate {
   // AVX2 has no rotation, but a byte shuffle is one instruction.
   template <int kBy>
   static SRDW_INLINE Words right(Words word) {
-    if constexpr (kWidth == 8 && kBy % 8 == 0) return by_bytes<kBy / 8>(word, std::make_integer_sequence<int, 4 * kWidth>());
+    if constexpr (kWidth == 8 && kBy % 8 == 0)
+      return by_bytes<kBy / 8>(word, std::make_integer_sequence<int, 4 * kWidth>());
     else return RotateByShifts::right<kBy>(word);
   }
   template <int kBy>
-  static SRDW_INLINE Wide right(const Wide& wide) { return Wide::of([&](int s) SRDW_LAMBDA { return right<kBy>(wide.side[s]); }); }
+  static SRDW_INLINE Wide right(const Wide& wide) {
+    return Wide::of([&](int s) SRDW_LAMBDA { return right<kBy>(wide.side[s]); });
+  }
 };
 
-// Transposes kWidth x kWidth words: first each square of 4 x 4, then the squares. Each shuffle is one quick instruction.
+// Transposes kWidth x kWidth words: first each square of 4 x 4, then the squares. Each shuffle is one quick
+// instruction.
 template <int... i>
 SRDW_INLINE void transpose(Words (&rows)[kWidth], std::integer_sequence<int, i...>) {
-  SRDW_UNROLL for (int row = 0; row < kWidth; row += 4) {
+  SRDW_UNROLL
+  for (int row = 0; row < kWidth; row += 4) {
     Words* square = rows + row;
     Words pairs[4];
-    SRDW_UNROLL for (int r = 0; r < 4; r += 2) {
+    SRDW_UNROLL
+    for (int r = 0; r < 4; r += 2) {
       pairs[r] = SRDW_SHUFFLE(Words, square[r], square[r + 1], (i / 4 * 4 + i % 4 / 2 + i % 2 * kWidth)...);
       pairs[r + 1] = SRDW_SHUFFLE(Words, square[r], square[r + 1], (i / 4 * 4 + i % 4 / 2 + i % 2 * kWidth + 2)...);
     }
-    SRDW_UNROLL for (int r = 0; r < 2; ++r) {
+    SRDW_UNROLL
+    for (int r = 0; r < 2; ++r) {
       square[2 * r] = SRDW_SHUFFLE(Words, pairs[r], pairs[r + 2], (i / 4 * 4 + i % 2 + i % 4 / 2 * kWidth)...);
       square[2 * r + 1] = SRDW_SHUFFLE(Words, pairs[r], pairs[r + 2], (i / 4 * 4 + i % 2 + i % 4 / 2 * kWidth + 2)...);
     }
   }
-  SRDW_UNROLL for (int step = 4; step < kWidth; step *= 2) {
-    SRDW_UNROLL for (int pair = 0; pair < kWidth / 2; ++pair) {
+  SRDW_UNROLL
+  for (int step = 4; step < kWidth; step *= 2) {
+    SRDW_UNROLL
+    for (int pair = 0; pair < kWidth / 2; ++pair) {
       const int row = pair / step * 2 * step + pair % step;
       const Words a = rows[row], b = rows[row + step];
       rows[row] = SRDW_SHUFFLE(Words, a, b, (i / 4 * 8 + i % 4)...);
@@ -100,7 +116,8 @@ class Lanes {
     for (int s = 0; s < kSides; ++s) {
       for (int piece = 0; piece < 8; piece += kWidth) {
         Words rows[kWidth];
-        SRDW_UNROLL for (int i = 0; i < kWidth; ++i) rows[i] = chain[(piece + i) % 8].side[s];
+        SRDW_UNROLL
+        for (int i = 0; i < kWidth; ++i) rows[i] = chain[(piece + i) % 8].side[s];
         transpose(rows, std::make_integer_sequence<int, kWidth>());
         for (int lane = 0; lane < smaller(kWidth, count_ - s * kWidth); ++lane)
           memcpy(chains_[s * kWidth + lane] + piece, rows + lane, 4 * smaller(kWidth, 8));
@@ -115,30 +132,39 @@ class Lanes {
     const Wide counters = load<Wide>(counters_), bytes = load<Wide>(bytes_), ends = load<Wide>(ends_);
     for (uint32_t at = 0; at < longest; at += 64) {
       Wide message[16], next[8], lengths, flags;
-      SRDW_UNROLL for (int s = 0; s < kSides; ++s) {
-        SRDW_UNROLL for (int piece = 0; piece < 16; piece += kWidth) {
+      SRDW_UNROLL
+      for (int s = 0; s < kSides; ++s) {
+        SRDW_UNROLL
+        for (int piece = 0; piece < 16; piece += kWidth) {
           Words rows[kWidth];
-          SRDW_UNROLL for (int i = 0; i < kWidth; ++i) {
+          SRDW_UNROLL
+          for (int i = 0; i < kWidth; ++i) {
             const int lane = s * kWidth + i;
             rows[i] = load<Words>(data_[lane] + (kRagged && at >= bytes_[lane] ? 0 : at) + 4 * piece);
           }
           transpose(rows, std::make_integer_sequence<int, kWidth>());
-          SRDW_UNROLL for (int i = 0; i < kWidth; ++i) message[piece + i].side[s] = rows[i];
+          SRDW_UNROLL
+          for (int i = 0; i < kWidth; ++i) message[piece + i].side[s] = rows[i];
         }
         const auto last = bytes.side[s] <= at + 64;
         flags.side[s] = (last ? ends.side[s] : Words{}) | flags_ | (at ? 0 : first_flags_);
         lengths.side[s] = last ? bytes.side[s] - at : Words{} + 64;
       }
       // The lanes' next inputs, each from start to end, so that memory is read in order.
-      SRDW_UNROLL for (int i = 0; i < kInputs; ++i) {
+      SRDW_UNROLL
+      for (int i = 0; i < kInputs; ++i) {
         const uint32_t line = at / 64 * kInputs + i;
         __builtin_prefetch(ahead_[line / 16] + line % 16 * 64);
       }
-      SRDW_UNROLL for (int i = 0; i < 8; ++i) next[i] = chain[i];
+      SRDW_UNROLL
+      for (int i = 0; i < 8; ++i) next[i] = chain[i];
       asm("" : "+m"(message));  // keeps the message in memory, and the registers for the state
       compress<Rotate>(next, message, counters, lengths, flags);
-      SRDW_UNROLL for (int i = 0; i < 8; ++i)
-        chain[i] = Wide::of([&](int s) SRDW_LAMBDA { return !kRagged ? next[i].side[s] : bytes.side[s] > at ? next[i].side[s] : chain[i].side[s]; });
+      SRDW_UNROLL
+      for (int i = 0; i < 8; ++i)
+        chain[i] = Wide::of([&](int s) SRDW_LAMBDA {
+          return !kRagged ? next[i].side[s] : bytes.side[s] > at ? next[i].side[s] : chain[i].side[s];
+        });
     }
   }
 

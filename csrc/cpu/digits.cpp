@@ -11,7 +11,8 @@ class Answers {
  public:
   Answers(const Launch& launch, const Digits digits) {
     int64_t count = 0;
-    for (int64_t i = 0; i < launch.table.span_count; ++i) count += launch.table.spans[i].dtype == F::kType ? launch.table.spans[i].count : 0;
+    for (int64_t i = 0; i < launch.table.span_count; ++i)
+      count += launch.table.spans[i].dtype == F::kType ? launch.table.spans[i].count : 0;
     if (count < 1 << 19) return;
     uint16_t* answers = answers_ = new uint16_t[2 << 16];
     for (int bit = 0; bit < 2; ++bit, answers += 1 << 16) {
@@ -36,7 +37,8 @@ SRDW_INLINE void look_up(const uint16_t* answers, char* data, const uint8_t* bit
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) places[i] = BFloat16::load(data, i) | uint32_t(bits[i]) << 16;
   const volatile uint16_t* one_by_one = answers;
-  SRDW_UNROLL for (int64_t i = 0; i < count; ++i) BFloat16::store(data, i, one_by_one[places[i]]);
+  SRDW_UNROLL
+  for (int64_t i = 0; i < count; ++i) BFloat16::store(data, i, one_by_one[places[i]]);
 }
 
 }  // namespace
@@ -47,7 +49,8 @@ void run(const Launch& launch, const CheckDigits& op) {
     using F = decltype(format);
     const uint8_t* bits = op.bits.of(tile);
     FoundBuffer refused(op.refused);
-    const auto doubtful = [safe = op.digits.safe<F>()](const char* group, uint64_t) SRDW_LAMBDA { return at_least<F>(group, safe); };
+    const auto doubtful = [safe = op.digits.safe<F>()](const char* group, uint64_t)
+                              SRDW_LAMBDA { return at_least<F>(group, safe); };
     for_each_hit<F>(tile.data, tile.count, doubtful, [&](int64_t i) {
       if (!op.digits.holds<F>(F::load(tile.data, i), bits[i])) refused.append(tile.first() + i);
     });
@@ -63,7 +66,9 @@ void run(const Launch& launch, const EmbedDigits& op) {
     using F = decltype(format);
     const Digits digits = op.digits;
     const uint8_t* bits = op.bits.of(tile);
-    const uint16_t* answers = F::kType == kBFloat16 ? for_bfloat16.get() : F::kType == kFloat16 ? for_float16.get() : nullptr;
+    const uint16_t* answers = F::kType == kBFloat16  ? for_bfloat16.get()
+                              : F::kType == kFloat16 ? for_float16.get()
+                                                     : nullptr;
     for_each_piece<F>(tile, [=](int64_t begin, int64_t end) SRDW_LAMBDA {
       if (answers) return look_up(answers, tile.data + 2 * begin, bits + begin, end - begin);
 #pragma omp simd

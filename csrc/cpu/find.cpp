@@ -27,8 +27,9 @@ void run(const Launch& launch, const FindFaint& op) {
       const char* row = tile.data + at * sizeof(typename F::Bits);
       const Window<F> window(*tile.span, largest_magnitude<F>(row, columns));
       if (!window.width) continue;
-      for_each_within<F>(row, columns, window.low(), window.end(),
-                         [&](int64_t i) { found.append((tile.first() + at + i) * kWindow + window.depth(F::load(row, i))); });
+      for_each_within<F>(row, columns, window.low(), window.end(), [&](int64_t i) {
+        found.append((tile.first() + at + i) * kWindow + window.depth(F::load(row, i)));
+      });
     }
   });
 }

@@ -15,11 +15,13 @@ SRDW_INLINE void for_each_run(const RowPattern pattern, int64_t columns, Visit v
   int bin = pattern.first_bin();
   for (int64_t stretch = 0; stretch * kStretch < columns; ++stretch) {
     Words signs[kVectors];
-    SRDW_UNROLL for (int v = 0; v < kVectors; ++v) signs[v] = pattern.signs(stretch, lane_numbers() + v * kWidth);
+    SRDW_UNROLL
+    for (int v = 0; v < kVectors; ++v) signs[v] = pattern.signs(stretch, lane_numbers() + v * kWidth);
     const int64_t end = smaller(columns, (stretch + 1) * kStretch);
     for (int64_t column = stretch * kStretch; column < end; column += kLanes, bin = next_bin(bin)) {
       visit(column, bin, signs);
-      SRDW_UNROLL for (int v = 0; v < kVectors; ++v) signs[v] += signs[v];
+      SRDW_UNROLL
+      for (int v = 0; v < kVectors; ++v) signs[v] += signs[v];
     }
   }
 }
@@ -50,8 +52,9 @@ SRDW_INLINE Words readable_weights(const char* run, int v) {
 }
 
 SRDW_INLINE float total(Floats (&lanes)[kVectors]) {
-  SRDW_UNROLL for (int half = kVectors / 2; half; half /= 2)
-    SRDW_UNROLL for (int v = 0; v < half; ++v) lanes[v] += lanes[v + half];
+  SRDW_UNROLL
+  for (int half = kVectors / 2; half; half /= 2) SRDW_UNROLL
+  for (int v = 0; v < half; ++v) lanes[v] += lanes[v + half];
   return fold(lanes[0], [](Floats a, Floats b) SRDW_LAMBDA { return a + b; });
 }
 
@@ -61,7 +64,8 @@ SRDW_INLINE RowScale measure(const Row<F>& row, int64_t weight) {
   Words bits = {};
   for (int64_t column = 0; column < row.columns; column += kLanes) {
     const char* run = row.run(column);
-    SRDW_UNROLL for (int v = 0; v < kVectors; ++v) {
+    SRDW_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
       const Words weights = readable_weights<F>(run, v);
       const Floats magnitudes = Floats(weights & Float32::kMagnitude);
       sums[v] += magnitudes, squares[v] += magnitudes * magnitudes, bits |= weights;
@@ -81,21 +85,26 @@ void read_tile(const Tile tile, int32_t* __restrict sums, int64_t* mass) {
     const Row<F> row(tile.data + at * kSize, span.columns, spare);
     const RowScale scale = measure(row, span.setting);
     scaled += scale.mass(span.columns);
-    for_each_run(RowPattern(span.seed, number), span.columns, [&](int64_t column, int bin, const Words* signs) SRDW_LAMBDA {
-      const auto add = [&](const char* run, auto keep) SRDW_LAMBDA {
-        SRDW_UNROLL for (int v = 0; v < kVectors; ++v) {
-          const Floats magnitudes = Floats(readable_weights<F>(run, v) & Float32::kMagnitude);
-          const Words values = keep(Words(__builtin_convertvector(magnitudes * scale.scale - scale.centre, Integers)), v);
-          int32_t* own = sums + bin + v * kWidth;
-          store(own, load<Words>(own) + (Integers(signs[v]) < 0 ? -values : values));
-        }
-      };
-      fetch_ahead(row.data + (span.columns + column) * kSize, kLanes * kSize);
-      if (column < row.whole) add(row.data + column * kSize, [](Words values, int) SRDW_LAMBDA { return values; });
-      else add(row.tail, [&](Words values, int v) SRDW_LAMBDA {
-        return lane_numbers() + v * kWidth < uint32_t(span.columns - column) ? values : Words{};
-      });
-    });
+    for_each_run(RowPattern(span.seed, number), span.columns,
+                 [&](int64_t column, int bin, const Words* signs) SRDW_LAMBDA {
+                   const auto add = [&](const char* run, auto keep) SRDW_LAMBDA {
+                     SRDW_UNROLL
+                     for (int v = 0; v < kVectors; ++v) {
+                       const Floats magnitudes = Floats(readable_weights<F>(run, v) & Float32::kMagnitude);
+                       const Words values =
+                           keep(Words(__builtin_convertvector(magnitudes * scale.scale - scale.centre, Integers)), v);
+                       int32_t* own = sums + bin + v * kWidth;
+                       store(own, load<Words>(own) + (Integers(signs[v]) < 0 ? -values : values));
+                     }
+                   };
+                   fetch_ahead(row.data + (span.columns + column) * kSize, kLanes * kSize);
+                   if (column < row.whole)
+                     add(row.data + column * kSize, [](Words values, int) SRDW_LAMBDA { return values; });
+                   else
+                     add(row.tail, [&](Words values, int v) SRDW_LAMBDA {
+                       return lane_numbers() + v * kWidth < uint32_t(span.columns - column) ? values : Words{};
+                     });
+                 });
   }
   atomic_add(mass, scaled);
 }
@@ -114,7 +123,8 @@ void shift_tile(const Tile tile, const int32_t* __restrict steps, bool undo) {
     for_each_run(pattern, span.columns, [&](int64_t column, int bin, const Words* signs) SRDW_LAMBDA {
       char* run = row.run(column);
       uint32_t own[kLanes];
-      SRDW_UNROLL for (int v = 0; v < kVectors; ++v) store(own + v * kWidth, signs[v]);
+      SRDW_UNROLL
+      for (int v = 0; v < kVectors; ++v) store(own + v * kWidth, signs[v]);
       fetch_ahead(run, kLanes * kSize);
 #pragma omp simd
       for (int64_t lane = 0; lane < kLanes; ++lane) {
@@ -135,7 +145,8 @@ void run(const Launch& launch, const ReadFingerprint& op) {
     for (int64_t index = begin; index < end; ++index) {
       const Tile tile = launch.table.tile(index);
       int32_t sums[kBins + kLanes] = {};
-      with_format(tile.span->dtype, [&](auto format) { read_tile<decltype(format)>(tile, sums, op.masses + tile.owner); });
+      with_format(tile.span->dtype,
+                  [&](auto format) { read_tile<decltype(format)>(tile, sums, op.masses + tile.owner); });
       for (int bin = 0; bin < kBins + kLanes; ++bin) totals[bin] += sums[bin];
     }
 #pragma omp critical(srdw_fingerprint_sums)
@@ -147,7 +158,8 @@ template <>
 void run(const Launch& launch, const ShiftFingerprint& op) {
   int32_t steps[kBins + kLanes];
   for (int bin = 0; bin < kBins + kLanes; ++bin) steps[bin] = op.steps[bin % kBins];
-  for_each_tile(sized(launch), [&](auto format, const Tile tile) { shift_tile<decltype(format)>(tile, steps, op.undo); });
+  for_each_tile(sized(launch),
+                [&](auto format, const Tile tile) { shift_tile<decltype(format)>(tile, steps, op.undo); });
 }
 
 }  // namespace srdw::SRDW_BACKEND

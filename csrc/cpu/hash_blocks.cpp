@@ -33,8 +33,8 @@ class Forest {
         if (edited) clear_low_bits(*cleared, *tile.span, copy, at, length);
         data = copy;
       }
-      lanes.add(data, tile.count > kChunkBytes * 4 ? tile.data + at + kInputs * kChunkBytes : data, length, at / kChunkBytes, root && chunks == 1,
-                chunks == 1 ? result : chains_[0][used_++]);
+      lanes.add(data, tile.count > kChunkBytes * 4 ? tile.data + at + kInputs * kChunkBytes : data, length,
+                at / kChunkBytes, root && chunks == 1, chunks == 1 ? result : chains_[0][used_++]);
     }
   }
 
@@ -61,7 +61,11 @@ class Forest {
   }
 
  private:
-  struct Tree { int first, width; bool root; uint32_t* result; };
+  struct Tree {
+    int first, width;
+    bool root;
+    uint32_t* result;
+  };
 
   Lanes whole_, partial_, short_, parents_;  // lanes wait for the longest among them
   alignas(64) uint32_t chains_[2][kForestChunks][8];

@@ -16,11 +16,14 @@ SRDW_INLINE uint64_t at_least(const char* data, typename F::Word least) {
   constexpr int kSize = sizeof(typename F::Bits);
   uint64_t mask = 0;
 #if defined(__AVX512F__)
-  SRDW_UNROLL for (int i = 0; i < kSize; ++i) {
+  SRDW_UNROLL
+  for (int i = 0; i < kSize; ++i) {
     const __m512i weights = _mm512_loadu_si512(data + 64 * i);
     uint64_t piece;
-    if constexpr (kSize == 2) piece = _mm512_cmpge_epu16_mask(weights & _mm512_set1_epi16(0x7FFF), _mm512_set1_epi16(least));
-    else if constexpr (kSize == 4) piece = _mm512_cmpge_epu32_mask(weights & _mm512_set1_epi32(INT32_MAX), _mm512_set1_epi32(least));
+    if constexpr (kSize == 2)
+      piece = _mm512_cmpge_epu16_mask(weights & _mm512_set1_epi16(0x7FFF), _mm512_set1_epi16(least));
+    else if constexpr (kSize == 4)
+      piece = _mm512_cmpge_epu32_mask(weights & _mm512_set1_epi32(INT32_MAX), _mm512_set1_epi32(least));
     else piece = _mm512_cmpge_epu64_mask(weights & _mm512_set1_epi64(INT64_MAX), _mm512_set1_epi64(least));
     mask |= piece << 64 / kSize * i;
   }
@@ -30,13 +33,16 @@ SRDW_INLINE uint64_t at_least(const char* data, typename F::Word least) {
   const auto less = [&](int i) SRDW_LAMBDA {
     const __m256i weights = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(data) + i);
     if constexpr (kSize == 2) return _mm256_sub_epi16(weights & _mm256_set1_epi16(0x7FFF), _mm256_set1_epi16(least));
-    else if constexpr (kSize == 4) return _mm256_sub_epi32(weights & _mm256_set1_epi32(INT32_MAX), _mm256_set1_epi32(least));
+    else if constexpr (kSize == 4)
+      return _mm256_sub_epi32(weights & _mm256_set1_epi32(INT32_MAX), _mm256_set1_epi32(least));
     else return _mm256_sub_epi64(weights & _mm256_set1_epi64x(INT64_MAX), _mm256_set1_epi64x(least));
   };
   if constexpr (kSize == 8) {
-    SRDW_UNROLL for (int i = 0; i < 16; ++i) mask |= uint64_t(_mm256_movemask_pd(_mm256_castsi256_pd(less(i)))) << 4 * i;
+    SRDW_UNROLL
+    for (int i = 0; i < 16; ++i) mask |= uint64_t(_mm256_movemask_pd(_mm256_castsi256_pd(less(i)))) << 4 * i;
   } else {
-    SRDW_UNROLL for (int i = 0; i < 2; ++i) {
+    SRDW_UNROLL
+    for (int i = 0; i < 2; ++i) {
       __m256i bytes;
       if constexpr (kSize == 2) {
         bytes = _mm256_permute4x64_epi64(_mm256_packs_epi16(less(2 * i), less(2 * i + 1)), 0xD8);
@@ -53,8 +59,10 @@ SRDW_INLINE uint64_t at_least(const char* data, typename F::Word least) {
   using Bits = typename F::Bits;
   uint8_t less[kGroup];
 #pragma omp simd
-  for (int i = 0; i < kGroup; ++i) less[i] = Bits(Bits(F::load(data, i) & F::kMagnitude) - Bits(least)) >> (8 * kSize - 1);
-  SRDW_UNROLL for (int i = 0; i < kGroup; i += 8) {
+  for (int i = 0; i < kGroup; ++i)
+    less[i] = Bits(Bits(F::load(data, i) & F::kMagnitude) - Bits(least)) >> (8 * kSize - 1);
+  SRDW_UNROLL
+  for (int i = 0; i < kGroup; i += 8) {
     uint64_t eight;
     memcpy(&eight, less + i, 8);
     mask |= eight * 0x0102040810204080ull >> 56 << i;
@@ -96,7 +104,8 @@ SRDW_INLINE void for_each_hit(const char* data, int64_t count, Test test, Hit hi
 // Calls hit(i), in order, for each weight whose magnitude is in [low, end). Returns how many lie below low.
 // It suits a few hits in a hundred: they are first listed four at a time, which leaves little to mispredict.
 template <class F, class Hit>
-SRDW_INLINE int64_t for_each_within(const char* data, int64_t count, typename F::Word low, typename F::Word end, Hit hit) {
+SRDW_INLINE int64_t for_each_within(const char* data, int64_t count, typename F::Word low, typename F::Word end,
+                                    Hit hit) {
   constexpr int64_t kRun = 512;
   int64_t below = 0;
   const auto test = [&](const char* group, uint64_t valid) SRDW_LAMBDA {
@@ -105,13 +114,17 @@ SRDW_INLINE int64_t for_each_within(const char* data, int64_t count, typename F:
   };
   for (int64_t from = 0; from < count; from += kRun) {
     uint16_t listed[kRun + 4], *next = listed;
-    for_each_group<F>(data + from * sizeof(typename F::Bits), smaller(kRun, count - from), test, [&](int64_t base, uint64_t hits) SRDW_LAMBDA {
-      volatile uint16_t* at = next;  // keeps the compiler from packing the four into a vector, which is slower
-      next += __builtin_popcountll(hits);
-      do {
-        SRDW_UNROLL for (int i = 0; i < 4; ++i, hits &= hits - 1) *at++ = uint16_t(base + __builtin_ctzll(hits | uint64_t(1) << 63));
-      } while (hits);
-    });
+    for_each_group<F>(data + from * sizeof(typename F::Bits), smaller(kRun, count - from), test,
+                      [&](int64_t base, uint64_t hits) SRDW_LAMBDA {
+                        volatile uint16_t* at =
+                            next;  // keeps the compiler from packing the four into a vector, which is slower
+                        next += __builtin_popcountll(hits);
+                        do {
+                          SRDW_UNROLL
+                          for (int i = 0; i < 4; ++i, hits &= hits - 1)
+                            *at++ = uint16_t(base + __builtin_ctzll(hits | uint64_t(1) << 63));
+                        } while (hits);
+                      });
     for (const uint16_t* at = listed; at < next; ++at) hit(from + *at);
   }
   return below;

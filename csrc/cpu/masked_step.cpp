@@ -11,7 +11,8 @@ void step_consecutive(const MaskedTile<F, Rule> tile, int64_t count) {
   for (int64_t base = 0; base < count; base += kRun) {
     const int64_t first = tile.start + base, end = smaller(count, base + kRun);
     if (kSize == 2) {  // wider formats are quicker with the hardware's prefetch alone
-      fetch_ahead(tile.weights + first * kSize, kRun * kSize), fetch_ahead(tile.gradients + first * kSize, kRun * kSize);
+      fetch_ahead(tile.weights + first * kSize, kRun * kSize),
+          fetch_ahead(tile.gradients + first * kSize, kRun * kSize);
       for (int state = 0; state < Rule::kStates; ++state) fetch_ahead(tile.states[state] + first, kRun * kStateSize);
     }
 #pragma omp simd
@@ -44,7 +45,8 @@ void step_scattered(const MaskedTile<F, Rule> tile, int64_t count) {
     }
 #pragma omp simd
     for (int64_t i = 0; i < length; ++i)
-      weights[i] = tile.step(base + i, weights[i], gradients[i], tile.template load<0>(base + i), tile.template load<1>(base + i));
+      weights[i] = tile.step(base + i, weights[i], gradients[i], tile.template load<0>(base + i),
+                             tile.template load<1>(base + i));
     for (int i = 0; i < length; ++i) F::store(tile.weights, tile.offset(base + i), weights[i]);
   }
 }
@@ -64,12 +66,18 @@ void masked_step(const Launch& launch, const MaskedStep<Rule>& op) {
 }  // namespace
 
 template <>
-void run(const Launch& launch, const MaskedStep<Adam>& op) { masked_step(launch, op); }
+void run(const Launch& launch, const MaskedStep<Adam>& op) {
+  masked_step(launch, op);
+}
 
 template <>
-void run(const Launch& launch, const MaskedStep<Sgd<true>>& op) { masked_step(launch, op); }
+void run(const Launch& launch, const MaskedStep<Sgd<true>>& op) {
+  masked_step(launch, op);
+}
 
 template <>
-void run(const Launch& launch, const MaskedStep<Sgd<false>>& op) { masked_step(launch, op); }
+void run(const Launch& launch, const MaskedStep<Sgd<false>>& op) {
+  masked_step(launch, op);
+}
 
 }  // namespace srdw::SRDW_BACKEND

@@ -17,10 +17,12 @@ struct Colours {
   alignas(64) float planes[3][kFoldWindow];
 
   SRDW_INLINE Colours(const uint8_t* __restrict pixels, int count) {
-    for (int x = 0; x < count; ++x)
-      SRDW_UNROLL for (int c = 0; c < 3; ++c) planes[c][x] = float(pixels[3 * x + c] - 128);
+    for (int x = 0; x < count; ++x) SRDW_UNROLL
+    for (int c = 0; c < 3; ++c) planes[c][x] = float(pixels[3 * x + c] - 128);
   }
-  SRDW_INLINE float mixed(const float* mix, int x) const { return mix[0] * planes[0][x] + mix[1] * planes[1][x] + mix[2] * planes[2][x]; }
+  SRDW_INLINE float mixed(const float* mix, int x) const {
+    return mix[0] * planes[0][x] + mix[1] * planes[1][x] + mix[2] * planes[2][x];
+  }
 };
 
 SRDW_INLINE int taps_inside(int at, int size) { return smaller(at, kReach) + smaller(size - 1 - at, kReach) + 1; }
@@ -40,11 +42,13 @@ struct Rows {
 #pragma omp simd
     for (int x = 0; x < width; ++x) columns[x] = (rows[0][x] + rows[1][x]) + (rows[2][x] + rows[3][x]) + rows[4][x];
 #pragma omp simd
-    for (int x = 0; x < width; ++x) visit(x, (columns[x - 2] + columns[x - 1]) + (columns[x] + columns[x + 1]) + columns[x + 2]);
+    for (int x = 0; x < width; ++x)
+      visit(x, (columns[x - 2] + columns[x - 1]) + (columns[x] + columns[x + 1]) + columns[x + 2]);
   }
 };
 
-// One channel of one window, a row at a time. The detail lags kReach rows behind the input, and its weight as many again.
+// One channel of one window, a row at a time. The detail lags kReach rows behind the input, and its weight as many
+// again.
 class Folder {
  public:
   Folder(int height, int width) : height_(height), width_(width) {
@@ -69,7 +73,8 @@ class Folder {
     if ((y -= kReach) < 0) return;
     const float share = 1.0f / float(taps_inside(y, height_)), *middle = details_[y];
     alignas(64) float weights[kFoldWindow + kRepeat];
-    powers_.box_sums(width_, [&](int x, float sum) SRDW_LAMBDA { weights[x] = 1.0f / (sum * (shares_[x] * share) + calm); });
+    powers_.box_sums(width_,
+                     [&](int x, float sum) SRDW_LAMBDA { weights[x] = 1.0f / (sum * (shares_[x] * share) + calm); });
     memset(weights + width_, 0, kRepeat * sizeof *weights);
     float *weighted = sums[0][y % kRepeat], *total = sums[1][y % kRepeat];
     for (int x = 0; x < width_; x += kRepeat) {
@@ -94,16 +99,19 @@ void run(const Launch& launch, const SumRepeats& op) {
   const int64_t down = in.down(kFoldWindow), across = in.across(kFoldWindow);
   in_parallel(sized_for(launch, in), in.count * down * across, 1, [&](int64_t window, int64_t) {
     const int64_t top = window / across % down * kFoldWindow, left = window % across * kFoldWindow;
-    const int height = int(smaller<int64_t>(kFoldWindow, in.height - top)), width = int(smaller<int64_t>(kFoldWindow, in.width - left));
+    const int height = int(smaller<int64_t>(kFoldWindow, in.height - top)),
+              width = int(smaller<int64_t>(kFoldWindow, in.width - left));
     Folder folders[3] = {{height, width}, {height, width}, {height, width}};
     for (int y = 0; y < height + 2 * kReach; ++y) {
       const uint8_t* row = in.pixels + in.offset(window / across / down, top + smaller(y, height - 1)) + 3 * left;
-      for (int at = 0; at < 3 * width; at += 64) __builtin_prefetch(reinterpret_cast<const char*>(uintptr_t(row) + 6 * in.width + at));
+      for (int at = 0; at < 3 * width; at += 64)
+        __builtin_prefetch(reinterpret_cast<const char*>(uintptr_t(row) + 6 * in.width + at));
       const Colours colours(row, width);
       for (int c = 0; c < 3; ++c) folders[c].add(y, colours, op.mix + 3 * c, op.calm);
     }
     for (int plane = 0; plane < 6; ++plane)
-      memcpy(op.sums + (6 * window + plane) * kRepeat * kRepeat, folders[plane % 3].sums[plane / 3], sizeof folders[0].sums[0]);
+      memcpy(op.sums + (6 * window + plane) * kRepeat * kRepeat, folders[plane % 3].sums[plane / 3],
+             sizeof folders[0].sums[0]);
   });
 }
 
@@ -125,7 +133,8 @@ void run(const Launch& launch, const CellVariances& op) {
         for (int y = 0; y < rows; ++y) {
           const Colours colours(in.pixels + in.offset(band / down, top + half * kHalf + y) + 3 * left, width);
 #pragma omp simd
-          for (int x = 0; x < width; ++x) sums[x] += colours.mixed(mix, x), squares[x] += colours.mixed(mix, x) * colours.mixed(mix, x);
+          for (int x = 0; x < width; ++x)
+            sums[x] += colours.mixed(mix, x), squares[x] += colours.mixed(mix, x) * colours.mixed(mix, x);
         }
 #pragma omp simd
         for (int quarter = 0; quarter < kFoldWindow / kHalf; ++quarter) {
@@ -150,7 +159,8 @@ void run(const Launch& launch, const AddRepeats& op) {
   // How much each of the cells near a repeat counts for each of its values.
   alignas(64) float shares[kNear][kValues];
   for (int near = 0; near < kNear; ++near)
-    for (int i = 0; i < kValues; ++i) shares[near][i] = larger(0.0f, 1 - fabsf((float(i / 3) + 0.5f) / kCell + 0.5f - float(near)));
+    for (int i = 0; i < kValues; ++i)
+      shares[near][i] = larger(0.0f, 1 - fabsf((float(i / 3) + 0.5f) / kCell + 0.5f - float(near)));
   in_parallel(sized_for(launch, in), in.count * in.height, 16, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       const int64_t picture = row / in.height, y = row % in.height, below = (y + kCell / 2) / kCell;
@@ -170,7 +180,8 @@ void run(const Launch& launch, const AddRepeats& op) {
           const float* own = gains + x / kCell;
 #pragma omp simd
           for (int i = 0; i < kValues; ++i)
-            changes[3 * x + i] = tile[i] * ((own[0] * shares[0][i] + own[1] * shares[1][i]) + (own[2] * shares[2][i] + own[3] * shares[3][i]));
+            changes[3 * x + i] = tile[i] * ((own[0] * shares[0][i] + own[1] * shares[1][i]) +
+                                            (own[2] * shares[2][i] + own[3] * shares[3][i]));
         }
         const uint8_t* from = in.pixels + in.offset(picture, y) + 3 * left;
         uint8_t* to = op.marked + (from - in.pixels);

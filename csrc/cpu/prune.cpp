@@ -22,7 +22,8 @@ class Pruner {
 
   void run() {
     selection_.begin(op_.amount);
-    if (selection_.stage == Selection::kSearching && selection_.count <= selection_.capacity) selection_.stage = Selection::kReady;
+    if (selection_.stage == Selection::kSearching && selection_.count <= selection_.capacity)
+      selection_.stage = Selection::kReady;
     const int bits = bits_for(selection_.count);
     const auto place = [&](int64_t ordinal) { return locate(bins_, 1 << bits, ordinal); };
     const int rounds = selection_.count < 4 * kMostBins ? 0 : Selection::sample_rounds(selection_.count);
@@ -33,7 +34,8 @@ class Pruner {
       else selection_.choose(binning, place);
     }
     in_parallel(launch_, tile_count_, 32, [&](int64_t begin, int64_t end) {
-      visit_tiles(launch_, first_tile_ + begin, first_tile_ + end, [&](auto format, const Tile tile) { write<decltype(format)>(tile); });
+      visit_tiles(launch_, first_tile_ + begin, first_tile_ + end,
+                  [&](auto format, const Tile tile) { write<decltype(format)>(tile); });
     });
     settle();
   }
@@ -49,7 +51,8 @@ class Pruner {
       int64_t before = 0;
       memset(bins, 0, binning.size() * sizeof *bins);
       visit_tiles(launch_, first_tile_ + begin, first_tile_ + end, [&](auto format, const Tile tile) {
-        before += sampled ? count_sample<decltype(format)>(tile, binning, bins) : count_all<decltype(format)>(tile, binning, bins);
+        before += sampled ? count_sample<decltype(format)>(tile, binning, bins)
+                          : count_all<decltype(format)>(tile, binning, bins);
       });
       const auto merge = [&] {
         for (int bin = 0, size = binning.size(); bin < size; ++bin) bins_[bin] += bins[bin];
@@ -64,7 +67,8 @@ class Pruner {
   template <class F>
   int64_t count_sample(const Tile tile, const Binning binning, uint32_t* bins) const {
     int64_t before = 0;
-    selection_.for_each_sampled(tile, 0, 1, [&](int64_t i) { __builtin_prefetch(tile.data + i * sizeof(typename F::Bits)); });
+    selection_.for_each_sampled(tile, 0, 1,
+                                [&](int64_t i) { __builtin_prefetch(tile.data + i * sizeof(typename F::Bits)); });
     selection_.for_each_sampled(tile, 0, 1, [&](int64_t i) {
       const uint64_t rank = rank_of<F>(F::load(tile.data, i) & F::kMagnitude, selection_.rank_type);
       binning.count(rank, Order(*tile.span).index(tile.start + i), before, [&](int bin) { ++bins[bin]; });
@@ -79,7 +83,8 @@ class Pruner {
     const Band<F> band = band_in<F>(tile, binning.range);
     if (binning.is_direct<F>(type)) {
       return for_each_within<F>(tile.data, tile.count, band.low, band.end, [=](int64_t i) SRDW_LAMBDA {
-        ++bins[binning.bin(F::load(tile.data, i) & F::kMagnitude, binning.index_bits ? order.index(tile.start + i) : order.first)];
+        ++bins[binning.bin(F::load(tile.data, i) & F::kMagnitude,
+                           binning.index_bits ? order.index(tile.start + i) : order.first)];
       });
     }
     int64_t before = 0;
@@ -137,11 +142,14 @@ class Pruner {
       const Binning binning(search.range, bits_for(listed));
       int64_t before = 0;
       memset(bins_, 0, binning.size() * sizeof *bins_);
-      for (int64_t i = 0; i < listed; ++i) binning.count(candidates_[i].rank, candidates_[i].index, before, [&](int bin) { ++bins_[bin]; });
-      if (!search.narrow(binning, before, [&](int64_t ordinal) { return locate(bins_, binning.size(), ordinal); })) break;
+      for (int64_t i = 0; i < listed; ++i)
+        binning.count(candidates_[i].rank, candidates_[i].index, before, [&](int bin) { ++bins_[bin]; });
+      if (!search.narrow(binning, before, [&](int64_t ordinal) { return locate(bins_, binning.size(), ordinal); }))
+        break;
     }
     for (int64_t i = 0; i < listed; ++i)
-      if (search.range.reaches(candidates_[i].rank, candidates_[i].index)) op_.zero(launch_.table, candidates_[i].index);
+      if (search.range.reaches(candidates_[i].rank, candidates_[i].index))
+        op_.zero(launch_.table, candidates_[i].index);
   }
 
   const Launch& launch_;
@@ -192,7 +200,8 @@ void run(const Launch& launch, const Prune& op) {
       Selection selection = op.selections[owner];
       selection.begin(op.amount);
       uint8_t* kept = op.kept ? op.kept + (span.first - table.spans[0].first) : nullptr;
-      return with_format(span.dtype, [&](auto format) { prune_short<decltype(format)>(span, selection.search.ordinal, kept); });
+      return with_format(span.dtype,
+                         [&](auto format) { prune_short<decltype(format)>(span, selection.search.ordinal, kept); });
     }
     Pruner(on, op, op.selections[owner], span.first_tile, (span.count + span.tile_size - 1) / span.tile_size).run();
   };

@@ -23,7 +23,8 @@ inline Launch sized(const Launch& launch, int64_t least = 1 << 20) {
 // As many tiles as hold the elements of `full` full ones, or near it: handing out a range costs more than a tiny tile.
 inline int64_t grain_for(const Launch& launch, int64_t full) {
   const Span &first = launch.table.spans[0], &last = launch.table.spans[launch.table.span_count - 1];
-  return full * larger<int64_t>(1, smaller<int64_t>(8, 8192 * launch.table.tile_count / (last.first + last.count - first.first + 1)));
+  return full * larger<int64_t>(1, smaller<int64_t>(8, 8192 * launch.table.tile_count /
+                                                           (last.first + last.count - first.first + 1)));
 }
 
 // Calls work(begin, end) on ranges of at most `most` items that together cover [0, count), on all threads.
@@ -60,13 +61,15 @@ void visit_tiles(const Launch& launch, int64_t begin, int64_t end, Work work) {
 // The same on every tile, on all threads.
 template <class Work>
 void for_each_tile(const Launch& launch, Work work) {
-  in_parallel(launch, launch.table.tile_count, grain_for(launch, 32), [&](int64_t begin, int64_t end) { visit_tiles(launch, begin, end, work); });
+  in_parallel(launch, launch.table.tile_count, grain_for(launch, 32),
+              [&](int64_t begin, int64_t end) { visit_tiles(launch, begin, end, work); });
 }
 
 // Asks for the bytes that a forward scan will need soon.
 SRDW_INLINE void fetch_ahead(const void* data, int bytes) {
   constexpr uintptr_t kDistance = 3072;
-  for (int at = 0; at < bytes; at += 64) __builtin_prefetch(reinterpret_cast<const char*>(uintptr_t(data) + kDistance + at));
+  for (int at = 0; at < bytes; at += 64)
+    __builtin_prefetch(reinterpret_cast<const char*>(uintptr_t(data) + kDistance + at));
 }
 
 constexpr int kPiece = 256;

@@ -37,7 +37,9 @@ SRDW_INLINE Vector load(const void* from) {
 }
 
 template <class Vector>
-SRDW_INLINE void store(void* to, Vector vector) { memcpy(to, &vector, sizeof vector); }
+SRDW_INLINE void store(void* to, Vector vector) {
+  memcpy(to, &vector, sizeof vector);
+}
 
 // Each lane's number.
 SRDW_INLINE Words lane_numbers() {
@@ -51,7 +53,8 @@ SRDW_INLINE Floats load_floats(const char* data) {
   if constexpr (F::kType == kFloat32) return load<Floats>(data);
 #if defined(__AVX512F__)
   // The forms with a mask spare GCC 12 a false warning.
-  if constexpr (F::kType == kBFloat16) return Floats(Words(_mm512_maskz_cvtepu16_epi32(0xFFFF, load<__m256i>(data))) << 16);
+  if constexpr (F::kType == kBFloat16)
+    return Floats(Words(_mm512_maskz_cvtepu16_epi32(0xFFFF, load<__m256i>(data))) << 16);
   if constexpr (F::kType == kFloat16) return _mm512_maskz_cvtph_ps(0xFFFF, load<__m256i>(data));
   if constexpr (F::kType == kFloat64)
     return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_maskz_cvtpd_ps(0xFF, load<__m512d>(data))),
@@ -80,6 +83,8 @@ SRDW_INLINE auto fold(Vector lanes, Join join, std::integer_sequence<int, i...> 
 }
 
 template <class Vector, class Join>
-SRDW_INLINE auto fold(Vector lanes, Join join) { return fold(lanes, join, std::make_integer_sequence<int, kWidth>()); }
+SRDW_INLINE auto fold(Vector lanes, Join join) {
+  return fold(lanes, join, std::make_integer_sequence<int, kWidth>());
+}
 
 }  // namespace srdw::SRDW_BACKEND

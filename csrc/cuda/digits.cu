@@ -45,12 +45,18 @@ __global__ void __launch_bounds__(kThreads) extract_digits(Table table, ExtractD
 }  // namespace
 
 template <>
-void run(const Launch& launch, const CheckDigits& op) { start(check_digits, launch, launch.table.tile_count, op); }
+void run(const Launch& launch, const CheckDigits& op) {
+  start(check_digits, launch, launch.table.tile_count, op);
+}
 
 template <>
-void run(const Launch& launch, const EmbedDigits& op) { start(embed_digits, launch, launch.table.tile_count, op); }
+void run(const Launch& launch, const EmbedDigits& op) {
+  start(embed_digits, launch, launch.table.tile_count, op);
+}
 
 template <>
-void run(const Launch& launch, const ExtractDigits& op) { start(extract_digits, launch, launch.table.tile_count, op); }
+void run(const Launch& launch, const ExtractDigits& op) {
+  start(extract_digits, launch, launch.table.tile_count, op);
+}
 
 }  // namespace srdw::SRDW_BACKEND

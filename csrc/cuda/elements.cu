@@ -13,6 +13,8 @@ __global__ void __launch_bounds__(kThreads) copy_elements(Table table, CopyEleme
 }  // namespace
 
 template <>
-void run(const Launch& launch, const CopyElements& op) { start(copy_elements, launch, (op.count + kThreads - 1) / kThreads, op); }
+void run(const Launch& launch, const CopyElements& op) {
+  start(copy_elements, launch, (op.count + kThreads - 1) / kThreads, op);
+}
 
 }  // namespace srdw::SRDW_BACKEND

@@ -23,7 +23,8 @@ __global__ void __launch_bounds__(kThreads) find_faint(Table table, FindFaint op
     using F = decltype(format);
     for_each_row<F>(tile, [&](const char* row, int64_t at) {
       typename F::Word largest = 0;
-      for_own_columns<F>(row, 0, columns, [&](auto weight, int64_t) { largest = larger(largest, weight & F::kMagnitude); });
+      for_own_columns<F>(row, 0, columns,
+                         [&](auto weight, int64_t) { largest = larger(largest, weight & F::kMagnitude); });
       const Window<F> window(*tile.span, fold(largest, Max{}));
       for_own_columns<F>(row, 0, columns, [&](auto weight, int64_t column) {
         if (window.holds(weight)) op.found.append((tile.first() + at + column) * kWindow + window.depth(weight));
@@ -35,9 +36,13 @@ __global__ void __launch_bounds__(kThreads) find_faint(Table table, FindFaint op
 }  // namespace
 
 template <>
-void run(const Launch& launch, const FindEdges& op) { start(find_edges, launch, launch.table.tile_count, op); }
+void run(const Launch& launch, const FindEdges& op) {
+  start(find_edges, launch, launch.table.tile_count, op);
+}
 
 template <>
-void run(const Launch& launch, const FindFaint& op) { start(find_faint, launch, launch.table.tile_count, op); }
+void run(const Launch& launch, const FindFaint& op) {
+  start(find_faint, launch, launch.table.tile_count, op);
+}
 
 }  // namespace srdw::SRDW_BACKEND

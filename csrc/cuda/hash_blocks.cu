@@ -28,14 +28,17 @@ SRDW_INLINE int threads_per_tile(const HashBlocks& op) {
 __device__ __forceinline__ void load_message(uint32_t (&message)[16], const char* data, int bytes) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(data);
   if (bytes == 64 && address % 16 == 0) {
-    SRDW_UNROLL for (int i = 0; i < 4; ++i) {
+    SRDW_UNROLL
+    for (int i = 0; i < 4; ++i) {
       const uint4 four = __ldg(reinterpret_cast<const uint4*>(data) + i);
       message[4 * i] = four.x, message[4 * i + 1] = four.y, message[4 * i + 2] = four.z, message[4 * i + 3] = four.w;
     }
   } else if ((address | bytes) % 4 == 0) {
-    SRDW_UNROLL for (int i = 0; i < 16; ++i) message[i] = 4 * i < bytes ? reinterpret_cast<const uint32_t*>(data)[i] : 0;
+    SRDW_UNROLL
+    for (int i = 0; i < 16; ++i) message[i] = 4 * i < bytes ? reinterpret_cast<const uint32_t*>(data)[i] : 0;
   } else {
-    SRDW_UNROLL for (int i = 0; i < 16; ++i) {
+    SRDW_UNROLL
+    for (int i = 0; i < 16; ++i) {
       message[i] = 0;
       for (int b = 0; b < 4 && 4 * i + b < bytes; ++b) message[i] |= uint32_t(uint8_t(data[4 * i + b])) << 8 * b;
     }
@@ -43,21 +46,24 @@ __device__ __forceinline__ void load_message(uint32_t (&message)[16], const char
 }
 
 template <bool kClear>
-__device__ __forceinline__ void hash_chunk(uint32_t (&chain)[8], const HashBlocks& op, const Tile& tile, const Run& cleared,
-                                           int64_t chunk, int64_t tile_bytes) {
+__device__ __forceinline__ void hash_chunk(uint32_t (&chain)[8], const HashBlocks& op, const Tile& tile,
+                                           const Run& cleared, int64_t chunk, int64_t tile_bytes) {
   const int64_t from = chunk * kChunkBytes;
   const int length = int(smaller<int64_t>(kChunkBytes, tile_bytes - from));
   const uint32_t last_flags = kChunkEnd | (tile_bytes <= kChunkBytes ? kRoot : 0u);
-  SRDW_UNROLL for (int i = 0; i < 8; ++i) chain[i] = op.key[i];
+  SRDW_UNROLL
+  for (int i = 0; i < 8; ++i) chain[i] = op.key[i];
   for (int at = 0; at < length; at += 64) {
     const int bytes = smaller(64, length - at);
     uint32_t message[16];
     load_message(message, tile.data + from + at, bytes);
     if (kClear && touches(cleared, *tile.span, from + at, bytes)) {
       uint32_t copy[16];  // indexed at run time, so kept apart from the registers
-      SRDW_UNROLL for (int i = 0; i < 16; ++i) copy[i] = message[i];
+      SRDW_UNROLL
+      for (int i = 0; i < 16; ++i) copy[i] = message[i];
       clear_low_bits(cleared, *tile.span, reinterpret_cast<char*>(copy), from + at, bytes);
-      SRDW_UNROLL for (int i = 0; i < 16; ++i) message[i] = copy[i];
+      SRDW_UNROLL
+      for (int i = 0; i < 16; ++i) message[i] = copy[i];
     }
     compress<Rotate>(chain, message, uint32_t(chunk), uint32_t(bytes),
                      op.flags | (at ? 0u : kChunkStart) | (at + 64 >= length ? last_flags : 0u));
@@ -83,7 +89,8 @@ __global__ void __launch_bounds__(kThreads) hash_blocks(Table table, HashBlocks 
   for (int64_t round = 0; round < rounds; ++round) {
     if (round * kThreads + place < chunks) {
       hash_chunk<kClear>(chain, op, tile, cleared, round * kThreads + place, bytes);
-      SRDW_UNROLL for (int i = 0; i < 8; ++i) nodes[i][thread] = chain[i];
+      SRDW_UNROLL
+      for (int i = 0; i < 8; ++i) nodes[i][thread] = chain[i];
     }
     // Each level of the trees is packed into the block's first threads, so that whole warps idle.
     for (int pairs = width / 2, span = 1; pairs; pairs /= 2, span *= 2) {
@@ -92,18 +99,23 @@ __global__ void __launch_bounds__(kThreads) hash_blocks(Table table, HashBlocks 
       const int owner = thread / pairs, left = thread % pairs * 2 * span, at = width * owner + left;
       if (round * kThreads + left + span >= chunk_counts[owner]) continue;
       uint32_t message[16];
-      SRDW_UNROLL for (int i = 0; i < 8; ++i) chain[i] = op.key[i], message[i] = nodes[i][at], message[8 + i] = nodes[i][at + span];
+      SRDW_UNROLL
+      for (int i = 0; i < 8; ++i) chain[i] = op.key[i], message[i] = nodes[i][at], message[8 + i] = nodes[i][at + span];
       compress<Rotate>(chain, message, 0u, 64u, op.flags | kParent | (2 * span >= chunk_counts[owner] ? kRoot : 0u));
-      SRDW_UNROLL for (int i = 0; i < 8; ++i) nodes[i][at] = chain[i];
+      SRDW_UNROLL
+      for (int i = 0; i < 8; ++i) nodes[i][at] = chain[i];
     }
     __syncthreads();
     if (!active || place) continue;
-    SRDW_UNROLL for (int i = 0; i < 8; ++i) chain[i] = nodes[i][thread];
+    SRDW_UNROLL
+    for (int i = 0; i < 8; ++i) chain[i] = nodes[i][thread];
     if (rounds > 1) {
       stack.push(op, chain, round, round + 1 == rounds);
-      SRDW_UNROLL for (int i = 0; i < 8; ++i) chain[i] = stack.chains[0][i];
+      SRDW_UNROLL
+      for (int i = 0; i < 8; ++i) chain[i] = stack.chains[0][i];
     }
-    if (round + 1 == rounds) SRDW_UNROLL for (int i = 0; i < 8; ++i) op.digests[8 * index + i] = chain[i];
+    if (round + 1 == rounds) SRDW_UNROLL
+    for (int i = 0; i < 8; ++i) op.digests[8 * index + i] = chain[i];
   }
 }
 

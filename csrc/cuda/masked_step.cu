@@ -34,14 +34,16 @@ __global__ void __launch_bounds__(kThreads, 3) step_weights(Table table, MaskedS
       typename F::Word weights[kInFlight];
       typename F::Real gradients[kInFlight], first[kInFlight], second[kInFlight];
       // Past the end, a thread reloads its own first weight: without branches, all the loads are in flight at once.
-      SRDW_UNROLL for (int u = 0; u < kInFlight; ++u) {
+      SRDW_UNROLL
+      for (int u = 0; u < kInFlight; ++u) {
         const int i = base + u * kThreads < count ? base + u * kThreads : base;
         at[u] = masked.offset(i);
         weights[u] = F::load(masked.weights, at[u]);
         gradients[u] = masked.packed ? masked.packed_gradient(i) : value_of<F>(F::load(masked.gradients, at[u]));
         first[u] = masked.template load<0>(i), second[u] = masked.template load<1>(i);
       }
-      SRDW_UNROLL for (int u = 0; u < kInFlight; ++u) {
+      SRDW_UNROLL
+      for (int u = 0; u < kInFlight; ++u) {
         const int i = base + u * kThreads;
         if (i < count) F::store(masked.weights, at[u], masked.step(i, weights[u], gradients[u], first[u], second[u]));
       }
@@ -62,12 +64,18 @@ void masked_step(const Launch& launch, const MaskedStep<Rule>& op) {
 }  // namespace
 
 template <>
-void run(const Launch& launch, const MaskedStep<Adam>& op) { masked_step(launch, op); }
+void run(const Launch& launch, const MaskedStep<Adam>& op) {
+  masked_step(launch, op);
+}
 
 template <>
-void run(const Launch& launch, const MaskedStep<Sgd<true>>& op) { masked_step(launch, op); }
+void run(const Launch& launch, const MaskedStep<Sgd<true>>& op) {
+  masked_step(launch, op);
+}
 
 template <>
-void run(const Launch& launch, const MaskedStep<Sgd<false>>& op) { masked_step(launch, op); }
+void run(const Launch& launch, const MaskedStep<Sgd<false>>& op) {
+  masked_step(launch, op);
+}
 
 }  // namespace srdw::SRDW_BACKEND

@@ -7,15 +7,17 @@ namespace {
 
 __global__ void nothing() {}
 
-std::string version_name(int version) { return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10); }
+std::string version_name(int version) {
+  return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
+}
 
 // Every file is compiled for the same architectures, so if one kernel loads, all do.
 void load_a_kernel(int device) {
   int driver = 0, count = 0, major = 0, minor = 0;
   check(cudaDriverGetVersion(&driver));
   if (!driver) throw std::runtime_error("no NVIDIA driver was found");
-  const std::string versions =
-      "the kernels were built with CUDA " + version_name(CUDART_VERSION) + ", and the driver supports CUDA " + version_name(driver);
+  const std::string versions = "the kernels were built with CUDA " + version_name(CUDART_VERSION) +
+                               ", and the driver supports CUDA " + version_name(driver);
   const cudaError_t counted = cudaGetDeviceCount(&count);
   if (counted == cudaErrorInsufficientDriver) throw std::runtime_error("the driver is too old: " + versions);
   check(counted);
@@ -26,8 +28,8 @@ void load_a_kernel(int device) {
   cudaFuncAttributes attributes;
   const cudaError_t loaded = cudaFuncGetAttributes(&attributes, nothing);
   if (loaded == cudaSuccess) return;
-  throw std::runtime_error("the kernels do not load on this GPU, whose architecture is " + std::to_string(10 * major + minor) +
-                           " (" + cudaGetErrorString(loaded) + "); " + versions);
+  throw std::runtime_error("the kernels do not load on this GPU, whose architecture is " +
+                           std::to_string(10 * major + minor) + " (" + cudaGetErrorString(loaded) + "); " + versions);
 }
 
 }  // namespace

@@ -140,7 +140,8 @@ __global__ void __launch_bounds__(kThreads) write_weights(Table table, Prune op)
       const typename F::Word magnitude = weight & F::kMagnitude;
       bool stays = magnitude >= band.low;
       if (magnitude - band.low < band.end - band.low)
-        stays = Prune::stays(selection, op.candidates(selection), rank_of<F>(magnitude, type), order.index(tile.start + i));
+        stays =
+            Prune::stays(selection, op.candidates(selection), rank_of<F>(magnitude, type), order.index(tile.start + i));
       if (!stays) weight = 0;
       return stays;
     });

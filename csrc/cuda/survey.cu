@@ -20,6 +20,8 @@ __global__ void __launch_bounds__(kThreads) survey(Table table, Survey op) {
 }  // namespace
 
 template <>
-void run(const Launch& launch, const Survey& op) { start(survey, launch, launch.table.tile_count, op); }
+void run(const Launch& launch, const Survey& op) {
+  start(survey, launch, launch.table.tile_count, op);
+}
 
 }  // namespace srdw::SRDW_BACKEND

@@ -21,7 +21,8 @@ void start(void (*kernel)(Table, Op), const Launch& launch, int64_t blocks, cons
   if (blocks > INT32_MAX) throw std::length_error("a launch is limited to 2^31 - 1 blocks");
   const OnDevice guard(launch.device);
   cudaLaunchConfig_t config = {};
-  config.gridDim = dim3(unsigned(blocks)), config.blockDim = dim3(kThreads), config.stream = cudaStream_t(launch.stream);
+  config.gridDim = dim3(unsigned(blocks)), config.blockDim = dim3(kThreads),
+  config.stream = cudaStream_t(launch.stream);
   check(cudaLaunchKernelEx(&config, kernel, launch.table, op));
 }
 
@@ -45,7 +46,9 @@ struct alignas(16) Packet {
 template <class F, bool kWrite, class Visit>
 __device__ __forceinline__ void map_to_bytes(const Tile& tile, uint8_t* bytes, Visit visit) {
   constexpr int kCount = Packet<F>::kCount, kInFlight = 4;
-  struct alignas(kCount) Results { uint8_t items[kCount]; };
+  struct alignas(kCount) Results {
+    uint8_t items[kCount];
+  };
   const int count = int(tile.count), thread = threadIdx.x;
   const int head = smaller(count, int(-reinterpret_cast<uintptr_t>(tile.data) % 16 / sizeof(typename F::Bits)));
   const int packets = (count - head) / kCount;
@@ -53,14 +56,17 @@ __device__ __forceinline__ void map_to_bytes(const Tile& tile, uint8_t* bytes, V
   uint4* body = reinterpret_cast<uint4*>(tile.data + head * sizeof(typename F::Bits));
   for (int base = thread; base < packets; base += kInFlight * kThreads) {
     uint4 loaded[kInFlight];
-    SRDW_UNROLL for (int u = 0; u < kInFlight; ++u)
+    SRDW_UNROLL
+    for (int u = 0; u < kInFlight; ++u)
       if (base + u * kThreads < packets) loaded[u] = body[base + u * kThreads];
-    SRDW_UNROLL for (int u = 0; u < kInFlight; ++u) {
+    SRDW_UNROLL
+    for (int u = 0; u < kInFlight; ++u) {
       const int at = base + u * kThreads, first = head + at * kCount;
       if (at >= packets) break;
       Packet<F> packet = reinterpret<Packet<F>>(loaded[u]);
       Results results;
-      SRDW_UNROLL for (int i = 0; i < kCount; ++i) {
+      SRDW_UNROLL
+      for (int i = 0; i < kCount; ++i) {
         typename F::Word weight = packet.items[i];
         results.items[i] = visit(weight, first + i);
         packet.items[i] = typename F::Bits(weight);
@@ -68,7 +74,8 @@ __device__ __forceinline__ void map_to_bytes(const Tile& tile, uint8_t* bytes, V
       if (kWrite) body[at] = reinterpret<uint4>(packet);
       if (!bytes) continue;
       if (aligned) *reinterpret_cast<Results*>(bytes + first) = results;
-      else SRDW_UNROLL for (int i = 0; i < kCount; ++i) bytes[first + i] = results.items[i];
+      else SRDW_UNROLL
+      for (int i = 0; i < kCount; ++i) bytes[first + i] = results.items[i];
     }
   }
   const int loose = thread < head ? thread : thread + packets * kCount;
@@ -100,8 +107,10 @@ __device__ __forceinline__ void for_own_columns(const char* row, int64_t begin, 
   int64_t column = begin + threadIdx.x % kWarp;
   for (; column + (kInFlight - 1) * kWarp < end; column += kInFlight * kWarp) {
     typename F::Word loaded[kInFlight];
-    SRDW_UNROLL for (int u = 0; u < kInFlight; ++u) loaded[u] = F::load(row, column + u * kWarp);
-    SRDW_UNROLL for (int u = 0; u < kInFlight; ++u) visit(loaded[u], column + u * kWarp);
+    SRDW_UNROLL
+    for (int u = 0; u < kInFlight; ++u) loaded[u] = F::load(row, column + u * kWarp);
+    SRDW_UNROLL
+    for (int u = 0; u < kInFlight; ++u) visit(loaded[u], column + u * kWarp);
   }
   for (; column < end; column += kWarp) visit(F::load(row, column), column);
 }
@@ -109,18 +118,28 @@ __device__ __forceinline__ void for_own_columns(const char* row, int64_t begin, 
 // Folds a warp's values by halves. Every lane must call it, and every lane gets the result.
 template <class T, class Join>
 __device__ __forceinline__ T fold(T value, Join join) {
-  SRDW_UNROLL for (int half = kWarp / 2; half; half /= 2) value = join(value, __shfl_xor_sync(kAllLanes, value, half));
+  SRDW_UNROLL
+  for (int half = kWarp / 2; half; half /= 2) value = join(value, __shfl_xor_sync(kAllLanes, value, half));
   return value;
 }
 
 struct Sum {
-  template <class T> __device__ T operator()(T a, T b) const { return a + b; }
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return a + b;
+  }
 };
 struct Or {
-  template <class T> __device__ T operator()(T a, T b) const { return a | b; }
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return a | b;
+  }
 };
 struct Max {
-  template <class T> __device__ T operator()(T a, T b) const { return larger(a, b); }
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return larger(a, b);
+  }
 };
 
 }  // namespace srdw::SRDW_BACKEND

@@ -20,7 +20,9 @@ struct dim3 {
   unsigned x;
   constexpr dim3(unsigned x = 1) : x(x) {}
 };
-struct alignas(16) uint4 { uint32_t x, y, z, w; };
+struct alignas(16) uint4 {
+  uint32_t x, y, z, w;
+};
 inline thread_local dim3 threadIdx, blockIdx;
 inline dim3 blockDim, gridDim;
 
@@ -36,7 +38,10 @@ enum cudaDeviceAttr { cudaDevAttrComputeCapabilityMajor, cudaDevAttrComputeCapab
 struct cudaFuncAttributes {};
 enum cudaMemcpyKind { cudaMemcpyDeviceToHost };
 using cudaStream_t = void*;
-struct cudaLaunchConfig_t { dim3 gridDim, blockDim; cudaStream_t stream; };
+struct cudaLaunchConfig_t {
+  dim3 gridDim, blockDim;
+  cudaStream_t stream;
+};
 
 namespace emulator {
 // Returns false if threads were left waiting at a barrier that others never reached.
@@ -67,7 +72,8 @@ inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cud
 }
 
 template <class... Parameters, class... Arguments>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), Arguments... arguments) {
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               Arguments... arguments) {
   if (const cudaError_t status = emulator::load_kernel()) return status;
   const bool finished = emulator::run_grid(config->gridDim.x, config->blockDim.x, [&] { kernel(arguments...); });
   return finished ? cudaSuccess : cudaErrorLaunchFailure;
@@ -98,19 +104,28 @@ T __shfl_sync(unsigned, T value, int lane) {
 }
 
 template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int distance) { return __shfl_sync(mask, value, threadIdx.x % 32 ^ distance); }
+T __shfl_xor_sync(unsigned mask, T value, int distance) {
+  return __shfl_sync(mask, value, threadIdx.x % 32 ^ distance);
+}
 
 template <class T>
-T atomicAdd(T* at, T amount) { return __atomic_fetch_add(at, amount, __ATOMIC_RELAXED); }
+T atomicAdd(T* at, T amount) {
+  return __atomic_fetch_add(at, amount, __ATOMIC_RELAXED);
+}
 
 template <class T>
-T __ldg(const T* at) { return *at; }
+T __ldg(const T* at) {
+  return *at;
+}
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
-inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, int by) { return uint32_t((uint64_t(high) << 32 | low) >> by % 32); }
+inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, int by) {
+  return uint32_t((uint64_t(high) << 32 | low) >> by % 32);
+}
 
 inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector) {
   uint32_t result = 0;
-  for (int i = 0; i < 4; ++i) result |= uint32_t((uint64_t(high) << 32 | low) >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
+  for (int i = 0; i < 4; ++i)
+    result |= uint32_t((uint64_t(high) << 32 | low) >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
   return result;
 }

@@ -13,7 +13,9 @@ thread_local int chosen = 0;
 thread_local cudaError_t last_error = cudaSuccess;
 
 cudaError_t recorded(cudaError_t status) { return status == cudaSuccess ? status : last_error = status; }
-cudaError_t started() { return recorded(driver_version / 1000 < CUDART_VERSION / 1000 ? cudaErrorInsufficientDriver : cudaSuccess); }
+cudaError_t started() {
+  return recorded(driver_version / 1000 < CUDART_VERSION / 1000 ? cudaErrorInsufficientDriver : cudaSuccess);
+}
 CUresult get_context(CUcontext* context) { return *context = current, CUDA_SUCCESS; }
 CUresult set_context(CUcontext context) { return current = context, CUDA_SUCCESS; }
 

@@ -92,13 +92,16 @@ void work(unsigned first) {
   if (worker->threads.size() < blockDim.x) worker->threads.resize(blockDim.x);
   worker->barriers.assign(1 + blockDim.x / 32, Barrier{});
   worker->finished = true;
-  for (blockIdx.x = first; blockIdx.x < gridDim.x && worker->finished; blockIdx.x += kWorkers) worker->finished = run_block();
+  for (blockIdx.x = first; blockIdx.x < gridDim.x && worker->finished; blockIdx.x += kWorkers)
+    worker->finished = run_block();
 }
 
 }  // namespace
 
 const uint64_t* meet_block(uint64_t value) { return meet(worker->barriers[0], blockDim.x, threadIdx.x, value); }
-const uint64_t* meet_warp(uint64_t value) { return meet(worker->barriers[1 + threadIdx.x / 32], 32, threadIdx.x % 32, value); }
+const uint64_t* meet_warp(uint64_t value) {
+  return meet(worker->barriers[1 + threadIdx.x / 32], 32, threadIdx.x % 32, value);
+}
 
 bool run_grid(unsigned blocks, unsigned thread_count, const std::function<void()>& kernel) {
   const std::lock_guard<std::mutex> lock(one_grid);
