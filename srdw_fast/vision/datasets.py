@@ -39,9 +39,9 @@ def list_images(root: str | Path, suffixes: Collection[str] = IMAGE_SUFFIXES, fo
             folders[:] = [name for place, name in places.items() if place not in visited]
             visited.update(places)
         found += [Path(folder, name) for name in files if name[0] != "." and Path(name).suffix.lower() in suffixes]
-    if not (paths := sorted(filter(Path.is_file, found))):
+    if not found:
         raise InputError(f"{root} holds no images ({', '.join(sorted(suffixes))})")
-    return paths
+    return sorted(found)
 
 
 class ImageTree(Dataset[tuple[Image.Image, int]]):
