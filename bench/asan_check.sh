@@ -15,6 +15,9 @@ SRDW_FAST_CUDA=OFF SRDW_FAST_CUDA_EMULATOR=ON CXXFLAGS="$sanitizers" LDFLAGS="$s
   -Ccmake.build-type=RelWithDebInfo -Ccmake.define.CMAKE_CXX_FLAGS_RELWITHDEBINFO="-O1 -g1" -Cinstall.strip=false
 cp -r tests pyproject.toml "$work"
 cd "$work"
+export PYTHONPATH=$work${PYTHONPATH:+:$PYTHONPATH}
+# An editable install would be found ahead of this build.
+echo 'import sys; sys.meta_path[:] = [f for f in sys.meta_path if "srdw_fast" not in type(f).__module__]' >sitecustomize.py
 
 runtime="$("${CXX:-g++}" -print-file-name=libasan.so) $("${CXX:-g++}" -print-file-name=libstdc++.so)"
 sanitized() { LD_PRELOAD=$runtime ASAN_OPTIONS=detect_leaks=0 "$python" "$@"; }

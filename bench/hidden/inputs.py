@@ -1,4 +1,4 @@
-"""What the HiDDeN benchmarks share: their photos, their key and their way of printing a table."""
+"""What the HiDDeN benchmarks share: their photos and their way of printing a table."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -6,11 +6,8 @@ from pathlib import Path
 import click
 from PIL import Image
 
-import srdw_fast as sf
-from bench import markdown
+from bench.protection.subjects import table
 from srdw_fast.hidden.images import find_images, load_square
-
-KEY = sf.Key(bytes(range(32)))
 
 photos_argument = click.argument("photos", type=click.Path(exists=True, file_okay=False, path_type=Path))
 figures_option = click.option("--figures", type=click.Path(path_type=Path), default="docs/figures", show_default=True)
@@ -23,4 +20,4 @@ def load_photos(folder: Path, side: int = 128) -> list[Image.Image]:
 def print_table(title: str, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
     print(f"\n### {title}")
     cells = ([f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows)
-    markdown.print_table(list(header), cells)
+    table(header, cells)

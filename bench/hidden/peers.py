@@ -7,7 +7,6 @@ It takes every third photo. Speeds are from PIL image to PIL image or bits,
 in images per second of processor time, which other load hardly affects.
 """
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +19,7 @@ import torch
 from PIL import Image
 
 import srdw_fast as sf
+from bench.clock import Call, fastest
 from bench.hidden.inputs import load_photos, photos_argument, print_table
 from srdw_fast.hidden.evaluation import DISTORTIONS, extractor, prepare_trial
 
@@ -57,14 +57,9 @@ def peer(name: str, largest: int) -> Method:
     )
 
 
-def rate(work: Callable[[], object], images: int) -> str:
-    """The best of three runs, or of as many as start within two seconds."""
-    times: list[tuple[float, float]] = []
-    while len(times) < 3 and sum(cpu for cpu, _ in times) < 2:
-        cpu, wall = time.process_time(), time.perf_counter()
-        work()
-        times.append((time.process_time() - cpu, time.perf_counter() - wall))
-    cpu, wall = min(times)
+def rate(work: Call, images: int) -> str:
+    best, _ = fastest(work, seconds=2)
+    cpu, wall = best.cpu, best.wall
     return f"{float(f'{images / cpu:.3g}'):g}" + (
         f" ({images / wall:,.1f} by the clock)" if abs(wall / cpu - 1) > 0.2 else ""
     )
@@ -85,10 +80,10 @@ def main(photos: Path) -> None:
 
     rows: list[list[object]] = []
     for name, method in {"srdw-fast, --psnr 40": faint, **methods}.items():
-        readable = {key: each for key, each in DISTORTIONS.items() if key != "crop" or not method.areas.start}
+        readable = {label: each for label, each in DISTORTIONS.items() if label != "crop" or not method.areas.start}
         result = prepare_trial(method.embed, method.bits, covers, readable).score(method.extract)
         rows.append(
-            [name, result.psnr, result.luma_psnr, *(result.accuracy.get(key, "refused") for key in DISTORTIONS)]
+            [name, result.psnr, result.luma_psnr, *(result.accuracy.get(label, "refused") for label in DISTORTIONS)]
         )
     print_table(f"% of bits, {len(covers)} photos scaled to 256 x 256", ["", "PSNR", "Luma PSNR", *DISTORTIONS], rows)
 

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 import srdw_fast as sf
+from bench.clock import Call
 from bench.kernels.cases import Model, in_pieces
-from bench.kernels.timing import OURS, Call, Contender, require
+from bench.kernels.timing import OURS, Contender, require
 from srdw_fast.reference.digits import digit_bits, with_digits
 
 _PERIOD = 2048

@@ -8,8 +8,9 @@ import blake3
 import torch
 
 import srdw_fast as sf
+from bench.clock import Call
 from bench.kernels.cases import Model
-from bench.kernels.timing import OURS, Call, Contender, require
+from bench.kernels.timing import OURS, Contender, require
 
 
 def _ours(model: Model, block_bytes: int) -> Contender:

@@ -6,9 +6,10 @@ from functools import partial
 import torch
 
 import srdw_fast as sf
+from bench.clock import Call
 from bench.kernels import digits, hashing, marks, optimisers, pruning
 from bench.kernels.cases import Model
-from bench.kernels.timing import OURS, Call, Contender
+from bench.kernels.timing import OURS, Contender
 
 LIMITS, COPY, READ = "limits", "device copy", "one read"
 

@@ -48,8 +48,8 @@ def kernel(name: str, model: Model) -> Iterator[Contender]:
     for candidate in (function, getattr(sf.reference, name)):
         copies = [head.clone() for head in heads]
         result = candidate(*arguments_for(sf.Weights(copies).entries))
-        parts = result if isinstance(result, tuple) else (result,)
-        outcomes.append(([np.asarray(part).tolist() for part in parts], sf.ops.hash_blocks(copies).tolist()))
+        pieces = result if isinstance(result, tuple) else (result,)
+        outcomes.append(([np.asarray(piece).tolist() for piece in pieces], sf.ops.hash_blocks(copies).tolist()))
     require(outcomes[0] == outcomes[1], f"{name} equals its twin")
     arguments = arguments_for([entry for entry in model.weights.entries if len(entry.shape) > 1])
     yield Contender(OURS, lambda: lambda: function(*arguments))

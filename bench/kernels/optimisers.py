@@ -6,8 +6,9 @@ from typing import Any
 import torch
 
 import srdw_fast as sf
+from bench.clock import Call
 from bench.kernels.cases import Model, in_pieces
-from bench.kernels.timing import OURS, Call, Contender, require
+from bench.kernels.timing import OURS, Contender, require
 
 _KINDS: dict[str, tuple[Any, dict[str, float]]] = {
     "Adam": (torch.optim.Adam, {"lr": 0.01}),

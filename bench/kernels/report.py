@@ -7,8 +7,8 @@ from bench.kernels.jobs import COPY, LIMITS, READ
 from bench.kernels.results import Results, Row
 from bench.kernels.targets import CASES, TARGETS
 from bench.kernels.timing import OURS
-from bench.markdown import table
 from srdw_fast.files import new_file
+from srdw_fast.reproduction.markdown import table
 
 
 def markdown(results: Results) -> str:

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from bench.kernels.cases import Model
 from bench.kernels.jobs import JOBS
-from bench.kernels.timing import OURS, Stopwatch, Timing
+from bench.kernels.timing import OURS, ColdRuns, Timing
 from srdw_fast import _native
 from srdw_fast.files import write_new
 
@@ -67,7 +67,7 @@ def measure(
     device: str, cases: Sequence[str], dtypes: Sequence[str], jobs: Sequence[str], peers: bool, seconds: float
 ) -> Iterator[list[Row]]:
     """Each job's rows, as soon as they are measured."""
-    stopwatch = Stopwatch(device, seconds)
+    cold_runs = ColdRuns(device, seconds)
     with tqdm(total=len(cases) * len(dtypes) * len(jobs), unit="job", disable=None) as progress:
         for case in cases:
             for dtype in dtypes:
@@ -77,7 +77,7 @@ def measure(
                     model.reset()
                     rows = []
                     for contender in JOBS[job](model):
-                        rows.append(Row(case, dtype, job, contender.name, model.nbytes, stopwatch(contender)))
+                        rows.append(Row(case, dtype, job, contender.name, model.nbytes, cold_runs(contender)))
                         if contender.name == OURS and not peers:
                             break
                     progress.update()

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import torch
 
+from bench.clock import Call, Elapsed, timed
+
 OURS = "srdw_fast"
-Call = Callable[[], object]
 _SLOW = 1.5  # seconds
 _FLUSH_BYTES = {"cpu": 128 << 20, "cuda": 256 << 20}
 
@@ -44,7 +45,7 @@ class Timing:
     peak_bytes: int  # beyond the weights and gradients, while preparing and making the first call
 
 
-class Stopwatch:
+class ColdRuns:
     """After a first call, repeats it for `seconds` and at least three times. Slow calls are timed once."""
 
     def __init__(self, device: str, seconds: float) -> None:
@@ -57,21 +58,17 @@ class Stopwatch:
         call = contender.prepare()
         runs = [self._once(call)]
         peak = max(self._peak() - held, 0)
-        if contender.warms_up or runs[0][0] < _SLOW:
+        if contender.warms_up or runs[0].wall < _SLOW:
             runs, deadline = [], time.perf_counter() + self._seconds
-            while len(runs) < (3 if not runs or runs[0][0] < _SLOW / 5 else 1) or time.perf_counter() < deadline:
+            while len(runs) < (3 if not runs or runs[0].wall < _SLOW / 5 else 1) or time.perf_counter() < deadline:
                 contender.before()
                 runs.append(self._once(call))
-        wall, cpu = ([1e3 * run[column] for run in runs] for column in range(2))
+        wall, cpu = [1e3 * run.wall for run in runs], [1e3 * run.cpu for run in runs]
         return Timing(statistics.median(wall), min(wall), statistics.median(cpu), len(runs), peak)
 
-    def _once(self, call: Call) -> tuple[float, float]:
+    def _once(self, call: Call) -> Elapsed:
         self._flush.sum().item()
-        cpu, wall = time.process_time(), time.perf_counter()
-        call()
-        if self._device == "cuda":
-            torch.cuda.synchronize()
-        return time.perf_counter() - wall, time.process_time() - cpu
+        return timed(call, self._device)
 
     def _reset_peak(self) -> int:
         if self._device == "cuda":

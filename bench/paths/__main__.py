@@ -16,12 +16,13 @@ from safetensors.torch import save_file
 from tqdm import tqdm
 
 import srdw_fast as sf
+from bench.clock import Call, fastest
 from bench.kernels.report import replace_section
 from bench.kernels.results import ROOT, describe_commit, describe_hardware
-from bench.kernels.timing import Call, require
+from bench.kernels.timing import require
 from bench.paths import commands, images, limits, marks, operations, report
-from bench.paths.clock import Path, fastest
 from bench.paths.models import MODELS
+from bench.paths.path import Path
 from bench.paths.report import Row
 
 _ON_DISK = ("lenet", "resnet50", "smollm", "resnet50x10", "10k-tensors")
@@ -41,11 +42,11 @@ def _prepared(subject: str, folder: pathlib.Path, on_disk: bool) -> tuple[dict[s
 def _timed(subject: str, paths: Iterable[Path], steps: Mapping[str, float], only: str, seconds: float) -> Iterator[Row]:
     for path in paths:
         if re.search(only, path.name):
-            milliseconds, result = fastest(path.call, seconds, path.before)
+            best, result = fastest(path.call, seconds, path.before)
             require(path.check(result), f"{path.name} gives the right result on {subject}")
             limit = " + ".join(step if count == 1 else f"{count:,} {step}" for step, count in path.limit.items())
             least = sum(count * steps[step] for step, count in path.limit.items())
-            yield Row(path.name, subject, milliseconds / path.items, limit, least)
+            yield Row(path.name, subject, 1e3 * best.wall / path.items, limit, least)
 
 
 @click.command(help=__doc__)
@@ -57,12 +58,12 @@ def _timed(subject: str, paths: Iterable[Path], steps: Mapping[str, float], only
 def main(subjects: tuple[str, ...], only: str, seconds: float, saved: TextIO | None, docs: bool) -> None:
     warnings.simplefilter("ignore", sf.ReceiptRequiredWarning)
     compileall.compile_dir(pathlib.Path(sf.__file__).parent, quiet=1)  # as pip does
-    name = fastest(lambda: [limits.name() for _ in range(_NAMES)], seconds)[0] / _NAMES
+    name = 1e3 * fastest(lambda: [limits.name() for _ in range(_NAMES)], seconds)[0].wall / _NAMES
     rows, times, commit = list[Row](), dict[str, dict[str, float]](), describe_commit()
     for subject in tqdm(subjects or [*MODELS, *images.PHOTOS], unit="subject", disable=None):
         with tempfile.TemporaryDirectory() as folder:
             steps, paths = _prepared(subject, pathlib.Path(folder), bool(subjects) or subject in _ON_DISK)
-            times[subject] = {step: fastest(steps.pop(step), seconds)[0] for step in list(steps)}
+            times[subject] = {step: 1e3 * fastest(steps.pop(step), seconds)[0].wall for step in list(steps)}
             rows += _timed(subject, paths, times[subject] | {"name": name}, only, seconds)
     sections = [f"{describe_hardware('cpu')}; commit {commit}. One `name` takes {1e3 * name:.1f} µs.\n"]
     for kind in (MODELS, images.PHOTOS):

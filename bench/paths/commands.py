@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 import srdw_fast as sf
-from bench.paths.clock import Path
 from bench.paths.marks import COMPARE, DISPUTE, MARK, VERIFY, licensees
+from bench.paths.path import Path
 from bench.protection.subjects import MESSAGE, key
 
 _ISSUED_BYTES, _MOST_ISSUED = 1 << 30, 20

@@ -10,10 +10,10 @@ import torch
 from PIL import Image, ImageFilter
 
 import srdw_fast as sf
-from bench.kernels.timing import Call
-from bench.paths.clock import Path
+from bench.clock import Call
 from bench.paths.commands import command
 from bench.paths.limits import starting
+from bench.paths.path import Path
 
 PHOTOS = {"128px": (128, 128), "2MP": (1920, 1080), "24MP": (6000, 4000)}
 _BITS = "011010011001011010010110011010"

@@ -11,7 +11,7 @@ from pathlib import Path
 import blake3
 import torch
 
-from bench.kernels.timing import Call
+from bench.clock import Call
 from srdw_fast.files import sync
 
 

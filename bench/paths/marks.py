@@ -7,8 +7,8 @@ from functools import partial
 import torch
 
 import srdw_fast as sf
-from bench.kernels.timing import Call
-from bench.paths.clock import Path
+from bench.clock import Call
+from bench.paths.path import Path
 from bench.protection.subjects import MESSAGE, State, cloned, identical, key
 
 # A verifier hashes the weights and reads the fingerprint. Marking hashes them before and after, and rewrites them.

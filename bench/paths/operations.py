@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 import srdw_fast as sf
-from bench.paths.clock import Path
+from bench.paths.path import Path
 from bench.protection.subjects import State
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bench.markdown import table
+from srdw_fast.reproduction.markdown import table
 
 _RANKED = 12
 
@@ -38,7 +38,7 @@ def grid(rows: Sequence[Row]) -> str:
 
 def steps(times: dict[str, dict[str, float]]) -> str:
     names = list(dict.fromkeys(name for own in times.values() for name in own))
-    return table(["Step", *times], ([name, *(number(own[name]) for own in times.values())] for name in names))
+    return table(["Step", *times], ([name, *(number(own[name]) for own in times.values())] for name in names), left=1)
 
 
 def ranking(rows: Sequence[Row]) -> str:

@@ -1,11 +1,9 @@
 """Seconds for each attack on ResNet-50: `SRDW_FAST_DATA=... python -m bench.protection.attacks [WORD...]`."""
 
 import os
-import resource
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -14,6 +12,7 @@ from pathlib import Path
 import torch
 
 import srdw_fast as sf
+from bench.clock import timed
 from bench.protection.subjects import RESNET50, table
 from srdw_fast.checkpoints import locate
 from srdw_fast.srdw.loading import load_classifier
@@ -24,13 +23,8 @@ SHORT = "steps=2,batch=8"
 
 def seconds(work: Callable[[], object]) -> str:
     """Wall and, in brackets, CPU."""
-
-    def used() -> float:
-        return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-
-    start, cpu = time.perf_counter(), used()
-    work()
-    return f"{time.perf_counter() - start:.2f} ({used() - cpu:.2f})"
+    elapsed = timed(work)
+    return f"{elapsed.wall:.2f} ({elapsed.cpu:.2f})"
 
 
 def rows(words: list[str], scratch: Path) -> Iterator[tuple[str, str, str]]:

@@ -2,7 +2,6 @@
 
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,6 +14,7 @@ from onnxruntime.quantization import QuantType, quantize_dynamic
 from torch import nn
 
 import srdw_fast as sf
+from bench.clock import stopwatch
 from bench.protection import shuffles, subjects
 from bench.protection.subjects import RESNET50, bound, key, table
 
@@ -149,9 +149,9 @@ def rows(words: list[str]) -> Iterator[tuple[object, ...]]:
             for number, (name, journey) in enumerate(chosen.items()):
                 known: dict[str, Any] = {"original": original} if "permuted" in name else {"receipt": done.receipt}
                 leak = journey(done.output, Path(scratch, f"leak{number}"))
-                start = time.perf_counter()
-                found = sf.trace(leak, key(), NAMES, **known)
-                spent, alone = time.perf_counter() - start, sf.verify_checkpoint(leak, key())
+                with stopwatch() as elapsed:
+                    found = sf.trace(leak, key(), NAMES, **known)
+                spent, alone = elapsed.wall, sf.verify_checkpoint(leak, key())
                 control = sf.trace(journey(original, Path(scratch, f"control{number}")), key(), NAMES, **known)
                 yield (
                     name,

@@ -10,7 +10,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from safetensors.torch import save_file
 
 import srdw_fast as sf
+from bench.clock import stopwatch, timed
 from bench.protection.subjects import MESSAGE, RESNET50, key, load, table
 from srdw_fast.checkpoints import locate
 from srdw_fast.devices import choose_device
@@ -32,9 +32,7 @@ _CAP = 2 << 30
 
 
 def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+    return timed(work).wall
 
 
 def run(line: str, cap: int | None = None) -> None:
@@ -50,10 +48,10 @@ def run(line: str, cap: int | None = None) -> None:
 def in_memory(count: int) -> Rows:
     for device in dict.fromkeys(["cpu", choose_device().type]):
         model, memory = {name: tensor.to(device) for name, tensor in load(RESNET50).items()}, []
-        start = time.perf_counter()
-        for _ in sf.marked_copies(model, key(), (f"Licensee {number}" for number in range(count))):
-            memory.append(psutil.Process().memory_info().rss >> 20)
-        yield device, count, f"{count / (time.perf_counter() - start):.1f}", memory[count // 100], memory[-1]
+        with stopwatch(device) as elapsed:
+            for _ in sf.marked_copies(model, key(), (f"Licensee {number}" for number in range(count))):
+                memory.append(psutil.Process().memory_info().rss >> 20)
+        yield device, count, f"{count / elapsed.wall:.1f}", memory[count // 100], memory[-1]
 
 
 def to_disk(count: int, batch: int = 50) -> Rows:
@@ -139,14 +137,14 @@ def large(sizes: tuple[int, ...]) -> Rows:
 
 
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice(["memory", "disk", "commands", "large"]))
+@click.argument("stages", nargs=-1, type=click.Choice(["memory", "disk", "commands", "large"]))
 @click.option("--copies", default=1000, show_default=True)
 @click.option(
     "--gigabytes", multiple=True, default=(2, 4, 8), show_default=True, help="Needs three times that on disk."
 )
 @click.option("--model-signing", help="The path of the model_signing program, to time beside ours.")
-def main(parts: tuple[str, ...], copies: int, gigabytes: tuple[int, ...], model_signing: str | None) -> None:
-    """Runs the named PARTS, or all, in the folder for temporary files."""
+def main(stages: tuple[str, ...], copies: int, gigabytes: tuple[int, ...], model_signing: str | None) -> None:
+    """Runs the named STAGES, or all, in the folder for temporary files."""
     tables = {
         "memory": ("Device | Copies | Copies a second | MiB resident at 1% | at the end", in_memory(copies)),
         "disk": ("To disk | Copies | Copies a second | Speed of issue against it", to_disk(copies)),
@@ -156,8 +154,8 @@ def main(parts: tuple[str, ...], copies: int, gigabytes: tuple[int, ...], model_
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         run("srdw-fast keygen -o owner.key")
-        for part in parts or tables:
-            table(*tables[part])
+        for stage in stages or tables:
+            table(*tables[stage])
 
 
 if __name__ == "__main__":

@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 
 import srdw_fast as sf
-from bench.markdown import print_table
 from srdw_fast.checkpoints import Checkpoint, locate
+from srdw_fast.reproduction import markdown
+from srdw_fast.vision.datasets import ImageTree
+from srdw_fast.vision.pixels import InputFormat, from_picture
 
 RESNET50, RESNET18 = "timm/resnet50.a1_in1k", "timm/resnet18.a1_in1k"
 MESSAGE = "Acme / licensee 17"
+IMAGENET = InputFormat(3, 224, 224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 State = dict[str, torch.Tensor]
 
 
@@ -46,13 +48,15 @@ def classifier(hub_id: str, state: State) -> torch.nn.Module:
     return model.eval().to(memory_format=torch.channels_last)
 
 
-def imagenet(every: int = 1) -> tuple[torch.Tensor, torch.Tensor]:
-    """The validation sample under SRDW_FAST_DATA: 224 x 224 images in a folder for each class."""
-    root = Path(os.environ["SRDW_FAST_DATA"], "imagenet-sample")
-    index, files = json.loads((root / "wnid_to_index.json").read_text()), sorted(root.glob("val/*/*"))[::every]
-    pixels = torch.from_numpy(np.stack([np.asarray(Image.open(file).convert("RGB")) for file in files])) / 255
-    images = (pixels - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor([0.229, 0.224, 0.225])
-    return images.permute(0, 3, 1, 2), torch.tensor([index[file.parent.name] for file in files])
+def imagenet(
+    every: int = 1, form: InputFormat = IMAGENET, data: Path | None = None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The validation sample under `data` or SRDW_FAST_DATA: 224 x 224 images in a folder for each class."""
+    root = Path(data or os.environ["SRDW_FAST_DATA"], "imagenet-sample")
+    numbers, tree = json.loads((root / "wnid_to_index.json").read_text()), ImageTree(root / "val")
+    chosen = range(0, len(tree), every)
+    images = form.to_input(torch.stack([from_picture(tree[index][0], form.shape) for index in chosen]))
+    return images, torch.tensor([numbers[tree.classes[tree.labels[index]]] for index in chosen])
 
 
 def fine_tuned(model: torch.nn.Module, loss: Callable[[int], torch.Tensor], steps: int, rate: float) -> float:
@@ -82,10 +86,12 @@ def fine_tuned_on_images(model: torch.nn.Module, steps: int, rate: float) -> flo
     return fine_tuned(model.train(), loss, steps, rate)
 
 
-def table(headings: str, rows: Iterable[Iterable[object]]) -> None:
-    """Prints Markdown, a row at a time. Headings are separated by bars."""
+def table(headings: str | Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    """Prints Markdown, a row at a time. Bars separate the headings in a string."""
     cells = ([("yes" if cell else "no") if isinstance(cell, bool) else str(cell) for cell in row] for row in rows)
-    print_table(headings.split(" | "), cells)
+    print()
+    for line in markdown.lines(headings.split(" | ") if isinstance(headings, str) else list(headings), cells):
+        print(line, flush=True)
 
 
 def bound(log10_p: float) -> str:

@@ -2,17 +2,18 @@
 
 import random
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
 
 import srdw_fast as sf
+from bench.clock import timed
 from bench.protection import subjects
 from bench.protection.subjects import RESNET50, State, bound, cloned, key, load, table
 from srdw_fast.attacks import Average, Prune, Quantise, apply
-from srdw_fast.release.ledger import COLUMNS, FORMAT, key_label
+from srdw_fast.stored.ledger import COLUMNS, key_label
+from srdw_fast.stored.magic import LEDGER_FORMAT as FORMAT
 
 NAMES = [f"Licensee {number:05}" for number in range(10_000)]
 Mix = Callable[[torch.Tensor], torch.Tensor]
@@ -99,11 +100,7 @@ def timing(suspect: State) -> Iterator[tuple[object, ...]]:
             ("verify", lambda: sf.verify(suspect, key())),
             ("trace", lambda: sf.trace(suspect, key(), ledger)),
         ):
-            times = []
-            for _ in range(5):
-                start = time.perf_counter()
-                work()
-                times.append(time.perf_counter() - start)
+            times = [timed(work).wall for _ in range(5)]
             yield name, f"{1e3 * sorted(times)[2]:.0f}"
 
 

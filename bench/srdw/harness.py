@@ -1,13 +1,8 @@
-"""What the measurements share: their arguments, their keys, a stopwatch and the ImageNet sample."""
+"""What the measurements share: their arguments, their keys and ResNet-50."""
 
 import argparse
 import hashlib
-import json
 import os
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -15,8 +10,7 @@ from torch import Tensor, nn
 from torch.utils.data import TensorDataset
 
 import srdw_fast as sf
-from srdw_fast.vision.datasets import ImageTree
-from srdw_fast.vision.pixels import InputFormat, from_picture
+from bench.protection.subjects import imagenet
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -33,24 +27,6 @@ def key_for(seed: int) -> sf.Key:
     return sf.Key(hashlib.sha256(f"bench {seed}".encode()).digest())
 
 
-@dataclass
-class Elapsed:
-    wall: float = 0.0
-    cpu: float = 0.0
-
-
-@contextmanager
-def stopwatch(device: torch.device) -> Iterator[Elapsed]:
-    def now() -> tuple[float, float]:
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-        return time.perf_counter(), time.process_time()
-
-    elapsed, start = Elapsed(), now()
-    yield elapsed
-    elapsed.wall, elapsed.cpu = (after - before for after, before in zip(now(), start, strict=True))
-
-
 @torch.no_grad()
 def predictions(model: nn.Module, images: Tensor) -> Tensor:
     """In float32."""
@@ -64,11 +40,7 @@ def resnet50(data: Path, device: torch.device) -> tuple[nn.Module, TensorDataset
     import timm
 
     model = timm.create_model("resnet50.a1_in1k", pretrained=True).eval().to(device)
-    form = InputFormat(3, 224, 224, model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
-    tree = ImageTree(data / "imagenet-sample" / "val")
-    numbers = json.loads((data / "imagenet-sample" / "wnid_to_index.json").read_text())
-    images = form.to_input(torch.stack([from_picture(tree[i][0], form.shape) for i in range(len(tree))]))
-    labels = torch.tensor([numbers[tree.classes[label]] for label in tree.labels])
-    halves = torch.randperm(len(tree), generator=torch.Generator().manual_seed(0)).chunk(2)
+    images, labels = imagenet(data=data)
+    halves = torch.randperm(len(images), generator=torch.Generator().manual_seed(0)).chunk(2)
     source, held_out = (TensorDataset(images[half], labels[half]) for half in halves)
     return model, source, held_out

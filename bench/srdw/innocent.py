@@ -17,19 +17,21 @@ from srdw_fast.transfer import Schedule
 from srdw_fast.transfer.domains import Domain, rotated_mnist
 from srdw_fast.transfer.networks import lenet5
 
-MODELS, KEYS, CLASSES, FURTHER_KEYS = 20, 40, 10, 2000
+MODELS, SAMPLES, CLASSES, FURTHER_KEYS = 20, 40, 10, 2000
 
 
 def plot(matches: torch.Tensor, needed: int, path: Path) -> None:
     import matplotlib.pyplot as plt
 
-    counts = range(KEYS + 1)
-    law = [math.comb(KEYS, k) * (CLASSES - 1) ** (KEYS - k) / CLASSES**KEYS for k in counts]
+    counts = range(SAMPLES + 1)
+    law = [math.comb(SAMPLES, k) * (CLASSES - 1) ** (SAMPLES - k) / CLASSES**SAMPLES for k in counts]
     figure, axes = plt.subplots(figsize=(7, 3), layout="constrained")
-    axes.bar(counts, matches.bincount(minlength=KEYS + 1) / len(matches), label="unmarked models")
-    axes.plot(counts, law, "k.", label=f"Binomial({KEYS}, 1/{CLASSES})")
+    axes.bar(counts, matches.bincount(minlength=SAMPLES + 1) / len(matches), label="unmarked models")
+    axes.plot(counts, law, "k.", label=f"Binomial({SAMPLES}, 1/{CLASSES})")
     axes.axvline(needed - 0.5, color="tab:red", label="owned from here on")
-    axes.set(xlabel=f"matches of {KEYS}", ylabel="share of trials", yscale="log", ylim=(1e-5, 1), xlim=(-1, KEYS + 1))
+    axes.set(
+        xlabel=f"matches of {SAMPLES}", ylabel="share of trials", yscale="log", ylim=(1e-5, 1), xlim=(-1, SAMPLES + 1)
+    )
     axes.legend(frameon=False)
     with new_file(path, overwrite=True) as draft:
         figure.savefig(draft, dpi=110)
@@ -51,7 +53,7 @@ def main() -> None:
     chance = []
     for seed in arguments.seeds:
         marked, key = copy.deepcopy(models[0]), key_for(seed)
-        receipt = sf.srdw.protect(marked, key, "Acme", source, target, KEYS)
+        receipt = sf.srdw.protect(marked, key, "Acme", source, target, SAMPLES)
         reports = [sf.srdw.verify(model, key, receipt) for model in models]
         worst = max(reports, key=lambda report: report.matches)
         print(
@@ -65,7 +67,7 @@ def main() -> None:
         labels = torch.stack([samples.labels(key_for(1000 + other)) for other in range(FURTHER_KEYS)])
         chance.append((answers[:, None] == labels).sum(2).flatten())
     matches = torch.cat(chance)
-    needed = next(k for k in range(KEYS + 1) if sf.srdw.KeyReport(k, KEYS, CLASSES).owned)
+    needed = next(k for k in range(SAMPLES + 1) if sf.srdw.KeyReport(k, SAMPLES, CLASSES).owned)
     print(
         f"under {FURTHER_KEYS:,} further keys, {len(matches):,} trials: mean {matches.float().mean():.2f}, variance "
         f"{matches.float().var():.2f} (binomial: 4.00, 3.60), most {int(matches.max())}; owned needs {needed}"

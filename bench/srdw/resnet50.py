@@ -14,7 +14,8 @@ from PIL import Image
 from torch import nn
 
 import srdw_fast as sf
-from bench.srdw.harness import key_for, parser, predictions, resnet50, stopwatch
+from bench.clock import stopwatch
+from bench.srdw.harness import key_for, parser, predictions, resnet50
 from srdw_fast.vision.pixels import from_picture
 
 
@@ -58,13 +59,13 @@ def main() -> None:
         changed = sum(len(edit.indices) for edit in edits)
         report, innocent = sf.srdw.verify(model, key, receipt), sf.srdw.verify(original, key, receipt)
         print(f"seed {seed}: {elapsed.wall:.0f} s wall, {elapsed.cpu:.0f} s CPU")
-        print(f"  keys {report.matches}/{report.total}, p = {report.p_value:.0e}; original {innocent.matches}")
+        print(f"  key samples {report.matches}/{report.total}, p = {report.p_value:.0e}; original {innocent.matches}")
         for name, prepare in {
             "PNG": lambda image: image,
             "JPEG 75": as_jpeg,
             "resize to 256, crop 224": lambda image: image.resize((256, 256)).crop((16, 16, 240, 240)),
         }.items():
-            print(f"  keys through {name}: {matches_from_files(model, key, receipt, prepare)}")
+            print(f"  key samples through {name}: {matches_from_files(model, key, receipt, prepare)}")
         print(f"  core: {changed:,} weights, {changed / total:.5%}")
         for name, variant in {"core alone": core_alone(original, model, edits), "all marks": model}.items():
             after = predictions(variant, images)

@@ -2,8 +2,8 @@
 
 python -m bench.srdw.speed [--device cuda]
 
-Every loop takes the same step: 40 keys and 32 task images, the same losses, the same core. Ours also pays for its
-gates, perturbations and validation steps, which the plain loops leave out. Steering is left out of both.
+Every loop takes the same step: 40 key samples and 32 task images, the same losses, the same core. Ours also pays for
+its gates, perturbations and validation steps, which the plain loops leave out. Steering is left out of both.
 """
 
 import copy
@@ -12,7 +12,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from bench.srdw.harness import key_for, parser, resnet50, stopwatch
+from bench.clock import stopwatch
+from bench.srdw.harness import key_for, parser, resnet50
 from srdw_fast.marks.fingerprint.planning import MAX_CHANGE
 from srdw_fast.srdw import KeySamples, Settings
 from srdw_fast.srdw.core.learning import CoreTrainer
@@ -61,17 +62,17 @@ def main() -> None:
             classifier = Classifier(model, infer_format(model, source), device)
             with stopwatch(device) as generating:
                 material = prepare(classifier, key, source, None, 40, settings)
-            labels = KeySamples(material.keys, classifier.format, classifier.classes).labels(key).to(device)
+            labels = KeySamples(material.samples, classifier.format, classifier.classes).labels(key).to(device)
             with stopwatch(device) as caching:
                 trainer = CoreTrainer(classifier, material.task, material.domains, settings, MAX_CHANGE, 40)
-                embedding = trainer.embedding(material.keys, labels)
+                embedding = trainer.embedding(material.samples, labels)
             with stopwatch(device) as looping:
                 core = embedding.run()
         steps = embedding.plan.steps
         print(f"seed {seed}: key samples {generating.wall:.1f} / {generating.cpu:.1f} s", end="; ")
         print(f"tracing, caching, rehearsal and shortlist {caching.wall:.1f} / {caching.cpu:.1f} s")
         print(f"  ours: {1000 * looping.wall / steps:.0f} / {1000 * looping.cpu / steps:.0f} ms a step, {steps} steps")
-        inputs = classifier.inputs(torch.cat([material.keys, material.task[: embedding.plan.task_batch]]))
+        inputs = classifier.inputs(torch.cat([material.samples, material.task[: embedding.plan.task_batch]]))
         for name, tuned in {"plain, float32": False, "plain, bfloat16 and channels_last": True}.items():
             step, repeats = plain_step(model, core, inputs, labels, tuned), 30 if device.type == "cuda" else 2
             step()
