@@ -111,7 +111,7 @@ _NAMES = {
     "protection": "THRESHOLD Change Cost Edit Evidence Match Receipt Report SealSettings",
     "protection.copies": "marked_copies",
     "release.issuing": "Issued issue",
-    "release.ledger": "Row",
+    "stored.ledger": "Row",
     "release.manifest": "SignatureReport verify_signature",
     "release.marking": "Protected protect_checkpoint restore_checkpoint",
     "release.models": "fingerprint_cost protect restore",

@@ -11,7 +11,6 @@ from pathlib import Path
 from srdw_fast.errors import InputError
 from srdw_fast.owners import PUBLIC_KEY as PUBLIC_KEY
 from srdw_fast.owners import RECEIPT
-from srdw_fast.owners import RECEIPT_MAGIC as RECEIPT_MAGIC
 from srdw_fast.owners import SECRET_KEY as SECRET_KEY
 from srdw_fast.owners import owners_file as owners_file
 

@@ -33,7 +33,8 @@ def flock(*_):
     raise OSError(errno.ENOLCK, "no locks")
 fcntl.flock = flock
 from srdw_fast import Key
-from srdw_fast.release.ledger import Ledger, Row, key_label
+from srdw_fast.release.ledger import Ledger
+from srdw_fast.stored.ledger import Row, key_label
 key = Key(bytes(32))
 ledger = Ledger(Path(sys.argv[1]), key)
 print(flush=True)

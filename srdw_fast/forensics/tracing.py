@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,12 @@ import numpy as np
 from srdw_fast.files import PathLike
 from srdw_fast.forensics import kinship
 from srdw_fast.forensics.archive import Archive, is_original
-from srdw_fast.forensics.examining import Examination, Opened
+from srdw_fast.forensics.examining import Examination, Opened, parts_of
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import chance, codes, names
 from srdw_fast.marks.fingerprint import pattern
 from srdw_fast.marks.seal import inspection, tags
+from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.protection.messages import MAX_MESSAGE_BYTES, encoded
 from srdw_fast.protection.receipt import Contents, Receipt, parts_in
 from srdw_fast.protection.report import Evidence, Report, convinces, p_value
@@ -28,6 +30,9 @@ from srdw_fast.results import plain
 _TESTS = 3  # the copy code alone; with the message code; the message read
 _LOOKS = 3  # with a receipt; with the original; at each licensee's seal
 _BATCH = 4096
+_NO_ORIGINAL = "the original was not found, and no copy could be restored: give it, to find a faint mark"
+_OTHER_MODEL = "{} bears the mark of {!r}, but is not the model that this ledger records"
+_UNCONFIRMED = "nothing but the ledger was found, so this may be the same licensee's copy of another model"
 
 _Named = dict[tuple[str, str], float]  # the bound for a licensee in a part
 
@@ -94,12 +99,10 @@ class Inquiry:
         self._suspect, self._looks = Opened(model, key, self._known or self._issued), _LOOKS if self._issued else 1
         named = self._read(original)
         report = self.examination.report
-        if self._archive and self._issued and not named and not report.intact:
+        if self._archive and not named and not report.intact:
             named, report = self._look_harder(self._archive, original is not None)
         elif self._archive and named and not self._issued:
-            self._notes[
-                "no receipt lies beside the ledger, so this may be the same licensee's copy of another model"
-            ] = None
+            self._notes[_UNCONFIRMED] = None
         self.trace = Trace(self._suspects(named), replace(report, notes=(*report.notes, *self._notes)))
 
     def _look_harder(self, archive: Archive, had_original: bool) -> tuple[_Named, Report]:
@@ -107,18 +110,16 @@ class Inquiry:
         parts, issued = self._suspect.parts.values(), self._issued.values()
         if all(any(is_original(part, self._key, contents) for contents in issued) for part in parts):
             return named, self.examination.report
-        if not had_original:
+        if self._issued and not had_original:
             with archive.original(self._issued) as original:
                 named, had_original = self._read(original) if original else {}, original is not None
         report = self.examination.report
-        if not named and (named := self._by_seal(archive)) and not report.owned:
+        if self._issued and not named and (named := self._by_seal(archive)) and not report.owned:
             found = Evidence("seal", min(named.values()), "a block bears the tag of a licensee's copy")
             evidence = (*(one for one in report.evidence if one.mark != "seal"), found)
             report = replace(report, verdict="changed", log10_p=found.log10_p, evidence=evidence)
         if not named and not had_original:
-            self._notes["the original was not found, and no copy could be restored: give it, to find a faint mark"] = (
-                None
-            )
+            self._notes[_NO_ORIGINAL] = None
             report = report if report.owned else replace(report, verdict="inconclusive")
         return named, report
 
@@ -155,14 +156,26 @@ class Inquiry:
             ours = bool(found.recognition.coverage and not self._known)
             ours = ours or any(kinship.descends(weights, contents) for contents in self._issued.values())
             ours = ours or bool(found.recognition.coverage and self._same_model(self._known))
+            ours = ours and not self._of_a_sister(part, licensee)
         else:
             inventory = directory and directory.inventory
             ours = not inventory or row.model.lower().startswith(f"model:{inventory.model.hex()}")
         if not ours:
-            self._notes[
-                f"{part or 'it'} bears the mark of {licensee!r}, but is not the model that this ledger records"
-            ] = None
+            self._notes[_OTHER_MODEL.format(part or "it", licensee)] = None
         return ours
+
+    def _of_a_sister(self, part: str, licensee: str) -> bool:
+        weights = self._suspect.parts[part]
+        contents = self._issued[like := kinship.likest(weights, self._issued)]
+        original = self._originals.get(like) or next(iter(self._originals.values()), None)
+        if not original or not (plan := contents.record.fingerprint):
+            return False
+        return kinship.planned_elsewhere(weights, original, self._key, licensee.encode(), plan.change)
+
+    @cached_property
+    def _originals(self) -> dict[str, Weights]:
+        source = self._archive and self._archive.source(self._issued)
+        return parts_of(source) if source else {}
 
     def _same_model(self, known: dict[str, Contents]) -> bool:
         digests = {contents.record.digest for contents in self._issued.values()}
@@ -218,7 +231,7 @@ def _bounds(findings: dict[str, Findings], key: Key, messages: list[bytes]) -> I
     for start in range(0, len(messages), _BATCH):
         batch = messages[start : start + _BATCH]
         summaries = [codes.summary(key, message) for message in batch]
-        copy_codes, message_codes = codes.copy_codes(key, batch), codes.random_parts(key, summaries)
+        copy_codes, message_codes = codes.copy_codes(key, batch), codes.random_halves(key, summaries)
         for found, own in zip(findings.values(), bounds[:, start : start + _BATCH], strict=True):
             copy = found.recognition.sums[pattern.COPY].astype(np.float32)
             said = found.recognition.sums[pattern.MESSAGE][: message_codes.shape[1]].astype(np.float32)

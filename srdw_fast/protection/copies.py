@@ -21,9 +21,9 @@ from srdw_fast.protection.messages import encoded
 from srdw_fast.protection.options import Options, Patterns
 from srdw_fast.protection.original import refuse_restorable, study
 from srdw_fast.protection.protecting import NO_FINGERPRINT, mark, read_back
+from srdw_fast.protection.readers.seal import check_seal
 from srdw_fast.protection.receipt import Contents, Receipt
 from srdw_fast.protection.restoring import Restoration
-from srdw_fast.protection.verifying import check_seal
 from srdw_fast.stored.inventory import Inventory
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from srdw_fast.errors import InputError
-from srdw_fast.marks.patches import Patch, Patches
 from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.stored.record import Patch, Patches
 
 if TYPE_CHECKING:
     import torch

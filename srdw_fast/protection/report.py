@@ -18,7 +18,7 @@ Verdict = Literal["intact", "changed", "unmarked", "inconclusive"]
 class Evidence:
     """One mark's reading. `log10_p` is already corrected for what that reading tried."""
 
-    mark: Literal["fingerprint", "digits", "seal"]
+    mark: str  # such as "fingerprint", "digits" or "seal"
     log10_p: float
     detail: str
 

@@ -12,9 +12,10 @@ from srdw_fast.ops import collector
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.protection import interrupts
+from srdw_fast.protection.readers.seal import check_seal
 from srdw_fast.protection.receipt import Contents, Receipt
 from srdw_fast.protection.record import model_digest, tensor_digests, undo
-from srdw_fast.protection.verifying import check_seal, examine
+from srdw_fast.protection.verifying import examine
 from srdw_fast.stored.directory import Directory
 from srdw_fast.stored.record import Patch, Record
 

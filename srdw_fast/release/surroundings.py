@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from srdw_fast.checkpoints import Checkpoint, pair_parts
-from srdw_fast.files import RECEIPT_MAGIC, head
+from srdw_fast.files import head
 from srdw_fast.keys import Key
 from srdw_fast.marks.changes import Change
 from srdw_fast.stored.inventory import Inventory, digest_of, tags_of
+from srdw_fast.stored.magic import RECEIPT_MAGIC, SIGNATURE_MAGIC
 
-SIGNATURE_MAGIC = b"SRDWSIGN"
 _PAPERS = {".sig": SIGNATURE_MAGIC, ".receipt": RECEIPT_MAGIC}  # they may be kept inside the folder that they describe
 _UNLISTED = "one or more of the files beside the weights"
 _ARRANGEMENT = "whether every network is there, in its own place"
@@ -26,7 +26,9 @@ class Audit:
 def inventories(copy: Checkpoint, key: Key, model: bytes, files: Mapping[str, bytes]) -> dict[str, Inventory | None]:
     """For each part of a copy that is about to be marked. `files` has the digests of its other files."""
     items = {name: files[name] for name in covered_files(copy)} | copy.settings()
-    return Inventory.for_parts(key, model, {part: _file_of(copy, part) for part in copy.parts}, items)
+    if len(copy.parts) == 1 and not items and not copy.has_pickles:  # nothing but weights: the same marks as in memory
+        return dict.fromkeys(copy.parts)
+    return dict(Inventory.for_parts(key, model, {part: _file_of(copy, part) for part in copy.parts}, items))
 
 
 def covered_files(checkpoint: Checkpoint) -> list[str]:

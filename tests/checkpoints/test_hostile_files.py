@@ -18,7 +18,7 @@ from safetensors.torch import save
 
 import srdw_fast as sf
 from srdw_fast.checkpoints import Checkpoint
-from srdw_fast.protection import receipt as receipts
+from srdw_fast.stored import receipt as receipts
 
 CAPPED = """
 import json, resource, sys

@@ -25,9 +25,11 @@ from srdw_fast.checkpoints import Checkpoint
 from srdw_fast.checkpoints.formats import format_of
 from srdw_fast.marks.seal import frames
 from srdw_fast.release import manifest
-from srdw_fast.release.ledger import Ledger, Row, key_label, read_ledger
+from srdw_fast.release.ledger import Ledger, read_ledger
+from srdw_fast.release.surroundings import file_digests
 from srdw_fast.release.licensees import licensees_from
 from srdw_fast.srdw.by_hand import read_sheet
+from srdw_fast.stored.ledger import Row, key_label
 
 VECTORS = Path(__file__).parents[1] / "vectors" / "1"
 SECRET = bytes(range(32))
@@ -206,7 +208,8 @@ class Manifest(Target, name="manifest"):
         return root
 
     def seeds(self):
-        signed = manifest.sign(Checkpoint(self.model), KEY, lambda: self.model)
+        files = file_digests(self.model, ["config.json"])
+        signed = manifest.sign(Checkpoint(self.model), KEY, lambda: self.model, files)
         documents = [
             zlib.decompress(data[41:-64]) for data in (signed, (VECTORS / "marked.safetensors.sig").read_bytes())
         ]

@@ -8,6 +8,7 @@ import srdw_fast as sf
 from srdw_fast.release import ledger
 from srdw_fast.release.licensees import licensees_from
 from srdw_fast.srdw.by_hand import read_sheet
+from srdw_fast.stored import ledger as layout
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,7 @@ def test_an_answer_sheet_may_have_a_title_with_a_heading_s_word(tmp_path):
 
 def add(book, key, name):
     with book.locked():
-        book.append(ledger.Row(name, "copies/x", "model:0", "sha256:0", ledger.key_label(key), "2027"))
+        book.append(layout.Row(name, "copies/x", "model:0", "sha256:0", layout.key_label(key), "2027"))
 
 
 def test_a_ledger_saved_again_during_a_run_keeps_its_licensees(tmp_path, key):
@@ -63,11 +64,11 @@ def test_a_ledger_never_outgrows_its_reader(tmp_path, key, monkeypatch):
     add(book := ledger.Ledger(path := tmp_path / "ledger.csv", key), key, "Acme")
     before = path.stat().st_size
     add(book, key, '"' * 1024)
-    assert (path.stat().st_size - before + 300) * 1_000_000 < ledger.MAX_BYTES  # with full digests and file names
-    monkeypatch.setattr(ledger, "MAX_BYTES", path.stat().st_size)
+    assert (path.stat().st_size - before + 300) * 1_000_000 < layout.MAX_BYTES  # with full digests and file names
+    monkeypatch.setattr(layout, "MAX_BYTES", path.stat().st_size)
     with pytest.raises(sf.InputError, match="is full"):
         add(book, key, "Globex")
     assert len(ledger.read_ledger(path, key)) == 2
-    monkeypatch.setattr(ledger, "MAX_BYTES", ledger.MAX_BYTES - 1)
+    monkeypatch.setattr(layout, "MAX_BYTES", layout.MAX_BYTES - 1)
     with pytest.raises(sf.InputError, match="larger than"):
         ledger.read_ledger(path, key)

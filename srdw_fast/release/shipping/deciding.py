@@ -17,12 +17,12 @@ from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS, has_both_signs
 from srdw_fast.marks.bearers.tables import find_tables
 from srdw_fast.ops.survey import survey
 from srdw_fast.ops.tensors.entry import Entry
-from srdw_fast.owners import LEDGER, PUBLIC_KEY, RECEIPT_MAGIC, owners_file
+from srdw_fast.owners import LEDGER, PUBLIC_KEY, owners_file
 from srdw_fast.release.shipping import private, screening
 from srdw_fast.release.shipping.networks import Bundle, bundles
 from srdw_fast.release.shipping.twins import Twins, is_mask
+from srdw_fast.stored.magic import RECEIPT_MAGIC, SIGNATURE_MAGIC
 
-_SIGNATURE_MAGIC = b"SRDWSIGN"
 _DATA_SHARE, _LEAST_ROOM = 0.4, 20_000  # all other files together have room for fewer weights than the network has
 _FEW_NUMBERS = 256  # as in code and settings, which do not share the fate of large files
 _NOTES_PER_REASON = 8
@@ -157,7 +157,7 @@ class _Decision:
         root, outputs = self._root, set[str]()
         for name in self._source.other_files:
             path, place = root / name, PurePosixPath(name)
-            if place.suffix in (".sig", ".receipt") and head(path).startswith((_SIGNATURE_MAGIC, RECEIPT_MAGIC)):
+            if place.suffix in (".sig", ".receipt") and head(path).startswith((SIGNATURE_MAGIC, RECEIPT_MAGIC)):
                 outputs |= {name, str(place.with_suffix(""))}
             elif place.suffix == ".csv" and owners_file(path) == LEDGER:
                 outputs |= {str(place.with_name(own)) for own in ("copies", "receipts", "origin.json")}

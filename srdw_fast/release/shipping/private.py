@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from srdw_fast.checkpoints import contents
-from srdw_fast.owners import KEY_FORMAT, RECEIPT, RECEIPT_MAGIC, SECRET_KEY
+from srdw_fast.owners import RECEIPT, SECRET_KEY
+from srdw_fast.stored.magic import KEY_FORMAT, RECEIPT_MAGIC
 
 CREDENTIAL = "it holds a credential"
 _NAMES = re.compile(
