@@ -28,10 +28,8 @@ class Inventory:
     @classmethod
     def for_parts(
         cls, key: Key, model: bytes, files: Mapping[str, str], items: Mapping[str, bytes]
-    ) -> dict[str, "Inventory | None"]:
-        """`files` has each part's file, and `items` their digests. Weights that ship alone need no inventory."""
-        if len(files) == 1 and not items:
-            return dict.fromkeys(files)
+    ) -> dict[str, "Inventory"]:
+        """`files` has each part's file, and `items` their digests."""
         tags = tags_of(key, items)
         listed = tags if len(packing.plain(tags)) <= _MAX_LISTED_BYTES else None
         return {
