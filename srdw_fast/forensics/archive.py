@@ -2,9 +2,10 @@
 
 import os
 import tempfile
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from itertools import chain
+from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import chain, islice
 from pathlib import Path
 
 from srdw_fast import progress
@@ -13,13 +14,16 @@ from srdw_fast.forensics.examining import parts_of
 from srdw_fast.keys import Key
 from srdw_fast.marks import names
 from srdw_fast.ops.tensors.weights import Weights
-from srdw_fast.protection.receipt import Contents, Receipt
+from srdw_fast.protection.receipt import Contents, Receipt, parts_in
 from srdw_fast.protection.record import model_digest, tensor_digests
+from srdw_fast.release.issuing import issue
 from srdw_fast.release.ledger import read_ledger, receipt_path
 from srdw_fast.release.marking import restore_checkpoint
 from srdw_fast.staging import staging
 from srdw_fast.stored import origin
 from srdw_fast.stored.ledger import Row
+
+_TRIED_COPIES = 3
 
 
 class Archive:
@@ -35,7 +39,24 @@ class Archive:
         return {}
 
     def any_receipt(self) -> dict[str, Contents]:
-        return next(filter(None, map(self.receipt_of, self.rows.values())), {})
+        """If all are gone, one is made again: from the model that was issued, or from a copy."""
+        if found := next(filter(None, map(self.receipt_of, self.rows.values())), None):
+            return found
+        if not self.rows:
+            return {}
+        source, row = origin.read(self._ledger), next(iter(self.rows.values()))
+        models = [*filter(None, [source]), *islice((copy for copy, _ in self._marked(None)), _TRIED_COPIES)]
+        for model in models:
+            with self._staging() as stage, suppress(SrdwError), warnings.catch_warnings(action="ignore"):
+                done = issue(model, self._key, [row.licensee], stage / "release")
+                if done.written[0].model == row.model.lower():
+                    return parts_in(receipt_path(done.ledger, done.written[0].copy), self._key)
+        return {}
+
+    def source(self, known: dict[str, Contents]) -> Path | None:
+        """The model that the receipts describe, if it still lies where it was issued."""
+        path = origin.read(self._ledger)
+        return path if path and self._holds(path, known) else None
 
     def copy_ids(self) -> dict[int, str]:
         """The licensee of each seal."""
@@ -49,14 +70,17 @@ class Archive:
     @contextmanager
     def original(self, known: dict[str, Contents]) -> Iterator[Path | None]:
         """The model that the receipts describe: from where it was issued, or else restored from a copy."""
-        source = origin.read(self._ledger)
-        if source and self._holds(source, known):
+        if source := self.source(known):
             yield source
             return
-        folder = self._ledger.parent
-        with staging(folder if os.access(folder, os.W_OK) else Path(tempfile.gettempdir())) as stage:
-            restored = (self._restored(*copy, stage / str(at)) for at, copy in enumerate(self._marked(source)))
+        with self._staging() as stage:
+            copies = self._marked(origin.read(self._ledger))
+            restored = (self._restored(*copy, stage / str(at)) for at, copy in enumerate(copies))
             yield next((path for path in restored if path and self._holds(path, known)), None)
+
+    def _staging(self) -> AbstractContextManager[Path]:
+        folder = self._ledger.parent
+        return staging(folder if os.access(folder, os.W_OK) else Path(tempfile.gettempdir()))
 
     def _marked(self, source: Path | None) -> Iterator[tuple[Path, Path | None]]:
         """Each copy that is still there, with its receipt. The model that was issued may have been one too."""

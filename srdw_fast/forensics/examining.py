@@ -10,7 +10,7 @@ from srdw_fast.errors import WrongReceiptError
 from srdw_fast.files import PathLike
 from srdw_fast.forensics import kinship
 from srdw_fast.keys import Key, checked
-from srdw_fast.marks import chance
+from srdw_fast.marks import chance, names
 from srdw_fast.marks.changes import Change
 from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops import collector
@@ -20,6 +20,7 @@ from srdw_fast.protection.report import Report, Verdict, convinces
 from srdw_fast.protection.verifying import Findings, findings_on, references_for
 from srdw_fast.release import surroundings
 from srdw_fast.release.parts import as_marked, naming, receipts_for
+from srdw_fast.stored.directory import Directory
 
 
 @collector.paused()
@@ -119,12 +120,14 @@ class Examination:
             unread = unread or blind or bool(checkpoint and checkpoint.unread)
             verdict: Verdict = "inconclusive" if unread else "unmarked"
             return replace(best, verdict=verdict, message=None, changes=(), unchecked=())
-        changes, marked = [], {}
+        changes, marked, aliases = [], {}, []
         for name, report in reports.items():
             if report.owned and report.message in (best.message, None) and name not in self._misplaced:
                 changes += [replace(change, tensor=label(reports, name, change.tensor)) for change in report.changes]
                 directory = self.findings[name].sealed.directory
                 marked[name] = directory.inventory if directory else None
+                if directory and report.intact:
+                    aliases += [label(reports, name, alias) for alias in _new_aliases(self.parts[name], directory)]
         unchecked = list(best.unchecked)
         if checkpoint:
             audit = surroundings.audit(checkpoint, self._key, marked)
@@ -138,7 +141,16 @@ class Examination:
             changes += [Change(name, "missing", 0, 0) for name in gone]
         intact = not changes and all(reports[name].intact for name in marked)
         verdict = "intact" if intact else "changed"
-        return replace(best, verdict=verdict, changes=tuple(changes), unchecked=tuple(unchecked))
+        return replace(best, verdict=verdict, changes=tuple(changes), unchecked=(*unchecked, *aliases))
 
     def _replaced(self, change: Change) -> bool:
         return change.kind == "added" and bool(self._receipts.get(change.tensor))
+
+
+def _new_aliases(weights: Weights, directory: Directory) -> list[str]:
+    """Loading ties a head that saving left out. Nothing says whether such a name was tied in the marked model."""
+    if all(len(entry.names) == 1 for entry in weights.entries):
+        return []
+    listed = {name for listing in directory.listings for name in listing.names}
+    plain = names.plain_names([name for entry in weights.entries for name in entry.names])
+    return [name for name, short in plain.items() if short not in listed]

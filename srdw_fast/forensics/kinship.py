@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from srdw_fast.marks import names
+from srdw_fast.keys import Key
+from srdw_fast.marks import codes, names
 from srdw_fast.marks.bearers.choosing import is_large
 from srdw_fast.marks.fingerprint import pattern
 from srdw_fast.matching.sketches import patches
@@ -14,6 +15,7 @@ from srdw_fast.protection.receipt import Contents
 from srdw_fast.stored.sketch import anchors
 
 _RELATED = 6  # standard deviations of agreement in sign
+_QUIETER, _MARK_NOISE = 0.6, 2.0  # a share of the control's variance; the mark's own noise, in units of its change
 
 
 def likest(weights: Weights, known: Mapping[str, Contents]) -> str:
@@ -27,6 +29,26 @@ def likest(weights: Weights, known: Mapping[str, Contents]) -> str:
 def descends(weights: Weights, contents: Contents) -> bool:
     """For weights that lie as they were marked, however noisy or sparse. Without sketches, only shapes can tell."""
     return _agreement(weights, contents) > _RELATED if contents.reference.matrices else _shared(weights, contents) > 0
+
+
+def planned_elsewhere(weights: Weights, original: Weights, key: Key, message: bytes, change: float) -> bool:
+    """Whether the suspect's fingerprint was planned for other weights than the original's: a sister fine-tune's, say.
+
+    A fingerprint cancels the reading of the weights that it is planned for. Whatever is done to a copy later disturbs
+    its bins as much as those of any other key. So if the suspect lies far from the original under a control key, while
+    the true bins are still on their targets, that distance was there before it was marked.
+    """
+    models = [names.in_order(one.read())[0] for one in (weights, original)]
+    slots = list(map(pattern.slots, models))
+    signs = codes.pilot(key, "fingerprint"), codes.encode(key, message), codes.copy_codes(key, [message])[0]
+    targets = [np.outer(unit, code).ravel() for unit, code in zip(np.eye(3), signs, strict=True)]
+    unexplained = []
+    for reader in (key, Key(key.derive("control"))):
+        found, own = (pattern.read(*pair).sums / 1.0 for pair in zip(models, [reader] * 2, slots, strict=True))
+        known = np.stack([own, *targets], 1)
+        rest = found - known @ np.linalg.lstsq(known, found, rcond=None)[0]
+        unexplained.append(float(rest @ rest / (own @ own or 1)))
+    return unexplained[0] + (_MARK_NOISE * change) ** 2 < _QUIETER * unexplained[1]
 
 
 def _agreement(weights: Weights, contents: Contents) -> float:

@@ -85,12 +85,15 @@ def issue(
 
     with on_disk(model, output) as root:
         outputs.check_apart(output, [root])
-        shipped = shipment(as_marked(root, checked(key), known), include, own_files)
+        earlier = _first_receipt(output, checked(key))
+        shipped = shipment(as_marked(root, key, [*known, *earlier]), include, own_files)
         asked.check_names({name: part.entries for name, part in shipped.source.parts.items()})
         ledger = Ledger(output / "ledger.csv", checked(key))
         with _folder(output, alone=ranks == 1), staging(output) as stage:
             press = _Press(shipped, key, known, chosen, stage, device)
             with ledger.locked():
+                if ledger.rows and press.continues(earlier):
+                    press.model = next(iter(ledger.rows.values())).model.lower()
                 if other := next((row for row in ledger.rows.values() if row.model.lower() != press.model), None):
                     raise InputError(
                         f"{ledger.path} records another model ({other.model[:24]}), or other options: "
@@ -100,6 +103,12 @@ def issue(
                     origin.write(ledger.path, root, stage)
             done = press.run(names[rank::ranks], ledger)
     return replace(done, notes=(*origin_notes(model, root), *done.notes, *shipped.notes))
+
+
+def _first_receipt(output: Path, key: Key) -> dict[str, Contents]:
+    with suppress(SrdwError, OSError):
+        return parts_in(next(output.glob("receipts/*.receipt"), None), key)
+    return {}
 
 
 @contextmanager
@@ -141,6 +150,16 @@ class _Press:
         self.model = f"model:{identity.hex()}"
         self._digests = surroundings.file_digests(self._copy.root, self._copy.other_files)
         self._inventories = surroundings.inventories(self._copy, key, identity, self._digests)
+
+    def continues(self, earlier: dict[str, Contents]) -> bool:
+        """Whether version 0.2.0 issued this model. It also marked data and repeats, so its digest may be another."""
+        if any(contents.directory.inventory or contents.record.edits for contents in earlier.values()):
+            return False
+        records = {(one.record.digest, one.record.max_change, one.record.payload) for one in earlier.values()}
+        return all(
+            (one.digest, one.options.max_change, one.options.payload) in records and not (one.edits or one.excluded)
+            for one in self._originals.values()
+        )
 
     def run(self, names: list[str], ledger: Ledger) -> Issued:
         """While one copy goes to the disk on a second thread, the next is marked."""
@@ -193,9 +212,10 @@ class _Press:
         files, row = self._files(name, ledger), ledger.rows[name]
         earlier = _marks_in(files["receipt"], self._key)
         packed = [piece for contents in earlier for piece in contents.packed]
+        signed = False
         with suppress(FileNotFoundError):
             signature = read_limited(files["sig"], packing.MAX_BYTES, "a manifest")
-            if f"sha256:{hashlib.sha256(signature).hexdigest()}" == row.digest.lower():
+            if signed := f"sha256:{hashlib.sha256(signature).hexdigest()}" == row.digest.lower():
                 packed.append(packed_fields(signature))
         for covering in (True, False):
             with packing.reusing(packed):
@@ -205,6 +225,9 @@ class _Press:
             vouched = covering and not files["sig"].exists() and _described(made) == _described(earlier)
             if digest == row.digest.lower() or vouched:
                 return digest
+            (staged / "key.pub").write_bytes(self._key.public_pem())
+            if signed and manifest.verify_signature(staged / "copy", staged / "key.pub", files["sig"]).intact:
+                return row.digest.lower()  # the same contents, which 0.2.0 saved in other bytes
             shutil.rmtree(staged)
         raise InputError(f"{name!r} was issued a different copy before: the model's files have changed since")
 

@@ -23,7 +23,8 @@ def as_marked(root: Path, key: Key, known: Collection[str]) -> Checkpoint:
     if not shards.isdisjoint(known):
         return apart
     for weights in (apart.parts[shard] for shard in shards):
-        if (directory := directory_in(weights, key)) and len(directory.listings) <= len(weights):
+        directory = directory_in(weights, key)
+        if directory and not directory.inventory and len(directory.listings) <= len(weights):
             return apart
     return checkpoint
 

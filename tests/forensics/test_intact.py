@@ -146,6 +146,23 @@ def test_only_the_optimisers_state_may_leave_a_pickle(released, tmp_path, edit, 
     assert [report.intact for report in reports(tmp_path / "edited.pt", tmp_path)] == [intact] * 3
 
 
+def test_a_plain_state_dict_gains_no_entry_or_alias_unremarked(tmp_path):
+    torch.save(weights(), tmp_path / "model.pt")
+    sf.protect_checkpoint(tmp_path / "model.pt", KEY, "Acme", tmp_path / "out")
+    marked = torch.load(tmp_path / "out")
+    torch.save(marked | {"threshold": 0.9}, tmp_path / "entry.pt")
+    torch.save(marked | {"layers.2.weight": marked["layers.0.weight"]}, tmp_path / "alias.pt")
+    assert sf.verify(tmp_path / "entry.pt", KEY).verdict == "changed"
+    assert sf.verify(tmp_path / "alias.pt", KEY).unchecked == ("layers.2.weight",)
+
+
+def test_one_shard_under_an_unusual_index_is_intact(tmp_path):
+    index = json.dumps({"weight_map": dict.fromkeys(model := weights(), "w.safetensors")})
+    write(tmp_path / "model", {"w.safetensors": model, "w.safetensors.fp16.index.json": index, "config.json": "{}"})
+    sf.protect_checkpoint(tmp_path / "model", KEY, "Acme", tmp_path / "out")
+    assert sf.verify(tmp_path / "out", KEY).intact
+
+
 def test_tables_and_masks_in_a_networks_own_file_stay_as_they_are_and_are_covered(released, tmp_path):
     angles = torch.arange(512.0)[:, None] * 10000 ** (-torch.arange(64.0) / 64)
     saved = {"model": weights(), "buffers": {"rope": angles.cos()}, "masks": {"0": torch.rand(99, 99).round()}}

@@ -43,15 +43,17 @@ def issue(key, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("gone", ["copies", "original", "both"])
+@pytest.mark.parametrize("gone", ["copies", "original", "both", "receipts"])
 def test_a_faint_merge_is_traced_through_whatever_leads_to_the_original(key, tmp_path, issue, gone):
     ledger, copies = issue(model := weights())
     merged = {name: weight.lerp(copies["Globex"][name], 0.1) for name, weight in model.items()}
     noisy = {name: weight + 0.003 * torch.randn_like(weight) for name, weight in model.items()}
     assert not sf.verify(merged, key).owned
+    if gone == "receipts":
+        shutil.rmtree(ledger.parent / "receipts")
     if gone != "original":
         shutil.rmtree(ledger.parent / "copies")
-    if gone != "copies":
+    if gone in ("original", "both"):
         save_file(weights(), tmp_path / "model.safetensors")  # another model has taken its place
     before = sorted(ledger.parent.rglob("*"))
     found, control = sf.trace(merged, key, ledger), sf.trace(noisy, key, ledger)
@@ -74,13 +76,23 @@ def test_one_untouched_block_names_its_licensee_under_any_name(key, issue):
 @pytest.mark.parametrize("other", ["shape", "weights", "sister"])
 def test_a_copy_of_another_product_is_not_traced_through_this_ledger(key, issue, other):
     ledger, copies = issue(model := weights())
-    sister = {name: weight + 0.001 * torch.randn_like(weight) for name, weight in model.items()}
+    sister = {name: weight + 0.003 * torch.randn_like(weight) for name, weight in model.items()}
     wrong, _ = issue({"shape": weights(576), "weights": weights(), "sister": sister}[other], "other")
     pruned = {name: w * (w.abs() > w.abs().median()) for name, w in copies["Globex"].items()}
-    for leak in (copies["Globex"], pruned)[: 1 if other == "sister" else 2]:
+    cast = {name: weight.half() for name, weight in copies["Globex"].items()}
+    for leak in (copies["Globex"], cast, pruned)[: 2 if other == "sister" else 3]:
         assert named(sf.trace(leak, key, ledger)) == ["Globex"]
         found = sf.trace(leak, key, wrong)
         assert not found.licensees and found.report.owned and "not the model that" in found.report.notes[-1]
+
+
+@pytest.mark.parametrize("attack", ["noise:0.1", "noise:0.5", "quantise:4", "prune:0.6", "overwrite"])
+def test_a_thiefs_own_changes_do_not_make_a_leak_another_product(key, issue, attack):
+    ledger, copies = issue(weights())
+    leak = sf.attacks.parse(attack)(copies["Globex"])
+    assert named(sf.trace(leak, key, ledger)) == ["Globex"]
+    del leak["layers.3.weight"]
+    assert named(sf.trace(leak, key, ledger)) == ["Globex"]
 
 
 def test_a_folder_of_several_suspects_gives_each_licensees_file(key, issue):

@@ -44,6 +44,18 @@ def test_under_another_zlib(key, tmp_path, monkeypatch, with_signature):
     assert list(release.glob("copies/initech*")) and not copy.exists()
 
 
+def test_a_release_of_a_checkpoint_that_was_saved_and_grouped_otherwise_goes_on(key, tmp_path):
+    release = shutil.copytree(VECTORS / "1/release-of-a-pickle", tmp_path / "release")
+    (copy,) = release.glob("copies/*.pt")
+    sf.restore_checkpoint(copy, key, tmp_path / "model.pt", next(release.glob("receipts/*")))
+    copy.unlink()
+    done = sf.issue(tmp_path / "model.pt", key, ["Acme", "Globex"], release)
+    for row in done.written:
+        assert sf.verify_signature(release / row.copy, VECTORS / "1/test.key.pub").intact
+        assert [found.name for found in sf.trace(release / row.copy, key, done.ledger).licensees] == [row.licensee]
+    assert len(done.written) == 2
+
+
 def test_a_folder_that_has_no_inventories(key, tmp_path):
     release = shutil.copytree(VECTORS / "1/release", tmp_path / "release")
     (copy,) = (path for path in release.glob("copies/*") if path.is_dir())
