@@ -3,22 +3,31 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := pyproject.toml CMakeLists.txt $(shell find csrc tests/cuda_emulator -type f)
+SOURCES := $(filter %.h %.cpp %.cu %.cuh,$(NATIVE))
+
+# Each core gets a worker of one thread. A worker takes neighbouring tests, which share fixtures, until it has none left.
+WORKERS ?= auto
+PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n $(WORKERS) --maxprocesses 8 --dist worksteal
+# Many tests start a Python, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow lint
 demo: $(VENV)/.installed
 	$(BIN)/srdw-fast demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
-# The long journeys, and then every GPU test on the pretend GPU.
+# The long journeys, every GPU test on the pretend GPU, and the search for races in the CUDA kernels.
 test-slow: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -m slow
-	CUDA_VISIBLE_DEVICES= $(BIN)/pytest -q -p pretend_gpu -m gpu
+	$(PYTEST) -m slow
+	CUDA_VISIBLE_DEVICES= $(PYTEST) -p pretend_gpu -m gpu
+	PYTHON=$(BIN)/python bench/race_check.sh
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(SOURCES)
 	$(BIN)/mypy
 
 $(BIN)/pip:
@@ -30,6 +39,8 @@ $(VENV)/.installed: $(NATIVE) | $(BIN)/pip
 	touch $@
 
 # Tests also run the CUDA sources on an emulator, which a user's build leaves out.
+# Each GPU architecture takes long to compile, so this builds one: this machine's, or else the oldest.
+$(VENV)/.installed-dev: export CUDAARCHS ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo native || echo 75)
 $(VENV)/.installed-dev: $(NATIVE) | $(BIN)/pip
 	SRDW_FAST_CUDA_EMULATOR=ON $(BIN)/pip install --editable '.[dev]'
 	touch $(VENV)/.installed $@

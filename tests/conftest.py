@@ -1,4 +1,7 @@
+import gc
 import os
+import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,11 +11,19 @@ from hypothesis import HealthCheck, settings
 import srdw_fast as sf
 from srdw_fast import _native
 from srdw_fast.checkpoints import locate
+from srdw_fast.srdw.core.budget import Budget
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# A shell's background job starts with interrupts ignored, and some tests send one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through all that torch and the model libraries have imported
 
 
 def pytest_runtest_setup(item):
@@ -31,6 +42,17 @@ def spare_the_emulator(monkeypatch):
     monkeypatch.setenv("PRETEND_FAST", "1")
 
 
+@pytest.fixture
+def lean_budget(monkeypatch):
+    """For a test that embeds key samples but does not judge their hardiness: every stage still runs, but briefly."""
+
+    def lean(*costs, of=Budget.of):
+        budget = of(*costs)
+        return replace(budget, steering_steps=20, decoys=min(budget.decoys, 12), views=4, runs=1, run_steps=8)
+
+    monkeypatch.setattr(Budget, "of", lean)
+
+
 @pytest.fixture(params=[*_native.host_backends(), pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     """Runs a test on each instruction set, on the CUDA emulator if it was built, and on a GPU's side stream."""
@@ -39,10 +61,12 @@ def device(request):
         with torch.cuda.stream(torch.cuda.Stream()):
             yield "cuda"
         return
-    default = _native.host_backend()
+    default, threads = _native.host_backend(), torch.get_num_threads()
+    torch.set_num_threads(max(threads, 2))  # a worker has one, but the kernels must share out their work too
     _native.use_host_backend(request.param)
     yield "cpu"
     _native.use_host_backend(default)
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(params=[torch.float32, torch.bfloat16, torch.float16, torch.float64], ids=lambda d: str(d)[6:])

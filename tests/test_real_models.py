@@ -44,7 +44,9 @@ def test_a_transformers_model_loads_as_before_and_survives_a_round_trip(tmp_path
 
     transformers.AutoModel.from_pretrained(tmp_path / "marked").save_pretrained(tmp_path / "body")
     report = sf.verify_checkpoint(tmp_path / "body", key)
-    assert report.message == "Acme" and {change.kind for change in report.changes} == {"renamed"}
+    others = {(change.tensor, change.kind) for change in report.changes if change.kind != "renamed"}
+    assert report.message == "Acme" and len(report.changes) > len(others)
+    assert others == {("config.json", "modified"), ("generation_config.json", "missing")}
     sf.restore_checkpoint(tmp_path / "body", key, tmp_path / "restored")
     pair = (transformers.AutoModel.from_pretrained(tmp_path / name) for name in ("restored", "model"))
     assert same_bits(*map(cloned, pair))

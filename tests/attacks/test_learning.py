@@ -83,6 +83,7 @@ def test_the_filter_stays_through_later_attacks(trained, data):
     assert accuracy(apply(trained, Preprocess(resize=0.01), Prune(0.1)), data) < 0.9 < accuracy(trained, data)
 
 
+@pytest.mark.usefixtures("lean_budget")
 def test_overwriting_embeds_the_thiefs_key_samples(trained, data):
     thief, before = sf.Key(bytes(32)), cloned(trained)
     settings = sf.srdw.Settings(vae_steps=10, steps=100, core_weights=3000)

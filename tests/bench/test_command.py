@@ -20,6 +20,7 @@ def bench(*arguments):
     return subprocess.run([sys.executable, "-m", "bench", *arguments], cwd=ROOT, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_quick_run_covers_every_job_and_writes_three_files(tmp_path):
     from bench.kernels.jobs import JOBS
 

@@ -165,6 +165,7 @@ def test_two_runs_on_one_ledger(key):
     assert consistent("out", key) == len(read_ledger(Path("out/ledger.csv"), key)) == 25
 
 
+@pytest.mark.slow
 def test_two_gloo_processes_share_the_list(key):
     Path("job.py").write_text(
         "import pathlib, torch.distributed as dist, srdw_fast as sf\n"

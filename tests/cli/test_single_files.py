@@ -39,7 +39,9 @@ def test_protect_verify_restore(command, marked, key):
     assert command("verify marked.safetensors --public-key owner.key.pub --json").json["intact"]
     assert safe_open(marked, "pt").metadata() == {"format": "pt", "author": "Zoë"}
     sf.protect(in_memory := load_file("model.safetensors"), key, "Acme")
-    assert same_bits(load_file(marked), in_memory)
+    save_file(load_file("model.safetensors"), "bare.safetensors", {"format": "pt"})  # other metadata is sealed too
+    command("protect bare.safetensors --key owner.key --message Acme -o bare-marked.safetensors")
+    assert same_bits(load_file("bare-marked.safetensors"), in_memory)
     command("restore marked.safetensors --key owner.key -o restored.safetensors")
     assert Path("restored.safetensors").read_bytes() == Path("model.safetensors").read_bytes()
 
@@ -54,6 +56,7 @@ def test_verdicts_and_exit_codes(command, marked):
     tensors["\x1b[2Jevil"] = torch.ones(1)
     save_file(tensors, marked)
     expected = [("\x1b[2Jevil", "added", 0, 1), ("body.2.weight", "modified", 16384, 32768)]
+    expected.append(("author", "missing", 0, 0))
     for check in ("--key owner.key", "--public-key owner.key.pub"):
         changes = command(f"verify marked.safetensors {check} --json", code=1).json["changes"]
         assert [(c["tensor"], c["kind"], c["start"], c["stop"]) for c in changes] == expected

@@ -152,6 +152,7 @@ def save_transformers(folder):
 
 
 @pytest.mark.parametrize("save", [save_timm, save_transformers])
+@pytest.mark.usefixtures("lean_budget")
 def test_a_folder_says_what_it_is(owner, tmp_path, save):
     save(tmp_path / "model")
     result = run("srdw", "protect", tmp_path / "model", *owner.options, "-o", tmp_path / "out")
@@ -208,6 +209,7 @@ def test_verify_needs_one_suspect_that_can_be_run(owner):
     assert "does not say which network" in run("srdw", "verify", owner.marked, *owner.secrets).stderr
 
 
+@pytest.mark.usefixtures("lean_budget")
 def test_force_replaces_an_earlier_output_and_its_receipt(owner, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(owner.home, tmp_path / "home"))
     options = [*owner.options, *owner.architecture, "--shape", "3x16x16", "-o", "marked.safetensors", "--force"]

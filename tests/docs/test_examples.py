@@ -17,6 +17,9 @@ from docs.pages import EXEMPT, PAGES, ROOT, blocks
 import srdw_fast as sf
 from srdw_fast.cli import main
 
+# These pages' examples train a network, as a user would.
+SLOW = {"srdw.md", "hidden-training.md"}
+
 
 def runnable(page, language):
     return [block for block in blocks(page) if block.language == language and not block.exempt]
@@ -24,7 +27,8 @@ def runnable(page, language):
 
 def pages_with(language):
     found = [page for page in PAGES if page.parent != ROOT and runnable(page, language)]
-    return pytest.mark.parametrize("page", found, ids=lambda page: page.name)
+    cases = [pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in SLOW)) for page in found]
+    return pytest.mark.parametrize("page", cases)
 
 
 @pytest.fixture

@@ -81,6 +81,7 @@ sf.hidden.save(codec, sys.argv[1] + os.environ["RANK"])
 """
 
 
+@pytest.mark.slow
 def test_two_processes_see_other_batches_and_keep_the_same_weights(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     (tmp_path / "script.py").write_text(TWO_PROCESSES)

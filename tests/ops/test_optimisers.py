@@ -191,8 +191,10 @@ def test_a_state_from_another_mask_or_optimiser_is_refused():
     sgd.step()
     with pytest.raises(sf.InputError, match="'w' was saved under another mask"):
         optimiser.load_state_dict(MaskedAdam([param], [~mask], lr=5).state_dict())
-    with pytest.raises(sf.InputError, match="'w' has no exp_avg"):
+    with pytest.raises(sf.InputError, match="a saved group has no betas"):
         optimiser.load_state_dict(sgd.state_dict())
+    with pytest.raises(sf.InputError, match="'w' has no exp_avg"):
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": sgd.state_dict()["state"]})
     assert optimiser.param_groups[0]["lr"] == 1e-3
 
 

@@ -52,6 +52,7 @@ def test_batch_norm_can_join_and_the_head_can_stay_out(model, original, protect,
     assert sf.srdw.verify(model, key, receipt).owned
 
 
+@pytest.mark.usefixtures("lean_budget")
 def test_the_callers_state_is_kept_and_does_not_sway_the_result(model, original, protect, contents, tmp_path):
     model.train().norm.eval()
     model.stem.requires_grad_(False)
@@ -72,6 +73,7 @@ def test_the_callers_state_is_kept_and_does_not_sway_the_result(model, original,
 
 
 @pytest.mark.parametrize(("owner", "stage"), [(Embedding, "_fix_mask"), (pipeline, "_warn_if_unfaithful")])
+@pytest.mark.usefixtures("lean_budget")
 def test_an_interrupt_leaves_the_model_unchanged(model, protect, contents, monkeypatch, owner, stage):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -84,6 +86,7 @@ def test_an_interrupt_leaves_the_model_unchanged(model, protect, contents, monke
     assert model.training
 
 
+@pytest.mark.usefixtures("lean_budget")
 def test_a_core_that_cannot_learn_is_an_error_and_changes_nothing(model, protect, contents):
     before = contents(model)
     with pytest.raises(sf.srdw.EmbeddingError, match=r"learnt \d of 12"):
@@ -97,11 +100,13 @@ def test_too_few_keys_are_warned_of_before_any_work(model, protect, monkeypatch)
         protect(model, key_samples=8)
 
 
+@pytest.mark.usefixtures("lean_budget")
 def test_a_costly_mark_is_warned_of(model, protect):
     with pytest.warns(sf.srdw.WeakMarkWarning, match="held-out predictions"):
         protect(model, fidelity=0, margin=50, steering=0, texture=2)
 
 
+@pytest.mark.usefixtures("lean_budget")
 def test_wrappers_half_precision_and_normalised_data(model, protect, key, source, contents):
     mean, std = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1), torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
     with torch.no_grad():
@@ -116,6 +121,7 @@ def test_wrappers_half_precision_and_normalised_data(model, protect, key, source
     assert contents(wrapped) == before
 
 
+@pytest.mark.usefixtures("lean_budget")
 def test_zeros_stay_zero_and_a_coarse_grid_stays_coarse(model, protect, key):
     prune.l1_unstructured(model.hidden, "weight", 0.3)
     prune.remove(model.hidden, "weight")
