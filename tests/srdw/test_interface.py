@@ -145,3 +145,12 @@ def test_reproduce_passes_each_paper_its_own_options(tmp_path, arguments, compla
     (tmp_path / "taken").touch()
     result = CliRunner().invoke(main, ["reproduce", "--data", str(tmp_path), "-o", str(tmp_path), *arguments])
     assert result.exit_code == 2 and complaint in result.output
+
+
+def test_carry_takes_a_path_and_marks_the_target_with_its_options(stored, key, source):
+    options = {"settings": sf.srdw.Settings(**QUICK), "architecture": stored.architecture}
+    options |= {"max_change": 0.06, "exclude": ["3.*"]}
+    carried, receipt = sf.srdw.carry(stored.output, key, stored.receipt, lambda same: same, source, **options)
+    assert torch.equal(carried[3].weight, load_file(stored.path)["module.3.weight"])
+    assert receipt.open(key).record.max_change == 0.06
+    assert sf.srdw.verify(carried, key, stored.receipt).owned
