@@ -12,7 +12,16 @@ from srdw_fast.hidden.codec.payload import Payload, pack, unpack
 from srdw_fast.hidden.codec.storage import load, save
 from srdw_fast.hidden.evaluation import Evaluation, evaluate
 from srdw_fast.hidden.folders import Outcome, embed_files, read_files
-from srdw_fast.hidden.protection import Block, MarkSettings, Protection, Verification, blocks, protect, verify
+from srdw_fast.hidden.protection import (
+    Block,
+    DigitReading,
+    MarkSettings,
+    Protection,
+    Verification,
+    blocks,
+    protect,
+    verify,
+)
 from srdw_fast.hidden.training.dataset import TrainingImages
 from srdw_fast.hidden.training.recipes import FAST, PAPER, Recipe
 from srdw_fast.hidden.training.running import StalledTrainingWarning, Validation, train
@@ -24,6 +33,7 @@ __all__ = [
     "Architecture",
     "Block",
     "Codec",
+    "DigitReading",
     "Evaluation",
     "MarkSettings",
     "Outcome",

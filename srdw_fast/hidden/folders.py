@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from PIL import Image
-from tqdm import tqdm
 
+from srdw_fast import progress
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, check_new
 from srdw_fast.hidden.codec.model import Codec, Reading
@@ -42,10 +42,10 @@ def _open(path: Path) -> Image.Image | Outcome:
     return image
 
 
-def _batches(paths: Sequence[Path]) -> Iterator[tuple[dict[Path, Image.Image], list[Outcome]]]:
+def _batches(paths: Sequence[Path], title: str) -> Iterator[tuple[dict[Path, Image.Image], list[Outcome]]]:
     """The images that opened and the files that did not, within a bound on memory."""
     images, failures, pixels = {}, [], 0
-    for count, path in enumerate(tqdm(paths, unit="image", leave=False, disable=None if len(paths) > 1 else True), 1):
+    for count, path in enumerate(progress.each(paths, title, "image"), 1):
         if isinstance(opened := _open(path), Outcome):
             failures.append(opened)
         else:
@@ -58,7 +58,7 @@ def _batches(paths: Sequence[Path]) -> Iterator[tuple[dict[Path, Image.Image], l
 
 def read_files(codec: Codec, paths: Sequence[PathLike]) -> list[Outcome]:
     outcomes = []
-    for images, failures in _batches([Path(path) for path in paths]):
+    for images, failures in _batches([Path(path) for path in paths], "reading"):
         outcomes += [*failures, *map(Outcome, images, codec.read_all(list(images.values())))]
     return outcomes
 
@@ -88,7 +88,7 @@ def embed_files(
         return _open(targets[source])
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        for images, failures in _batches(list(targets)):
+        for images, failures in _batches(list(targets), "marking"):
             outcomes += failures
             marked = codec.embed_all(list(images.values()), [bits] * len(images), psnr=psnr)
             results = dict(zip(images, pool.map(write, images, marked), strict=True))

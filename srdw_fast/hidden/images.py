@@ -15,6 +15,7 @@ from torch import Tensor
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, new_file
 from srdw_fast.hidden.codec.tiles import TILE
+from srdw_fast.vision.datasets import list_images
 
 _JPEG = ("JPEG", {"quality": 95, "subsampling": 0})
 _TIFF = ("TIFF", {"compression": "tiff_deflate"})
@@ -35,20 +36,8 @@ _DESCRIPTIVE = {
 
 
 def find_images(folder: PathLike) -> list[Path]:
-    """Every image under the folder, by suffix, in a fixed order. Hidden files and folders are left out."""
-    folder = Path(folder)
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder")
-    paths = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.suffix.lower() in _FORMATS
-        and path.is_file()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    ]
-    if not paths:
-        raise InputError(f"{folder} holds no images ({', '.join(_FORMATS)})")
-    return paths
+    """The images under the folder that could be written again in their own format."""
+    return [path for path in list_images(Path(folder), _FORMATS, follow_links=False) if path.is_file()]
 
 
 def open_image(path: PathLike, at_least: int | None = None) -> Image.Image:
@@ -57,7 +46,7 @@ def open_image(path: PathLike, at_least: int | None = None) -> Image.Image:
         try:
             with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
                 image = Image.open(file, formats=_READABLE)
-            # A phone's JPEG often holds a preview or a depth map as a second frame.
+            # A phone's JPEG often holds a preview or a depth map as a second picture.
             several = image.format != "MPO" and getattr(image, "n_frames", 1) > 1
             if at_least:
                 image.draft(None, (at_least, at_least))
@@ -67,7 +56,7 @@ def open_image(path: PathLike, at_least: int | None = None) -> Image.Image:
         except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
             raise InputError(f"cannot read the image {path}: {error}") from None
     if several:
-        raise InputError(f"{path} has several frames or pages; save each as an image of its own")
+        raise InputError(f"{path} is animated or has several pages; save each as an image of its own")
     return image
 
 
@@ -83,7 +72,7 @@ def save_image(image: Image.Image, path: PathLike, *, overwrite: bool = False) -
     name, options = output_format(path)
     if image.has_transparency_data and name in ("BMP", "JPEG"):
         raise InputError(f"cannot write {path}: {name} would lose the transparency; use .png")
-    metadata = {key: image.info[key] for key in _KEPT if image.info.get(key)}
+    metadata = {label: image.info[label] for label in _KEPT if image.info.get(label)}
     if name == "TIFF" and "exif" in metadata:
         options = {}  # Pillow's compressing writer cannot store a camera's tags
     with new_file(Path(path), overwrite=overwrite) as temporary:
@@ -136,7 +125,7 @@ class Picture:
 
 def _upright(image: Image.Image) -> tuple[Image.Image, dict[str, Any]]:
     """Also gives the metadata to keep. EXIF data that cannot be read is dropped."""
-    metadata = {key: image.info[key] for key in _KEPT if key in image.info and key != "exif"}
+    metadata = {label: image.info[label] for label in _KEPT if label in image.info and label != "exif"}
     try:
         exif = Image.Exif()
         if image.format == "TIFF":  # its tags mostly describe the file's own layout

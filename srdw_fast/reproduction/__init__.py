@@ -1,8 +1,10 @@
-"""The SRDW paper's experiments (its section 6), and the further attacks that we test.
+"""Both papers' experiments: SRDW's section 6 with the further attacks that we test, and the multipurpose paper's.
 
 sf.reproduction.reproduce("data/", "results/", scale="quick")
+sf.reproduction.hidden.reproduce("photos/", "results/")
 """
 
+from srdw_fast.reproduction import hidden
 from srdw_fast.reproduction.srdw.metrics import (
     accuracy_loss,
     embedding_rate,
@@ -11,4 +13,4 @@ from srdw_fast.reproduction.srdw.metrics import (
 )
 from srdw_fast.reproduction.srdw.running import reproduce
 
-__all__ = ["accuracy_loss", "embedding_rate", "functionality_retention", "pattern_retention", "reproduce"]
+__all__ = ["accuracy_loss", "embedding_rate", "functionality_retention", "hidden", "pattern_retention", "reproduce"]

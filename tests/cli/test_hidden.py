@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 from click.testing import CliRunner
 from PIL import Image
 
@@ -50,6 +51,9 @@ def test_a_folder_is_marked_past_a_bad_file():
     Path("album/broken.png").write_text("not an image")
     Path("album/notes.txt").write_text("left alone")
     assert "broken.png is not an image" in hidden("embed album --number 7", 2)
+    partly = hidden("embed album --number 7 --force --json", 2)
+    assert (len(partly["written"]), len(partly["errors"])) == (2, 1)
+    assert "not an image" in hidden("extract album/broken.png --json", 2)["error"]
     found = hidden("extract album.marked --number --json")["images"]
     assert {entry["path"]: entry["number"] for entry in found} == {
         "album.marked/a.png": 7,
@@ -75,7 +79,7 @@ def test_a_mark_that_does_not_read_back_is_reported():
         ("embed photo.jpg --number 65536", "0 to 65535"),
         ("embed nothing.jpg", "No such file"),
         ("extract owner.key", "not an image"),
-        ("extract photo.jpg --model photo.jpg", "cannot read"),
+        ("extract photo.jpg --model photo.jpg", "is neither"),
         ("extract photo.jpg --device tpu", "cpu, cuda"),
         ("train album -o owner.key --force", "key"),
         ("train photo.jpg -o model", "not a folder"),
@@ -110,3 +114,13 @@ def test_protect_pair_tamper_and_verify():
     assert "of the decoder's 42: 6\n" in hidden("verify --model changed --key owner.key", 1)
     sf.Key.generate().save("other.key")
     assert "No mark under this key" in hidden("verify --model model --key other.key", 3)
+
+
+def test_protect_takes_the_options_of_every_command_that_marks():
+    hidden("protect --key owner.key --message Acme -o model --exclude encoder --seal 4096 --max-change 0.02")
+    torch.testing.assert_close(
+        sf.hidden.load("model").encoder.state_dict(), sf.hidden.load().encoder.state_dict(), atol=0, rtol=0
+    )
+    found = hidden("verify --model model --key owner.key --json")
+    assert found == json.loads(json.dumps(sf.hidden.verify("model", sf.Key(bytes(32))).to_dict()))
+    assert (found["verdict"], found["message"], found["model"]["intact"]) == ("intact", "Acme", True)

@@ -95,3 +95,57 @@ def test_bad_settings_change_nothing(codec, key, settings):
     with pytest.raises(sf.InputError):
         sf.hidden.protect(codec, key, "Acme", MarkSettings(**settings))
     torch.testing.assert_close(codec.state_dict(), sf.hidden.load().state_dict(), atol=0, rtol=0)
+
+
+def test_a_report_has_the_fields_that_all_reports_share(sealed, key):
+    result = sf.hidden.verify(sealed[0], key)
+    for name in ("verdict", "owned", "intact", "p_value", "log10_p", "message", "changes", "notes"):
+        assert getattr(result, name) == getattr(result.model, name)
+        assert result.to_dict()[name] == result.model.to_dict()[name]
+
+
+def test_an_excluded_layer_keeps_its_bits_and_its_blocks_are_still_named(codec, key):
+    name = "decoder.blocks.2.conv.weight"
+    before = codec.get_parameter(name).detach().clone()
+    sf.hidden.protect(codec, key, "Acme", exclude=name, seal=sf.SealSettings(chunks={"encoder.patterns": 3}))
+    assert torch.equal(codec.get_parameter(name), before)
+    flip_lowest_bit(codec, name, 10_000)
+    flip_lowest_bit(codec, "encoder.patterns", 0)
+    result = sf.hidden.verify(codec, key)
+    assert [(block.number, block.tensor) for block in result.tampered] == [(12, name)]
+    [outside] = (change for change in result.changes if change.tensor != name)
+    assert outside.stop == pytest.approx(codec.encoder.patterns.numel() / 3, abs=2)
+
+
+def test_a_payload_comes_back(codec, key):
+    sf.hidden.protect(codec, key, "Acme", max_change=0.3, payload=b"hi")
+    assert sf.read_payload(codec, key) == b"hi"
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"exclude": "decoder"}, "W2's 2,048 bits lie in"),
+        ({"exclude": "nothing"}, "no tensor"),
+        ({"seal": sf.SealSettings(chunks={"decoder.linear.weight": 3})}, "which W3 cuts"),
+        ({"output": "model"}, "in place"),
+    ],
+)
+def test_options_that_do_not_fit_change_nothing(codec, key, options, cause):
+    with pytest.raises(sf.InputError, match=cause):
+        sf.hidden.protect(codec, key, "Acme", **options)
+    torch.testing.assert_close(codec.state_dict(), sf.hidden.load().state_dict(), atol=0, rtol=0)
+
+
+def test_a_model_on_disk_is_marked_into_a_copy(sealed, codec, key, tmp_path):
+    (folder := tmp_path / "folder").mkdir()
+    sf.hidden.save(codec, folder / "model.safetensors")
+    with pytest.raises(sf.InputError, match="output="):
+        sf.hidden.protect(folder, key, "Acme")
+    sf.hidden.protect(folder, key, "Acme", output=tmp_path / "marked")
+    torch.testing.assert_close(sf.hidden.load(tmp_path / "marked").state_dict(), sealed[0].state_dict(), atol=0, rtol=0)
+    assert sf.hidden.verify(tmp_path / "marked", key, receipt=tmp_path / "marked.receipt").intact
+    assert not sf.hidden.verify(folder, key).owned
+    sf.hidden.save(codec, folder / "other.safetensors")
+    with pytest.raises(sf.InputError, match="2 weight files"):
+        sf.hidden.verify(folder, key)

@@ -34,8 +34,12 @@ def port():
     return nn.ModuleDict({"encoder": nn.ModuleDict(encoder), "decoder": nn.ModuleDict(decoder)}).eval()
 
 
-def test_the_ports_checkpoint_computes_what_the_port_does(port, tmp_path):
-    torch.save({"enc-dec-model": port.state_dict(), "epoch": 3}, tmp_path / "port.pyt")
+@pytest.mark.parametrize(
+    "training",
+    [{}, {"discrim-model": nn.Linear(64, 64).state_dict(), "enc-dec-optim": {"state": {}, "param_groups": []}}],
+)
+def test_the_ports_checkpoint_computes_what_the_port_does(port, tmp_path, training):
+    torch.save({"enc-dec-model": port.state_dict(), "epoch": 3} | training, tmp_path / "port.pyt")
     codec = sf.hidden.load(tmp_path / "port.pyt")
     image, message = torch.rand(1, 3, 20, 20) * 2 - 1, torch.randint(2, (1, 12)).float()
 
@@ -60,7 +64,7 @@ def test_a_port_checkpoint_with_a_missing_tensor_names_it(port, tmp_path):
 
 def test_pickled_objects_are_refused(tmp_path):
     torch.save({"enc-dec-model": pathlib.PurePosixPath("x")}, tmp_path / "object.pyt")
-    with pytest.raises(sf.InputError, match="more than tensors"):
+    with pytest.raises(sf.InputError, match="not a HiDDeN model"):
         sf.hidden.load(tmp_path / "object.pyt")
 
 

@@ -3,9 +3,9 @@
 import dataclasses
 import secrets
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,18 +15,28 @@ from srdw_fast.cli.hidden.options import load_codec, model_option, validation_op
 from srdw_fast.cli.options import PATH, device_option, force_option, json_option
 from srdw_fast.cli.output import show
 from srdw_fast.errors import InputError
-from srdw_fast.text import printable
 
 if TYPE_CHECKING:
-    from srdw_fast.hidden import Outcome
+    from srdw_fast.hidden import Outcome, Reading
 
 
-def _usable(outcomes: Sequence["Outcome"]) -> Iterator[tuple[Path, "sf.hidden.Reading"]]:
-    for outcome in sorted(outcomes, key=lambda outcome: outcome.path):
-        if outcome.reading is None:
-            click.echo(f"Error: {printable(str(outcome.error))}", err=True)
-        else:
-            yield outcome.path, outcome.reading
+def _sorted(outcomes: Sequence["Outcome"]) -> tuple[dict[Path, "Reading"], list[str]]:
+    """The readings, and why the other files have none."""
+    outcomes = sorted(outcomes, key=lambda outcome: outcome.path)
+    readings = {outcome.path: outcome.reading for outcome in outcomes if outcome.reading is not None}
+    errors = [outcome.error for outcome in outcomes if outcome.error is not None]
+    if not readings:
+        raise InputError("; ".join(errors) or "no image is a regular file")
+    return readings, errors
+
+
+def _show(as_json: bool, fields: dict[str, Any], lines: Iterable[str], errors: list[str]) -> None:
+    """Files that failed do not hide the others' results, and JSON stays one object."""
+    show(as_json, fields | ({"errors": errors} if errors else {}), lines)
+    if errors and as_json:
+        sys.exit(BAD_INPUT)
+    if errors:
+        raise InputError("; ".join(errors))
 
 
 @click.command()
@@ -81,16 +91,14 @@ def embed(
         targets = {image: output}
 
     outcomes = sf.hidden.embed_files(codec, targets, message, psnr=psnr, overwrite=force)
-    written = dict(_usable(outcomes))
+    written, errors = _sorted(outcomes)
     misread = [str(path) for path, reading in written.items() if reading.bits != message]
-    if written:
-        what = message if number is None else f"number {number} ({message})"
-        where = f"{len(written):,} images under {output}" if image.is_dir() else output
-        lines = [f"Hid {what} in {where}", *(f"  does not read back right: {path}" for path in misread)]
-        show(
-            as_json, {"bits": message, "number": number, "written": list(map(str, written)), "misread": misread}, lines
-        )
-    sys.exit(BAD_INPUT if len(written) < len(outcomes) else EXIT_CODES["changed"] if misread else 0)
+    what = message if number is None else f"number {number} ({message})"
+    where = f"{len(written):,} images under {output}" if image.is_dir() else output
+    lines = [f"Hid {what} in {where}", *(f"  does not read back right: {path}" for path in misread)]
+    fields = {"bits": message, "number": number, "written": list(map(str, written)), "misread": misread}
+    _show(as_json, fields, lines, errors)
+    sys.exit(EXIT_CODES["changed"] if misread else 0)
 
 
 @click.command()
@@ -111,14 +119,13 @@ def extract(image: Path, checked: bool, validation: int, model: Path | None, dev
     codec, folder = load_codec(model, device), image.is_dir()
     if checked := checked or validation != 0:
         sf.hidden.pack(0, codec.bits, validation)  # Refuses a model or a value that cannot be checked.
-    outcomes = sf.hidden.read_files(codec, find_images(image) if folder else [image])
+    readings, errors = _sorted(sf.hidden.read_files(codec, find_images(image) if folder else [image]))
     results, lines = [], []
-    for path, reading in _usable(outcomes):
+    for path, reading in readings.items():
         number = reading.number(validation) if codec.bits > VALIDATION_BITS else None
         results.append({"path": str(path), **dataclasses.asdict(reading), "number": number})
         text = reading.bits if not checked else "no watermark" if number is None else str(number)
         lines.append(f"{text}  {path}" if folder else text)
-    if results:
-        show(as_json, {"images": results} if folder else results[0], lines)
+    _show(as_json, {"images": results} if folder else results[0], lines, errors)
     missing = checked and any(result["number"] is None for result in results)
-    sys.exit(BAD_INPUT if len(results) < len(outcomes) else EXIT_CODES["unmarked"] if missing else 0)
+    sys.exit(EXIT_CODES["unmarked"] if missing else 0)

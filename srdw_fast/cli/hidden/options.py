@@ -12,7 +12,9 @@ from srdw_fast.devices import choose_device
 if TYPE_CHECKING:
     from srdw_fast.hidden import Codec
 
-model_option = click.option("--model", type=PATH, help="A model file, ours or the port's.  [default: the shipped one]")
+model_option = click.option(
+    "--model", type=PATH, help="A model file, ours or the port's, or a hub id.  [default: the shipped one]"
+)
 validation_option = click.option(
     "--validation", type=int, default=0, help="The value that `hidden protect` printed, to pair images with its model."
 )

@@ -1,7 +1,6 @@
 """`srdw-fast hidden protect` and `verify`."""
 
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,16 +10,15 @@ import click
 import srdw_fast as sf
 from srdw_fast.cli.exits import EXIT_CODES
 from srdw_fast.cli.hidden.options import model_option
-from srdw_fast.cli.options import PATH, force_option, json_option, key_option, receipt_option
-from srdw_fast.cli.output import chance, report_lines, show
-from srdw_fast.errors import ReceiptRequiredWarning
+from srdw_fast.cli.options import PATH, force_option, json_option, key_option, mark_options, receipt_option
+from srdw_fast.cli.output import chance, report_lines, show, show_warnings
 from srdw_fast.keys import Key
 
 if TYPE_CHECKING:
     from srdw_fast.hidden import Codec, MarkSettings, Verification
 
 
-def _mark_options(command: Callable[..., None]) -> Callable[..., None]:
+def _paper_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option("--chunks", type=int, help="W3's blocks in each decoder layer.  [default: 42 in all]"),
         click.option("--pair", type=(int, int), default=(2, 7), show_default=True, help="W2's digits for 0 and 1."),
@@ -36,27 +34,26 @@ def _mark_options(command: Callable[..., None]) -> Callable[..., None]:
 @key_option
 @click.option("--message", required=True, help="The owner's or the licensee's name.")
 @click.option("-o", "--output", type=PATH, required=True, help="The model file to write, beside OUTPUT.receipt.")
-@_mark_options
+@_paper_options
+@mark_options
 @force_option
 @json_option
 def protect(
-    model: Path | None, key: Key, message: str, output: Path, force: bool, as_json: bool, **settings: Any
+    model: Path | None,
+    key: Key,
+    message: str,
+    output: Path,
+    options: dict[str, Any],
+    force: bool,
+    as_json: bool,
+    **settings: Any,
 ) -> None:
     """Write W2 and W3 into a copy of a model, and print the validation value that pairs images with it."""
     from srdw_fast.hidden.codec.storage import SHIPPED
-    from srdw_fast.release.outputs import check_file
-    from srdw_fast.staging import exclusive
 
+    show_warnings(click.get_current_context())
     marks, receipt = sf.hidden.MarkSettings(**settings), Path(f"{output}.receipt")
-    for path in (output, receipt):
-        check_file(path, force, [model or SHIPPED])
-    codec = sf.hidden.load(model)
-    with warnings.catch_warnings(action="ignore", category=ReceiptRequiredWarning):
-        protection = sf.hidden.protect(codec, key, message, marks)
-    with exclusive(output):
-        check_file(output, force)
-        protection.receipt.save(receipt, force)
-        sf.hidden.save(codec, output, overwrite=force)
+    protection = sf.hidden.protect(model or SHIPPED, key, message, marks, output=output, overwrite=force, **options)
     lines = [
         f"Wrote {output} and {receipt}" + (", which restoring needs" if protection.receipt.required else ""),
         f"Pair images with it: hidden embed IMAGE --model {output} --number N --validation {protection.validation}",
@@ -66,7 +63,7 @@ def protect(
 
 def _verification_lines(result: "Verification", codec: "Codec", marks: "MarkSettings") -> Iterator[str]:
     yield from report_lines(result.model)
-    if result.model.owned:
+    if result.owned:
         numbers = ", ".join(str(block.number) for block in result.tampered) or "none"
         yield f"W3: tampered blocks, of the decoder's {len(sf.hidden.blocks(codec, marks))}: {numbers}"
     digits = result.digits
@@ -83,10 +80,10 @@ def _verification_lines(result: "Verification", codec: "Codec", marks: "MarkSett
 
 @click.command()
 @click.argument("image", type=PATH, required=False)
-@click.option("--model", type=PATH, required=True, help="The model file in question.")
+@click.option("--model", type=PATH, required=True, help="The model in question: a file or a hub id.")
 @key_option
 @receipt_option
-@_mark_options
+@_paper_options
 @json_option
 def verify(image: Path | None, model: Path, key: Key, receipt: Path | None, as_json: bool, **settings: Any) -> None:
     """Name the model's tampered blocks, read its owner's bits, and say whether IMAGE belongs with it.
@@ -100,4 +97,4 @@ def verify(image: Path | None, model: Path, key: Key, receipt: Path | None, as_j
     result = sf.hidden.verify(codec, key, None if image is None else open_image(image), marks, receipt)
     show(as_json, result.to_dict(), _verification_lines(result, codec, marks))
     missing = result.digits.validation is None or (image is not None and not result.belong_together)
-    sys.exit(EXIT_CODES[result.model.verdict] or (EXIT_CODES["unmarked"] if missing else 0))
+    sys.exit(EXIT_CODES[result.verdict] or (EXIT_CODES["unmarked"] if missing else 0))

@@ -1,20 +1,16 @@
 """`srdw-fast hidden train`."""
 
 import dataclasses
-import sys
-import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import srdw_fast as sf
 from srdw_fast.cli.options import PATH, device_option, force_option
+from srdw_fast.cli.output import show_warnings
 from srdw_fast.files import check_new
 from srdw_fast.text import printable
-
-if TYPE_CHECKING:
-    from srdw_fast.hidden import Validation
 
 
 @click.command()
@@ -49,8 +45,6 @@ def train(
     An interrupted run leaves OUTPUT.checkpoint, and the same command resumes from it. For several devices, run
     `torchrun --nproc-per-node N -m srdw_fast hidden train ...`.
     """
-    from tqdm import tqdm
-
     from srdw_fast.devices import choose_device
     from srdw_fast.hidden.training.processes import is_first_process
     from srdw_fast.hidden.training.recipes import PRESETS
@@ -58,30 +52,26 @@ def train(
     def changed(defaults: Any, **given: Any) -> Any:
         return dataclasses.replace(defaults, **{name: value for name, value in given.items() if value is not None})
 
-    def report(result: "Validation") -> None:
-        tqdm.write(f"step {result.step:,}  loss {result.message_loss:.4f}  {result.evaluation}")
-
     if psnr is not None and preset == "paper":
         raise click.UsageError("the paper's encoder learns its own strength, so --psnr goes with the fast preset only")
     architecture = changed(PRESETS[preset].architecture, bits=bits, psnr=psnr)
     recipe = changed(PRESETS[preset], architecture=architecture, **settings)
     check_new(output, force)
+    show_warnings(click.get_current_context())
     place, checkpoint = choose_device(device, kernels=False), Path(f"{output}.checkpoint")
     if images is None:
         data = sf.hidden.TrainingImages.generated(validation=validation)
     else:
         data = sf.hidden.TrainingImages.from_folder(images, validation)
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: tqdm.write(f"Warning: {message}", sys.stderr)
-        codec = sf.hidden.train(
-            data,
-            recipe,
-            checkpoint=checkpoint,
-            device=place,
-            mixed_precision=mixed_precision,
-            validate_every=validate_every,
-            on_validation=report,
-        )
+    codec = sf.hidden.train(
+        data,
+        recipe,
+        checkpoint=checkpoint,
+        device=place,
+        mixed_precision=mixed_precision,
+        validate_every=validate_every,
+        on_validation=click.echo,
+    )
     if is_first_process():
         sf.hidden.save(codec, output, overwrite=force)
         checkpoint.unlink()

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from srdw_fast.errors import InputError
 
-STATE_KEY = "enc-dec-model"
+STATE_NAME = "enc-dec-model"
 
 _BLOCKS = {
     **{f"encoder.conv_layers.{index}": f"encoder.blocks.{index}" for index in range(4)},
@@ -28,8 +28,8 @@ def convert(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     converted = {}
     for theirs, ours in _BLOCKS.items():
         converted[f"{ours}.conv.weight"] = take(f"{theirs}.layers.0.weight")
-        for part in ("weight", "bias", "running_var"):
-            converted[f"{ours}.norm.{part}"] = take(f"{theirs}.layers.1.{part}")
+        for kind in ("weight", "bias", "running_var"):
+            converted[f"{ours}.norm.{kind}"] = take(f"{theirs}.layers.1.{kind}")
         # A bias before a batch norm only moves its mean.
         mean, bias = take(f"{theirs}.layers.1.running_mean"), take(f"{theirs}.layers.0.bias")
         if mean.shape != bias.shape:

@@ -2,53 +2,45 @@
 
 import dataclasses
 import json
-import warnings
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from srdw_fast.checkpoints import files_of, locate
+from srdw_fast.checkpoints.formats import format_by_name, format_of
 from srdw_fast.errors import InputError
-from srdw_fast.files import PathLike, head, write_new
+from srdw_fast.files import PathLike, write_new
 from srdw_fast.hidden.codec import port
 from srdw_fast.hidden.codec.architecture import Architecture
 from srdw_fast.hidden.codec.model import Codec
+from srdw_fast.ops.tensors.transfers import to_tensor
 
 SHIPPED = Path(__file__).parent / "models" / "tiled-30.safetensors"
 VERSION = 1
-_SETTINGS_KEY = "srdw_fast.hidden"
+_SETTINGS_NAME = "srdw_fast.hidden"
 _MAX_BYTES = 2**28
 
 
-def _checked_head(path: Path) -> bytes:
-    start = head(path)
+def model_file(source: PathLike | None) -> Path:
+    """The file itself, the one weight file of a folder or a hub id, or for None the shipped model."""
+    path = SHIPPED if source is None else locate(source)
+    if path.is_dir():
+        names = [name for name in files_of(path) if format_by_name(name)]
+        if len(names) != 1:
+            raise InputError(f"{source} holds {len(names)} weight files, and a HiDDeN model is one: give its file")
+        path /= names[0]
     if path.stat().st_size > _MAX_BYTES:
         raise InputError(f"{path} is not a HiDDeN model: it is larger than {_MAX_BYTES >> 20} MiB")
-    if start.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path} is a Git LFS pointer, not the model: run `git lfs pull`")
-    return start
-
-
-def read_torch_file(path: Path) -> Any:
-    """The tensors and plain values in a `torch.save` file. Nothing in the file is run."""
-    _checked_head(path)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception:  # The unpickler raises whatever the bytes lead it to.
-        raise InputError(
-            f"cannot read {path}: it is cut short, of another format, or holds more than tensors"
-        ) from None
+    return path
 
 
 def _read_ours(path: Path) -> tuple[Architecture, dict[str, Tensor]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
-            settings = (file.metadata() or {}).get(_SETTINGS_KEY, "")
+            settings = (file.metadata() or {}).get(_SETTINGS_NAME, "")
             state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged or cut short: {error}") from None
@@ -63,20 +55,27 @@ def _read_ours(path: Path) -> tuple[Architecture, dict[str, Tensor]]:
 
 
 def _read_port(path: Path) -> tuple[Architecture, dict[str, Tensor]]:
-    saved = read_torch_file(path)
-    if not isinstance(saved, Mapping) or not isinstance(saved.get(port.STATE_KEY), Mapping):
-        raise InputError(f"{path} is not a HiDDeN model: it is no safetensors file and has no {port.STATE_KEY!r} entry")
+    entries = format_of(path).open(path).groups.get(port.STATE_NAME)
+    if not entries:
+        raise InputError(
+            f"{path} is not a HiDDeN model: it is no safetensors file and has no {port.STATE_NAME!r} entry"
+        )
+    if sum(entry.nbytes for entry in entries.values()) > _MAX_BYTES:
+        raise InputError(f"{path} is not a HiDDeN model: its tensors take more than {_MAX_BYTES >> 20} MiB")
     try:
-        state = port.convert(saved[port.STATE_KEY])
+        state = port.convert({name: to_tensor(entry, "cpu") for name, entry in entries.items()})
         return Architecture(state["decoder.linear.bias"].numel(), tiled=False), state
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
 def load(path: PathLike | None = None) -> Codec:
-    """Our model file or a checkpoint of the common PyTorch port; by default, the model that ships with the package."""
-    path = SHIPPED if path is None else Path(path)
-    architecture, state = _read_ours(path) if _checked_head(path)[8:9] == b"{" else _read_port(path)
+    """Our model file or a checkpoint of the common PyTorch port; by default, the model that ships with the package.
+
+    A folder or a hub id must hold one weight file.
+    """
+    path = model_file(path)
+    architecture, state = _read_ours(path) if format_of(path).name == "safetensors" else _read_port(path)
     with torch.random.fork_rng([]), torch.inference_mode(False):
         codec = Codec(architecture)
     expected = codec.state_dict()
@@ -94,4 +93,4 @@ def load(path: PathLike | None = None) -> Codec:
 def save(codec: Codec, path: PathLike, *, overwrite: bool = False) -> None:
     settings = json.dumps({"version": VERSION, **dataclasses.asdict(codec.architecture)})
     state = {name: tensor.cpu().contiguous() for name, tensor in codec.state_dict().items()}
-    write_new(path, safetensors.torch.save(state, {_SETTINGS_KEY: settings}), overwrite)
+    write_new(path, safetensors.torch.save(state, {_SETTINGS_NAME: settings}), overwrite)

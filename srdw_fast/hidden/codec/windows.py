@@ -16,7 +16,7 @@ class Window:
     """Indices into [N, C, H, W]."""
 
     target: Index
-    """This window's part of the image. The targets cover every pixel once."""
+    """This window's piece of the image. The targets cover every pixel once."""
     source: Index
     """The target and its halo."""
     inner: Index

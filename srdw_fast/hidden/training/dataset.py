@@ -10,8 +10,8 @@ from typing import TypeVar
 import torch
 from PIL import Image
 from torch import Tensor
-from tqdm import tqdm
 
+from srdw_fast import progress
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
 from srdw_fast.hidden.images import Picture, find_images, load_square, to_image
@@ -28,8 +28,8 @@ Source = TypeVar("Source")
 def _load(sources: Sequence[Source], load: Callable[[Source], Image.Image]) -> Tensor:
     pixels = torch.empty(len(sources), 3, IMAGE_SIDE, IMAGE_SIDE, dtype=torch.uint8)
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        images = tqdm(pool.map(load, sources), "images", len(sources), leave=False, disable=None)
-        for index, image in enumerate(images):
+        indices = progress.each(range(len(sources)), "loading", "image")
+        for index, image in zip(indices, pool.map(load, sources), strict=True):
             pixels[index] = Picture.of(image).pixels
     return pixels
 

@@ -37,7 +37,7 @@ class Recipe:
     noise: tuple[tuple[Noise, ...], ...] = (
         (Identity(), Dropout(), Cropout(), Crop(), Blur(), GaussianNoise(), JpegMask(), JpegDrop()),
     )
-    """Each batch is split evenly among these groups, and each part passes one layer drawn from its group."""
+    """Each batch is split evenly among these groups, and each piece passes one layer drawn from its group."""
     eight_bit: bool = False
     """Round to 8 bits before and after the noise, as files do."""
     message_loss: Literal["squared", "cross-entropy"] = "squared"

@@ -7,17 +7,17 @@ import copy
 import math
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from tqdm import tqdm
 
+from srdw_fast import progress
 from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError, SrdwError
 from srdw_fast.files import PathLike, check_new, new_file
 from srdw_fast.hidden.codec.model import Codec
-from srdw_fast.hidden.codec.storage import read_torch_file
 from srdw_fast.hidden.evaluation import Evaluation, evaluate
 from srdw_fast.hidden.training.dataset import TrainingImages
 from srdw_fast.hidden.training.processes import is_first_process, process_group
@@ -40,9 +40,19 @@ class Validation:
     """The mean since the last validation."""
     evaluation: Evaluation
 
+    def __str__(self) -> str:
+        return f"step {self.step:,}  loss {self.message_loss:.4f}  {self.evaluation}"
+
 
 def _resume(trainer: Trainer, path: Path, run: dict[str, str]) -> None:
-    saved = read_torch_file(path)
+    """The optimisers need their nested settings back as they were, and `checkpoints` gives only named tensors."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            saved = torch.load(path, map_location="cpu", weights_only=True)  # Nothing in the file is run.
+    except Exception:  # The unpickler raises whatever the bytes lead it to.
+        raise InputError(
+            f"cannot read {path}: it is cut short, of another format, or holds more than tensors"
+        ) from None
     if not isinstance(saved, dict) or saved.get("format") != _CHECKPOINT_FORMAT:
         raise InputError(f"{path} is not a training checkpoint of this version; choose another name")
     for name, value in run.items():
@@ -87,28 +97,36 @@ def train(
         if checkpoint is not None and Path(checkpoint).exists():
             _resume(trainer, Path(checkpoint), run)
 
-        with tqdm(None, "training", recipe.steps, initial=trainer.steps_done, disable=None if first else True) as bar:
-            while trainer.steps_done < recipe.steps:
-                count = min(validate_every, recipe.steps - trainer.steps_done)
-                total = torch.zeros((), device=device)
-                for _ in range(count):
-                    total += trainer.step()
-                    bar.update()
-                loss = float(total) / count
-                if not math.isfinite(loss):
-                    raise SrdwError(f"training diverged before step {trainer.steps_done}; lower the learning rate")
-                trainer.refresh_norms()
-                if not first:
-                    continue
-                if checkpoint is not None:
-                    with new_file(checkpoint, overwrite=True) as temporary:
-                        torch.save({"format": _CHECKPOINT_FORMAT, **run, "trainer": trainer.state_dict()}, temporary)
-                validation = Validation(trainer.steps_done, loss, evaluate(codec, images.validation))
-                _warn_if_stalled(validation, recipe)
-                if on_validation:
-                    on_validation(validation)
+        while trainer.steps_done < recipe.steps:
+            loss = _mean_loss(trainer, min(validate_every, recipe.steps - trainer.steps_done), shown=first)
+            if not math.isfinite(loss):
+                raise SrdwError(f"training diverged before step {trainer.steps_done}; lower the learning rate")
+            trainer.refresh_norms()
+            if not first:
+                continue
+            if checkpoint is not None:
+                with new_file(checkpoint, overwrite=True) as temporary:
+                    torch.save({"format": _CHECKPOINT_FORMAT, **run, "trainer": trainer.state_dict()}, temporary)
+            validation = Validation(trainer.steps_done, loss, evaluate(codec, images.validation))
+            _warn_if_stalled(validation, recipe)
+            if on_validation:
+                on_validation(validation)
+            else:
+                progress.LOG.info("training: %s", validation)
     codec.zero_grad()
     return codec.eval()
+
+
+def _mean_loss(trainer: Trainer, count: int, shown: bool) -> float:
+    """Takes `count` steps. Their bar is gone before a validation is reported."""
+    total = torch.zeros((), device=trainer.codec.device)
+    steps = progress.steps("training", trainer.recipe.steps, done=trainer.steps_done) if shown else nullcontext()
+    with steps as step:
+        for _ in range(count):
+            if step:
+                step("")
+            total += trainer.step()
+    return float(total) / count
 
 
 def _warn_if_stalled(validation: Validation, recipe: Recipe) -> None:

@@ -158,8 +158,8 @@ class Trainer:
     def _distort_and_decode(self, marked: Tensor, cover: Tensor) -> Tensor:
         groups, decoder = self.recipe.noise, self.codec.decoder
         store = quantise if self.recipe.eight_bit else lambda images: images
-        parts = zip(groups, store(marked).tensor_split(len(groups)), cover.tensor_split(len(groups)), strict=True)
-        noised = [store(group[_draw(len(group))](images, covers)) for group, images, covers in parts]
+        pieces = zip(groups, store(marked).tensor_split(len(groups)), cover.tensor_split(len(groups)), strict=True)
+        noised = [store(group[_draw(len(group))](images, covers)) for group, images, covers in pieces]
         if isinstance(decoder, TileDecoder):  # One pass, so that batch norm sees every distortion at once.
             return decoder.read_tiles(torch.cat([fold(images) for images in noised]))
         return torch.cat([decoder(images) for images in noised])

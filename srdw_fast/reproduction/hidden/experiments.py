@@ -125,6 +125,6 @@ class Experiments:
                 chosen = some(blocks, int(self._rng.integers(len(blocks) + 1)), self._rng)
                 result = hidden.verify(tampered(sealed[marks], chosen, change, self._rng), _KEY, marks=marks)
                 found = len(set(result.tampered) & set(chosen))
-                blamed = len(result.model.changes) - found
+                blamed = len(result.changes) - found
                 counts += 1, len(chosen), len(chosen) - found, len(blocks) - len(chosen), blamed
             yield [name, *(f"{count:,}" for count in counts)]
