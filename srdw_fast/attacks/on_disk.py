@@ -35,8 +35,9 @@ from srdw_fast.release.shipping import held_back
 from srdw_fast.results import plain
 from srdw_fast.srdw.blackbox import KeyReport, query
 from srdw_fast.srdw.loading import declared_format
-from srdw_fast.srdw.samples.key_samples import ATTACHMENT, KeySamples
+from srdw_fast.srdw.samples.key_samples import KeySamples
 from srdw_fast.staging import staging
+from srdw_fast.stored.key_samples import ATTACHMENT
 from srdw_fast.transfer.training import device_of, images_of
 from srdw_fast.vision.classifier import Classifier
 from srdw_fast.vision.pixels import Images, InputFormat

@@ -31,7 +31,7 @@ from srdw_fast.stored import packing
 from srdw_fast.stored.directory import Layout, Listing
 from srdw_fast.stored.manifest import BLOCK_BYTES, DIGEST, from_bytes, hashes_of, to_bytes
 
-_OPTIMISER_STATE = re.compile(r"(^|[.:])(state|param_groups)\.\d+\.")
+_OPTIMISER_STATE = re.compile(r"(^|[.:])(state|param_groups)\.(#?\d+\.|.+\.(exp_avg\w*|step|momentum_buffer)$)")
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,7 @@ def sign(
         fields["containers"] = file_digests(saved(), checkpoint.weight_files)
     if settings:
         fields["settings"] = checkpoint.settings()
+        fields["files"] = {name: digest for name, digest in files.items() if name not in checkpoint.optimiser_files}
     return to_bytes(key, fields)
 
 
@@ -109,6 +110,7 @@ def verify_signature(model: PathLike, public_key: PathLike, signature: PathLike 
     rest = _compare(checkpoint.rest(), *fields["rest"])
     changes += [change for change in rest if not (change.kind == "missing" and _OPTIMISER_STATE.search(change.tensor))]
     others, settings = set(present) - set(checkpoint.weight_files), checkpoint.settings()
+    others -= checkpoint.optimiser_files - files.keys()
     changes += differences(dict.fromkeys(others, b"") | file_digests(root, others & files.keys()), files)
     named = {change.tensor for change in changes}
     changes += [

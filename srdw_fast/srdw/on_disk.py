@@ -25,10 +25,10 @@ from srdw_fast.srdw.core.compensation import NOTE, compensate, restore_core
 from srdw_fast.srdw.exclusions import excluded_in, holding
 from srdw_fast.srdw.loading import declared_format, load_classifier, only_set
 from srdw_fast.srdw.pipeline import learn, require_proof
-from srdw_fast.srdw.samples.key_samples import ATTACHMENT
 from srdw_fast.srdw.samples.picture import draw_groups
 from srdw_fast.srdw.settings import Settings, with_allowance
 from srdw_fast.staging import staging
+from srdw_fast.stored.key_samples import ATTACHMENT
 from srdw_fast.vision.pixels import InputFormat
 
 

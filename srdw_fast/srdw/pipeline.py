@@ -26,10 +26,11 @@ from srdw_fast.srdw.core.compensation import NOTE, compensate
 from srdw_fast.srdw.core.learning import CoreTrainer
 from srdw_fast.srdw.core.rehearsal import Core
 from srdw_fast.srdw.exclusions import excluded_in
-from srdw_fast.srdw.samples.key_samples import ATTACHMENT, MAX_KEY_SAMPLES, KeySamples
+from srdw_fast.srdw.samples.key_samples import KeySamples
 from srdw_fast.srdw.samples.material import Material, prepare
 from srdw_fast.srdw.samples.pool import Pool
 from srdw_fast.srdw.settings import Settings
+from srdw_fast.stored.key_samples import ATTACHMENT, MAX_KEY_SAMPLES
 from srdw_fast.vision.classifier import Classifier, Layer, copy_of, unwrap
 from srdw_fast.vision.pixels import InputFormat, infer_format
 from srdw_fast.vision.seeding import seeded

@@ -14,7 +14,8 @@ from samples import cloned, flip, network, with_matrices
 
 import srdw_fast as sf
 from srdw_fast.srdw import InputFormat
-from srdw_fast.srdw.samples.key_samples import ATTACHMENT, KeySamples
+from srdw_fast.srdw.samples.key_samples import KeySamples
+from srdw_fast.stored.key_samples import ATTACHMENT
 
 SCRIPT = '<script>document.title="ran"</script><img src=x onerror="document.title=\'ran\'">'
 

@@ -4,7 +4,6 @@ import hashlib
 import io
 from dataclasses import astuple, dataclass
 
-import msgpack
 import torch
 from PIL import Image
 from torch import Tensor
@@ -13,11 +12,8 @@ from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import Key
 from srdw_fast.protection.receipt import Receipt
+from srdw_fast.stored import key_samples as layout
 from srdw_fast.vision.pixels import InputFormat, from_picture, to_picture
-
-VERSION = 1
-ATTACHMENT = "srdw key samples"
-MAX_KEY_SAMPLES = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,16 +26,15 @@ class KeySamples:
     @classmethod
     def of(cls, key: Key, receipt: Receipt | PathLike) -> "KeySamples":
         attachments = Receipt.of(receipt).open(key).attachments
-        if ATTACHMENT not in attachments:
+        if layout.ATTACHMENT not in attachments:
             raise InputError("the receipt holds no key samples: it comes from plain protect, not from srdw's")
-        return cls.from_bytes(attachments[ATTACHMENT])
+        return cls.from_bytes(attachments[layout.ATTACHMENT])
 
     def __len__(self) -> int:
         return len(self.pixels)
 
-    def _header(self) -> list:
-        *shape, mean, std = astuple(self.format)
-        return [VERSION, self.classes, *shape, [float(value) for value in mean], [float(value) for value in std]]
+    def _header(self) -> layout.Header:
+        return layout.Header(self.classes, *astuple(self.format))
 
     def labels(self, key: Key) -> Tensor:
         """Uniform over all classes, from the key and a hash of everything that shapes a query.
@@ -47,7 +42,7 @@ class KeySamples:
         Changing one pixel of one sample draws every label afresh, so samples cannot be tuned to a model one at a time.
         Labels that the original already gives are kept: leaving them out would make the labels depend on a model.
         """
-        digest = hashlib.sha256(msgpack.packb([*self._header(), self.pixels.contiguous().numpy().tobytes()])).digest()
+        digest = hashlib.sha256(layout.to_bytes(self._header(), self.pixels.contiguous().numpy().tobytes())).digest()
         draws = (key.derive("srdw labels", digest + index.to_bytes(4, "little")) for index in range(len(self)))
         return torch.tensor([int.from_bytes(draw, "little") % self.classes for draw in draws])
 
@@ -58,18 +53,13 @@ class KeySamples:
         return [file.getvalue() for file in files]
 
     def to_bytes(self) -> bytes:
-        return msgpack.packb([*self._header(), self.as_png()])
+        return layout.to_bytes(self._header(), self.as_png())
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "KeySamples":
         try:
-            version, *fields = msgpack.unpackb(data)
-            if version != VERSION:
-                raise ValueError(f"their format is {version}, and this srdw-fast reads {VERSION}")
-            classes, channels, height, width, mean, std, files = fields
-            input_format = InputFormat(channels, height, width, tuple(map(float, mean)), tuple(map(float, std)))
-            if not (isinstance(classes, int) and 2 <= classes < 2**63 and 0 < len(files) <= MAX_KEY_SAMPLES):
-                raise ValueError(f"they claim {len(files)} samples and {classes} classes")
+            (classes, channels, height, width, mean, std), files = layout.from_bytes(data)
+            input_format = InputFormat(channels, height, width, tuple(mean), tuple(std))
             pictures = [Image.open(io.BytesIO(file), formats=["PNG"]) for file in files]
             if any(picture.size != (width, height) for picture in pictures):  # before any is decoded
                 raise ValueError(f"one of them is not {width}x{height} pixels")
