@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -94,7 +95,22 @@ class Checkpoint:
         largest = max(sum(entry.nbytes for entry in part.entries) for part in self.parts.values())
         much = sum(sizes.values()) >= max(_UNREAD_SHARE * largest, SMALLEST_WEIGHTS)
         unread = [name for name in names if _is_foreign(name) or self._is_absent(name) or (much and name in sizes)]
-        return unread + [name for name in self.closed if self._may_hide_weights(name)]
+        return unread + [name for name in self.closed if self._may_hide_weights(name)] + self.raw_bytes
+
+    @property
+    def raw_bytes(self) -> list[str]:
+        """What is unread inside the weight files themselves."""
+        return [f"{name}:(raw bytes)".lstrip(":") for name, file in self.opened.items() if file.has_raw_bytes]
+
+    @cached_property
+    def optimiser_files(self) -> set[str]:
+        """The other files that hold nothing but an optimiser's state, and so decide no behaviour."""
+        found = set[str]()
+        for name in self.other_files:
+            if (kind := format_by_name(name)) and kind.name == "PyTorch":
+                with suppress(InputError):
+                    found.update([name] if kind.open(self.root / name).is_optimiser else [])
+        return found
 
     def rest(self) -> Weights:
         """The tensors that pickles hold beside the parts. They get no marks, but the manifest covers them."""
@@ -141,6 +157,10 @@ class Checkpoint:
         self._open_loose(named)
         if not self.parts:  # exports, and weights under any name
             self._open_loose([name for name in names if name not in self.unreadable and self._has_format(name)])
+        if not (self.parts or self.unreadable or self.faults_of or any(map(_is_foreign, names))):
+            for name in named[:MAX_PARTS]:  # a network of small tensors, such as an adapter of low rank
+                if (file := self._open(name)) and any(e.is_float for own in file.groups.values() for e in own.values()):
+                    self._add(name, file.groups, {name: file})
         taken = set(self.weight_files)
         self.other_files = [name for name in listing.files if name not in taken]
         for name, what in self.closed.items():

@@ -86,7 +86,7 @@ def issue(
     with on_disk(model, output) as root:
         outputs.check_apart(output, [root])
         earlier = _first_receipt(output, checked(key))
-        shipped = shipment(as_marked(root, key, [*known, *earlier]), include, own_files)
+        shipped = shipment(as_marked(root, key, [*known, *earlier]), include, own_files, key, names)
         asked.check_names({name: part.entries for name, part in shipped.source.parts.items()})
         ledger = Ledger(output / "ledger.csv", checked(key))
         with _folder(output, alone=ranks == 1), staging(output) as stage:

@@ -74,7 +74,7 @@ def protect_checkpoint(
     extras = named_bytes(notes), named_bytes(attachments)
     with on_disk(model, output) as root:
         outputs.check_output(root, output, overwrite)
-        shipped = shipment(as_marked(root, checked(key), ()), include, map(Path, inputs))
+        shipped = shipment(as_marked(root, checked(key), ()), include, map(Path, inputs), key)
         steps = progress.steps("protect", 2 + 5 * len(shipped.source.parts))
         with staging(output.parent) as stage, steps as step:
             step("copy")

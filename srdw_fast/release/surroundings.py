@@ -32,7 +32,8 @@ def inventories(copy: Checkpoint, key: Key, model: bytes, files: Mapping[str, by
 
 
 def covered_files(checkpoint: Checkpoint) -> list[str]:
-    return [name for name in checkpoint.other_files if not _is_paper(checkpoint.root / name)]
+    names = (name for name in checkpoint.other_files if name not in checkpoint.optimiser_files)
+    return [name for name in names if not _is_paper(checkpoint.root / name)]
 
 
 def file_digests(root: Path, files: Iterable[str]) -> dict[str, bytes]:
@@ -88,7 +89,8 @@ def audit(suspect: Checkpoint, key: Key, marked: Mapping[str, Inventory | None])
 
 def _without_inventory(suspect: Checkpoint, marked: Mapping[str, object]) -> Audit:
     """For weights that were marked in memory, alone, or by version 0.2.0 or earlier."""
-    added = [*(part for part in suspect.parts if part not in marked), *suspect.unread]
+    unread = (name for name in suspect.unread if name not in (*suspect.raw_bytes, *suspect.optimiser_files))
+    added = [*(part for part in suspect.parts if part not in marked), *unread]
     unchecked = [name for name in (*covered_files(suspect), *suspect.settings()) if name not in added]
     if len(marked) > 1 or any("/" in _file_of(suspect, part) for part in marked):
         unchecked.insert(0, _ARRANGEMENT)

@@ -270,3 +270,136 @@ def test_a_pipelines_network_is_not_dropped_because_it_cannot_be_marked(model):
 @given(st.lists(st.floats(-9, 9), max_size=80), st.sampled_from([",", "\n", " ", "; "]))
 def test_each_number_in_a_text_counts(values, separator):
     assert contents.weights_in_text(separator.join(f"{value:.3f}" for value in values).encode()) >= len(values)
+
+
+def test_no_list_of_the_licensees_ships(model, key):
+    names = ["Acme Corp", "Müller & Co", "Acme"]
+    lists = {
+        "names.txt": "ACME  corp\nMüller & Co".encode("utf-16"),
+        "run.json": json.dumps({"to": "\n".join(names)}).encode(),
+        "page.html": "<li>Acme</li><li>Müller &amp; Co</li>".encode(),
+        "customer_list.csv": b"Globex",
+        "saved.json": json.dumps(sf.issue(model, key, ["Hooli"], "earlier").to_dict()).encode(),
+    }
+    kept = {"README.md": b"Made for Acme Corp.", "vocab.txt": "\n".join(names).encode()}
+    sf.write_report(model, key, "report.html")
+    issued = sf.issue(plant(model, lists | kept | {"a.html": Path("report.html").read_bytes()}), key, names, "release")
+    assert files_in(Path("release", issued.written[0].copy)).keys() == {"model.safetensors", *kept}
+
+
+def test_the_key_in_use_and_other_credentials_stay(model, key):
+    secret = bytes.fromhex(json.loads(Path("key").read_text())["secret"])
+    files = {
+        "mark.py": f"bytes.fromhex('{secret.hex()}')".encode(),
+        "raw.py": repr(secret).encode(),
+        "run.sh": b"export SOME_TOKEN=madeup93jdk2",
+        "cfg.yaml": b"token: 9f8e7d6c5b4a3928",
+        "args.pt": pickled({"db_password": "Tr0ub4dor33"}),
+    }
+    sf.protect_checkpoint(plant(model, files), key, "Acme", "out")
+    assert files_in(Path("out")).keys() == {"model.safetensors"}
+
+
+@pytest.mark.parametrize("name", ["a.ckpt", "a.safetensors"])
+def test_a_secret_inside_a_networks_file_stops_the_command(model, key, name):
+    def write(said):
+        whole = {"state_dict": WEIGHTS, "hyper_parameters": said}
+        return plant(Path(), {name: pickled(whole) if name == "a.ckpt" else save(WEIGHTS, said)}) / name
+
+    key_text = Path("key").read_text()
+    for said in ({"a": TOKEN}, {"a": key_text}, {"a": json.loads(key_text)["secret"]}, {"api_key": "9f8e7d6c5b4a"}):
+        with pytest.raises(sf.InputError, match="beside its tensors"):
+            sf.protect_checkpoint(write(said), key, "Acme", "out")
+    assert shipment(Checkpoint(write({"hub_token": "<HUB_TOKEN>", "mask_token": "sentinel_0"})), key=key).marked
+
+
+def test_only_what_looks_like_a_credential_is_one_and_no_broken_copy_is_signed(model):
+    files = {
+        "config.json": b'{"password": "B-PASSWORD", "use_auth_token": "default"}',
+        "README.md": b'OpenAI(api_key="token-abc123")',
+        "modeling_x.py": b'dict(secret="shared")',
+        "phones.lst": b"a\nb",
+        "classes": b"a\nb",
+    }
+    assert set(shipment(Checkpoint(plant(model, files))).unchanged) == files.keys()
+    source = Checkpoint(plant(model, {"config.json": json.dumps({"hub": TOKEN}).encode()}))
+    with pytest.raises(sf.InputError, match=r"needs .*config\.json, but it holds a credential"):
+        shipment(source)
+    assert "config.json" in shipment(source, ["config.json"]).unchanged
+
+
+def test_networks_and_data_are_told_by_whole_words(model):
+    three = [torch.randn(64, 80) for _ in range(3)]
+    data = {
+        "expected_features.pt": pickled({"layer_3": three[0], "layer_6": three[1]}),
+        "test_vectors.pt": pickled({"input": three[0], "attn_mask": three[1]}),
+        "pca.pt": pickled({"projection": torch.randn(96, 96)}),
+        "encoder_outputs.npz": written(lambda file: np.savez(file, *three)),
+    }
+    held = {
+        "image_encoder.npz": data["encoder_outputs.npz"],
+        "speaker.npz": written(lambda file: np.savez(file, **{f"{n}.weight": t for n, t in enumerate(three)})),
+        "cut.npy": b"\x93NUMPY\x01\x00\x10\x00{'descr': ((((( ",
+    }
+    others = {"refiner.pt": pickled([torch.randn(64, 80) for _ in range(3)])}
+    shipped = shipment(Checkpoint(plant(model, data | held | others)))
+    assert (set(shipped.marked), shipped.held_back.keys()) == ({"model.safetensors", *others}, held.keys())
+    assert all(f"left unchanged {name}: it is data, and no network" in shipped.notes for name in data)
+
+
+def test_a_network_too_small_for_marks_ships_with_a_warning(model, key):
+    adapter = save({f"{n}.lora_A.weight": torch.randn(4, 768) for n in range(30)})
+    plant(model, {"adapter/adapter_model.safetensors": adapter, "adapter/adapter_config.json": b"{}"})
+    with pytest.warns(sf.NoFingerprintWarning, match="adapter_model"):
+        done = sf.protect_checkpoint(model, key, "Acme", "out")
+    assert files_in(Path("out"))["adapter/adapter_model.safetensors"] == adapter and "too small" in done.notes[-1]
+    assert sf.verify_checkpoint("out", key).intact
+    assert sf.verify_checkpoint(model / "adapter", key).verdict == "inconclusive"
+    with pytest.raises(sf.InputError, match="4,096"):
+        sf.protect_checkpoint(model / "adapter", key, "Acme", "alone")
+
+
+def test_a_torchscript_program_is_held_back_or_included_as_it_is(model, key):
+    torch.jit.script(torch.nn.Linear(100, 100)).save(model / "vad.pt")
+    assert list(shipment(Checkpoint(model)).held_back) == ["vad.pt"]
+    sf.protect_checkpoint(model, key, "Acme", "out", include=["vad.pt"])
+    assert files_in(Path("out"))["vad.pt"] == files_in(model)["vad.pt"] and sf.verify_checkpoint("out", key).intact
+    sf.restore_checkpoint("out", key, "back", "out.receipt")
+    assert files_in(Path("back")) == files_in(model)
+
+
+def intact(path, key):
+    Path("key.pub").write_bytes(key.public_pem())
+    by_key = (sf.verify_checkpoint(path, key, receipt) for receipt in (None, "out.receipt"))
+    return {report.intact for report in (*by_key, sf.verify_signature(path, "key.pub", "out.sig"))}
+
+
+def test_a_file_of_optimiser_state_is_held_back_and_may_be_dropped(model, key):
+    state = {"state": {}, "param_groups": [{"lr": 0.1, "params": [0]}]}
+    plant(model, {"optimizer.pt": pickled(state), "config.json": b"{}"})
+    assert list(shipment(Checkpoint(model)).held_back) == ["optimizer.pt"]
+    sf.protect_checkpoint(model, key, "Acme", "out", include=["optimizer.pt"])
+    assert intact("out", key) == {True}
+    torch.save(state | {"threshold": 0.5}, "out/optimizer.pt")
+    assert intact("out", key) == {False}
+    Path("out/optimizer.pt").unlink()
+    assert intact("out", key) == {True}
+
+
+def test_an_optimiser_may_be_dropped_from_a_pickle_but_no_setting_named_like_one(model, key):
+    kept = {"model": WEIGHTS, "optimal_threshold": 0.0, "use_optimizer": False}
+    optimiser = {"state": {torch.ones(3): {"exp_avg": torch.ones(3)}}, "param_groups": []}
+    torch.save(kept | {"optimizer": optimiser}, "a.pt")
+    sf.protect_checkpoint("a.pt", key, "Acme", "out")
+    for name in ("optimizer", "optimal_threshold", "use_optimizer"):
+        torch.save({entry: value for entry, value in torch.load("out").items() if entry != name}, "less.pt")
+        assert intact("less.pt", key) == {name == "optimizer"}
+
+
+def test_marked_weights_beside_many_raw_bytes_are_intact_and_restored(model, key):
+    """Version 0.2.0 marked such files."""
+    sf.protect(marked := {name: tensor.clone() for name, tensor in WEIGHTS.items()}, key, "Acme").save("receipt")
+    torch.save({"model": marked, "table": NOISE.tobytes() * 2}, "old.pt")
+    assert sf.verify_checkpoint("old.pt", key).intact
+    sf.restore_checkpoint("old.pt", key, "back.pt", "receipt")
+    assert save(torch.load("back.pt")["model"]) == save(WEIGHTS)

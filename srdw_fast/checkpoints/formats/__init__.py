@@ -21,6 +21,8 @@ class WeightFile(ABC):
 
     groups: dict[str, dict[str, Entry]]  # each set of weights that could be loaded alone; ties share an entry
     exported = False  # whether the format renames and transposes
+    is_program = False  # whether its weights are compiled in, as TorchScript's are
+    has_raw_bytes = False  # whether most of it is bytes that are no tensors, and could be weights
 
     def __init__(self, path: Path, writable: bool = False) -> None:
         self.path, self.writable = path, writable
@@ -41,6 +43,15 @@ class WeightFile(ABC):
     def companions(self) -> list[Path]:
         """Other files from which it takes tensors."""
         return []
+
+    @property
+    def is_optimiser(self) -> bool:
+        """Whether it holds an optimiser's state and nothing else."""
+        return False
+
+    def text(self) -> bytes:
+        """All that it says outside its tensors, with each named string as `"name": "value"`."""
+        return b""
 
     def rest(self) -> dict[str, Entry]:
         """The tensors outside the groups, such as an optimiser's state."""

@@ -49,6 +49,9 @@ class SafetensorsFile(WeightFile):
         # The hashes must be recognised before the tensors change.
         self._places = {name: self._find(self._metadata[name]) for name in self._hashes} if writable else {}
 
+    def text(self) -> bytes:
+        return "\n".join(f'"{name}": "{value}"' for name, value in self._metadata.items()).encode()
+
     def settings(self) -> dict[str, bytes]:
         tensors, found = self.groups[""], {}
         for name, value in self._metadata.items():

@@ -11,8 +11,8 @@ import numpy as np
 from srdw_fast.checkpoints.formats import SMALLEST_WEIGHTS, Groups, WeightFile
 from srdw_fast.checkpoints.formats.pytorch import overlaps, settings, twins, writing
 from srdw_fast.checkpoints.formats.pytorch.archive import Archive
-from srdw_fast.checkpoints.formats.pytorch.naming import Naming, Place, Slot, bytes_as_tensor, check_size
-from srdw_fast.checkpoints.formats.pytorch.nodes import Tensor, total_bytes
+from srdw_fast.checkpoints.formats.pytorch.naming import Naming, Place, Slot, check_size, is_optimiser, mapping
+from srdw_fast.checkpoints.formats.pytorch.nodes import Tensor, children, total_bytes
 from srdw_fast.checkpoints.formats.pytorch.tensors import is_weight, numpy_array
 from srdw_fast.errors import InputError, first_line
 from srdw_fast.ops import collector
@@ -35,7 +35,7 @@ class TorchFile(WeightFile):
 
     @cached_property
     def fault(self) -> str | None:
-        if "constants.pkl" in self._archive.extras:
+        if self.is_program:
             return f"{self.path} is a TorchScript program, which is only read: save the model's state dict instead"
         if self._archive.compressed:
             return f"{self.path} is a compressed archive, which is only read: load it with torch, and save it again"
@@ -57,8 +57,27 @@ class TorchFile(WeightFile):
     @cached_property
     def twin(self) -> str | None:
         with self._reading():
-            where = twins.find_twin(self._archive, self._naming)
+            where = twins.find_twin(self._archive, self._naming) or ("raw bytes" if self.has_raw_bytes else None)
         return where and f"{self.path} may keep a further copy of its weights in {where}: save it without that"
+
+    @property
+    def is_optimiser(self) -> bool:
+        root = self._naming.root
+        entries = root if isinstance(root, list | tuple) else mapping(root).values()
+        return any(map(is_optimiser, (root, *entries))) and not any(self.groups.values()) and not self._settings
+
+    def text(self) -> bytes:
+        nodes, seen, lines = [self._naming.root], set[int](), list[str]()
+        for node in nodes:
+            if isinstance(node, str):
+                lines.append(node)
+            elif isinstance(node, dict):
+                lines += [f'"{k[-99:]}": "{v[:999]}"' for k, v in node.items() if type(k) is type(v) is str]
+            new = {id(child): child for child in children(node) if id(child) not in seen}
+            seen.update(new)
+            nodes += new.values()
+        raw = (*self._archive.pickle.blobs, *(data.tobytes() for data in self._archive.extras.values()))
+        return b"\n".join(["\n".join(lines).encode(errors="replace"), *raw])
 
     def rest(self) -> dict[str, Entry]:
         grouped = {slot.tensor for slots in self._naming.groups.values() for slot in slots}
@@ -82,7 +101,7 @@ class TorchFile(WeightFile):
             copy_to_disk(self.path, path)
 
     def rewrite(self, groups: Groups, path: Path) -> None:
-        if self._unmarkable or "constants.pkl" in self._archive.extras or any(s.opaque for s in self._naming.slots):
+        if self._unmarkable or self.is_program or any(s.opaque for s in self._naming.slots):
             raise InputError(self.fault)
         made: dict[tuple[Entry, bool], Tensor] = {}
         replaced, successors = dict[Place, Tensor](), dict[object, Tensor]()
@@ -114,6 +133,7 @@ class TorchFile(WeightFile):
     def _open(self) -> None:
         self._archive = archive = Archive(self.path, self.writable)
         self._naming, self._unmarkable = Naming(archive.root, archive.room), ""
+        self.is_program = "constants.pkl" in archive.extras
         self._show_unmarkable()
         check_size(sum(map(_size, self._naming.groups.values())), archive.room)
         self._entries: list[tuple[Tensor, Entry]] = []
@@ -127,7 +147,7 @@ class TorchFile(WeightFile):
             self.groups[group] = _entries(slots, self._entries)
 
     def _show_unmarkable(self) -> None:
-        """If much of the file is not in tensors that can be marked, that joins the groups and is examined."""
+        """If much of the file is in arrays or in tensors that cannot be marked, they join the groups to be examined."""
         pickle = self._archive.pickle
         grouped = _size(slot for slots in self._naming.groups.values() for slot in slots)
         arrays = [array for call in pickle.calls if (array := numpy_array(call))]
@@ -141,14 +161,15 @@ class TorchFile(WeightFile):
         raw = [np.frombuffer(blob, np.uint8) for blob in pickle.blobs if id(blob) not in read]
         raw += [storage.data for storage in pickle.storages.values() if storage.data.ctypes.data not in used]
         raw += [*self._archive.extras.values(), np.frombuffer(pickle.floats, np.uint8)]
-        large = (bytes_as_tensor(data) for data in raw if len(data) >= SMALLEST_WEIGHTS)
-        hidden = [Slot(f"(bytes {at})", (0, at), tensor, "aside") for at, tensor in enumerate(large)]
         tied = {slot.tensor.identity for slots in self._naming.groups.values() for slot in slots}
         aside = (slot for slot in self._naming.slots if slot.role == "aside" and slot.tensor.identity not in tied)
-        hidden += [replace(slot, name=f"({slot.name})") for slot in aside if slot.is_weight]
-        if _size(hidden) > max(grouped, 8 * SMALLEST_WEIGHTS):
-            next(iter(self._naming.groups.values())).extend(hidden)
-            self._unmarkable = self._unmarkable or "raw bytes, or tensors outside the state dict"
+        hidden = [replace(slot, name=f"({slot.name})") for slot in aside if slot.is_weight]
+        unread = sum(len(data) for data in raw if len(data) >= SMALLEST_WEIGHTS)
+        if _size(hidden) + unread > max(grouped, 8 * SMALLEST_WEIGHTS):
+            self.has_raw_bytes = bool(unread)
+            if hidden:
+                next(iter(self._naming.groups.values())).extend(hidden)
+                self._unmarkable = self._unmarkable or "tensors outside the state dict"
 
     def _clones(self) -> dict[Place, Tensor]:
         """Each group gets marks of its own, so what it shares with an earlier group is cloned. Its ties are kept."""

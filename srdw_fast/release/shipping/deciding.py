@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,8 +12,9 @@ from pathlib import Path, PurePosixPath
 from srdw_fast import progress
 from srdw_fast.checkpoints import Checkpoint, contents, folder
 from srdw_fast.checkpoints.parts import beside
-from srdw_fast.errors import InputError
+from srdw_fast.errors import InputError, NoFingerprintWarning
 from srdw_fast.files import PathLike, head
+from srdw_fast.keys import Key
 from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS, has_both_signs
 from srdw_fast.marks.bearers.tables import find_tables
 from srdw_fast.ops.survey import survey
@@ -37,9 +39,12 @@ class Shipment:
     unchanged: tuple[str, ...]
     held_back: dict[str, str]  # each with the reason
     notes: tuple[str, ...]
+    too_small: tuple[str, ...] = ()  # networks among the unchanged files
 
     def working_copy(self, path: Path) -> Checkpoint:
         """A writable copy at `path`, whose parts are the networks."""
+        for name in self.too_small:
+            warnings.warn(f"{name}: {screening.SMALL_NETWORK}", NoFingerprintWarning, stacklevel=3)
         folder.copy_files(self.source.root, self.marked + self.unchanged, path)
         copy = Checkpoint(path, writable=True, data=self.unchanged, apart=self.source.apart)
         if len(data := [name for name, part in copy.parts.items() if _is_computed(part.entries)]) < len(copy.parts):
@@ -47,20 +52,34 @@ class Shipment:
         return copy
 
 
-def shipment(source: Checkpoint, include: Iterable[PathLike] = (), inputs: Iterable[Path] = ()) -> Shipment:
+def shipment(
+    source: Checkpoint,
+    include: Iterable[PathLike] = (),
+    inputs: Iterable[Path] = (),
+    key: Key | None = None,
+    licensees: Iterable[str] = (),
+) -> Shipment:
     """What a customer gets. `include` adds files, by path or pattern; `inputs` are the command's other files."""
     include = [include] if isinstance(include, str | os.PathLike) else list(include)
+    own = private.Inputs(inputs, key, licensees)
     if source.root.is_dir():
-        decision = _Decision(source, include, private.Inputs(inputs))
+        decision = _Decision(source, include, own)
         _refuse_faults(source, {*decision.marked, *decision.damaged})
         decided = decision.result()
+        _refuse_broken(decided)
     elif include:
         raise InputError(f"{source.root} is a single file, so nothing can be included: give its folder")
     else:
         decided = Shipment(source, ("",), (), {}, tuple(source.notes))
     for name in decided.marked:
-        if name in source.opened and (twin := source.opened[name].twin):
-            raise InputError(twin)
+        file = source.opened.get(name)
+        if file and file.twin:
+            raise InputError(file.twin)
+        text = file.text() if file else (source.root / name).read_bytes()
+        if (what := private.owners_within(text, own)) or private.has_credential("", text, needed=True):
+            raise InputError(
+                f"{source.root / name} holds {what or 'a credential'} beside its tensors: save it without that"
+            )
     _refuse_faults(source, set(decided.marked))
     return decided
 
@@ -98,6 +117,17 @@ def _is_computed(entries: list[Entry]) -> bool:
     return all(at in tables or not has_both_signs(found) for at, found in enumerate(survey(large)))
 
 
+def _refuse_broken(decided: Shipment) -> None:
+    """A copy that would not load is not signed. Files that hold the weights are not what their names say."""
+    root = decided.source.root
+    for name, why in decided.held_back.items():
+        place = PurePosixPath(name)
+        in_pipeline = "model_index.json" in decided.unchanged and len(place.parts) == 2
+        loaded = "/" not in name or in_pipeline or any(beside(name, network) for network in decided.marked)
+        if loaded and screening.NEEDED.fullmatch(place.name) and why != screening.TWIN and not private.by_name(name):
+            raise InputError(f"the model needs {root / name}, but {why}: mend it, remove it, or include it as it is")
+
+
 def _refuse_faults(source: Checkpoint, names: set[str]) -> None:
     for name, fault in source.faults_of.items():
         if name in names:
@@ -109,6 +139,7 @@ class _Decision:
         self._source, self._root, self._inputs = source, source.root, inputs
         self._names = sorted(source.weight_files + source.other_files)
         self._held: dict[str, str] = {}
+        self._remarks: dict[str, str] = {}  # on the arrays that ship unchanged
         self._patterns = {os.fspath(pattern): self._matching(os.fspath(pattern)) for pattern in include}
         self._included = {name for names in self._patterns.values() for name in names}
         self._bundles = bundles(source)
@@ -132,9 +163,10 @@ class _Decision:
                 raise InputError(f"cannot include {name}: it is only a Git LFS pointer, so download the file first")
         held = dict(sorted((self._held | {name: f"it {what}" for name, what in source.closed.items()}).items()))
         unchanged = tuple(name for name in others if name not in held)
-        data = {name: "it is data, and no network" for name in unchanged if name in source.opened and name not in added}
+        data = {name: self._remarks[name] for name in unchanged if self._remarks.get(name) and name not in added}
+        small = tuple(name for name, why in data.items() if why == screening.SMALL_NETWORK)
         notes = _notes("held back", held) + _notes("included unchanged", added) + _notes("left unchanged", data)
-        return Shipment(source, self.marked, unchanged, held, (*source.notes, *notes))
+        return Shipment(source, self.marked, unchanged, held, (*source.notes, *notes), small)
 
     def _matching(self, pattern: str) -> set[str]:
         """The files at or below a path or pattern, which is relative to the model's folder or to the current one."""
@@ -179,11 +211,14 @@ class _Decision:
         if not free:
             name = self._bundles[0].files[0]
             raise InputError(f"{self._root} has no weights to ship but {name!r}, and {self._held[name]}: rename it")
+        programs = {name for name, file in self._source.opened.items() if file.is_program}
+        if any(bundle.is_network for bundle in free if programs and bundle.files[-1] not in programs):
+            free = [bundle for bundle in free if bundle.files[-1] not in programs]
         if len(free) == 1:
             chosen = free
         else:
             chosen = []
-            faulty = {name for name, file in self._source.opened.items() if file.fault}  # such as TorchScript
+            faulty = {name for name, file in self._source.opened.items() if file.fault}
             networks = (bundle for bundle in free if bundle.is_network)
             for bundle in sorted(networks, key=lambda bundle: (bundle.files[-1] in faulty, -bundle.count)):
                 twins = Twins(bearer for other in chosen for bearer in other.bearers)
@@ -200,7 +235,8 @@ class _Decision:
         never = {}
         for name in names:
             path, leaving = self._root / name, name not in self._held or name in self._included
-            what = owners_file(path) or (private.owners_within(path, self._inputs) if leaving else None)
+            whole = leaving and path.stat().st_size <= contents.MAX_BYTES
+            what = owners_file(path) or (private.owners_within(path.read_bytes(), self._inputs) if whole else None)
             if what and what != PUBLIC_KEY:
                 never[name], self._held[name] = what, f"it is {what}"
         return never
@@ -241,7 +277,10 @@ class _Decision:
             raise screening.Unfit("it is a link to a hidden file, or out of the folder")
         if private.has_private_name(name):
             raise screening.Unfit("its name says that it is private")
-        return screening.screen(path, name, twins, self._inputs, self._source.opened.get(name))
+        if name in self._source.optimiser_files:
+            raise screening.Unfit(screening.OPTIMISER)
+        room, self._remarks[name] = screening.screen(path, name, twins, self._inputs, self._source.opened.get(name))
+        return room
 
     def _refuse_lost_networks(self) -> None:
         """A pipeline is of no use without one of its networks, so that one is not just left out."""
@@ -250,14 +289,14 @@ class _Decision:
         for bundle in (bundle for bundle in self._bundles if bundle.is_named_network):
             place, name = PurePosixPath(bundle.files[-1]), bundle.files[-1]
             if (
-                self._held.get(name) in (screening.TOO_LARGE, screening.QUANTISED)
+                self._held.get(name) in (screening.TOO_LARGE, screening.QUANTISED, screening.FOREIGN)
                 and name not in self._included
                 and str(place.with_name("config.json")) in self._names
                 and not any(beside(name, other) for other in self.marked)
                 and stems.isdisjoint(entry.name.rpartition(".")[0] for entry in bundle.entries)
             ):
                 raise InputError(
-                    f"{self._root / name} is a network without trained, unquantised weights, so it cannot be marked: "
+                    f"{self._root / name} is a network that cannot be marked, being quantised or compiled: "
                     "include it to ship it as it is, or remove it"
                 )
 

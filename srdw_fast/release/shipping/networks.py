@@ -16,10 +16,16 @@ _PARAMETER = re.compile(
     r"weight|bias|kernel|lora|layer(?!.*(out|state|act))|proj|conv|attn|(?<![a-z])(w[qkvo]?|fc|mlp)(?![a-z])",
     re.IGNORECASE,
 )
+_SURE_PARAMETER = re.compile(r"(?<![^./])(weight|kernel)(?![a-z])|(?<![a-z])lora", re.IGNORECASE)
+# These two are matched against whole words.
 _DATA = re.compile(
-    r"input|output|test|sample|example|embed|feat|data|label|target|image|latent|voice|speaker|vector|filter|mask|stat(s|ist)|"
-    r"corpus|cache|logit|calib|expected|golden|ref|batch|centroid|proto|noise|(?<![a-z])(x|y|mel|train|val|mean|std)(?![a-z])",
-    re.IGNORECASE,
+    r"((input|output|test|sample|example|embed(ding)?|feat(ure)?|data(set)?|label|target|image|latent|voice|speaker|"
+    r"x?vector|filter(bank)?|mask|stat(istic)?|corpus|cached?|logit|calib(ration)?|expected|golden|ref(erence)?|"
+    r"batch(es)?|centroid|proto(type)?|noise|activation|pca)s?){1,3}|x|y|mels?|train(ing)?|val(idation)?|mean|std"
+)
+_NETWORK = re.compile(
+    r"\w*(coder|net|network|former)|refiner|backbone|head|vae|gan|(classifi|embedd|upscal|denois)er|"
+    r"(generat|discriminat|project|predict|detect|extract)or"
 )
 
 
@@ -45,9 +51,15 @@ class Bundle:
 
     @property
     def is_named_network(self) -> bool:
-        return has_parameters(self.entries) or (
-            bool(NETWORK_FILE.search(self.files[0])) and not is_named_data(self.files[0], ())
-        )
+        named = has_parameters(self.entries) or _called(self.files[0]) == "network"
+        return named and not is_named_data(self.files[0], self.entries)
+
+    @property
+    def is_small_network(self) -> bool:
+        """Whether it has parameters, but too few in large tensors to take marks."""
+        own = [e for e in self.entries if e.is_float and e.count < MIN_ELEMENTS] + self.bearers
+        parameter = _SURE_PARAMETER if is_named_data(self.files[0], self.entries) else _PARAMETER
+        return self.count < _FEWEST_WEIGHTS and any(parameter.search(e.name) and len(e.shape) > 1 for e in own)
 
     @property
     def is_network(self) -> bool:
@@ -73,8 +85,23 @@ def has_parameters(entries: Iterable[Entry]) -> bool:
 def is_named_data(file: str, entries: Iterable[Entry]) -> bool:
     """Whether the name of the file or its folder, or that of each large tensor, says that it is data."""
     large = [entry for entry in entries if entry.count >= MIN_ELEMENTS]
-    if has_parameters(large):
+    if any(_SURE_PARAMETER.search(entry.name) for entry in large):
         return False
+    if called := _called(file):
+        return called == "data"
+    return bool(large) and all(_last_word(entry.name) == "data" for entry in large)
+
+
+def _called(file: str) -> str | None:
     path = PurePosixPath(file)
-    named = _DATA.search(path.stem) or (_DATA.search(path.parent.name) and not NETWORK_FILE.search(path.stem))
-    return bool(named or (large and all(_DATA.search(entry.name) for entry in large)))
+    return _last_word(f"{path.parent.name} {path.stem}")
+
+
+def _last_word(name: str) -> str | None:
+    """The last word that tells says what a thing is: `image_encoder` is a network, and `encoder_output` is data."""
+    for word in reversed(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)):
+        if _DATA.fullmatch(word.lower()):
+            return "data"
+        if _NETWORK.fullmatch(word.lower()) or NETWORK_FILE.search(word):
+            return "network"
+    return None

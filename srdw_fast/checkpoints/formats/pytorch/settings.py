@@ -14,6 +14,7 @@ from srdw_fast.checkpoints.formats.pytorch.tensors import numpy_array
 
 CALLS = "(calls while loading)"
 _NOTHING = b""  # the digest of what is left out
+_OPTIMISER = re.compile(r"optim(i[sz]ers?)?(?![a-z])")
 # What tensors and optimisers are made of. Importing or calling these does nothing but make a value.
 _HARMLESS = re.compile(
     r"collections\.(OrderedDict|defaultdict|Counter)|builtins\.(dict|list|tuple|set|frozenset|int|long|float|bytes)"
@@ -36,7 +37,8 @@ def settings(archive: Archive, naming: Naming) -> dict[str, bytes]:
         digests.enter(root, "")
         for name, key, value in sorted(entries, key=lambda entry: entry[0]):
             optimiser = key in ("state", "param_groups") and is_optimiser(items)
-            if optimiser or ("optim" in name.lower() and (not value or is_optimiser(value))):
+            emptied = _OPTIMISER.search(name.lower()) and value in (None, {}, [], ())
+            if optimiser or emptied or ("optim" in name.lower() and is_optimiser(value)):
                 continue
             if digest := digests.at((id(items), key), value, name):
                 found[name] = _hash(found.get(name, b""), digests.of(key, name), digest)
