@@ -87,6 +87,7 @@ def test_outputs_and_gradients_are_those_of_the_whole_model(name, monkeypatch, c
         torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.usefixtures("lean_budget")
 def test_an_untraceable_model_is_still_protected(model, protect, key):
     model.stem.register_forward_pre_hook(lambda _, inputs: inputs if inputs[0].mean() > -9 else None)
     with pytest.warns(UserWarning, match="cannot be traced"):

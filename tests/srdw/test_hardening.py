@@ -87,6 +87,7 @@ class Odd(nn.Module):
 
 @pytest.mark.filterwarnings("ignore::srdw_fast.srdw.WeakMarkWarning")
 @pytest.mark.parametrize("kind", ["detached", "prototypes"])
+@pytest.mark.usefixtures("lean_budget")
 def test_models_that_cannot_be_steered_throughout_are_still_marked(kind, protect, key):
     model = Odd(kind).eval()
     receipt = protect(model, core_layers=2, locality=0, texture=60, margin=2, fidelity=10)
