@@ -26,20 +26,20 @@ if TYPE_CHECKING:
     from srdw_fast import attacks, hidden, ops, reference, reproduction, srdw, transfer
     from srdw_fast.forensics.disputes import Claim, Ruling, check_commitment, commit, settle
     from srdw_fast.forensics.examining import verify
+    from srdw_fast.forensics.examining import verify as verify_checkpoint
     from srdw_fast.forensics.page import write_report
     from srdw_fast.forensics.payloads import payload_error_rate, read_payload
     from srdw_fast.forensics.tracing import Suspect, Trace, trace
     from srdw_fast.keys import Key
     from srdw_fast.ops import MaskedAdam, MaskedSGD, Weights
     from srdw_fast.protection import THRESHOLD, Change, Cost, Edit, Evidence, Match, Receipt, Report, SealSettings
-    from srdw_fast.protection.copies import marked_copies
+    from srdw_fast.protection.applying.copies import marked_copies
     from srdw_fast.release.issuing import Issued, issue
     from srdw_fast.release.manifest import SignatureReport, verify_signature
     from srdw_fast.release.marking import Protected, protect_checkpoint, restore_checkpoint
     from srdw_fast.release.models import fingerprint_cost, protect, restore
     from srdw_fast.stored.ledger import Row
 
-    verify_checkpoint = verify
     __version__: str
 
 __all__ = [
@@ -109,7 +109,7 @@ _NAMES = {
     "keys": "Key",
     "ops": "MaskedAdam MaskedSGD Weights",
     "protection": "THRESHOLD Change Cost Edit Evidence Match Receipt Report SealSettings",
-    "protection.copies": "marked_copies",
+    "protection.applying.copies": "marked_copies",
     "release.issuing": "Issued issue",
     "stored.ledger": "Row",
     "release.manifest": "SignatureReport verify_signature",

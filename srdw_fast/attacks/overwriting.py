@@ -9,7 +9,7 @@ from srdw_fast.attacks.stack import Attack, with_tensors
 from srdw_fast.errors import InputError, MarkWarning
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks.seal.sealing import SealSettings
-from srdw_fast.protection.options import Options, Patterns
+from srdw_fast.protection.applying.options import Options, Patterns
 from srdw_fast.vision.pixels import InputFormat
 
 

@@ -19,6 +19,7 @@ from torch import Tensor
 from srdw_fast import ops, protection
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
+from srdw_fast.forensics import examining
 from srdw_fast.hidden.codec.model import Codec
 from srdw_fast.hidden.codec.payload import VALIDATION_BITS
 from srdw_fast.hidden.codec.storage import load, model_file, save
@@ -27,8 +28,8 @@ from srdw_fast.marks import chance
 from srdw_fast.marks.bearers.choosing import is_large
 from srdw_fast.marks.changes import Change
 from srdw_fast.protection import Edit, Receipt, Report, SealSettings
+from srdw_fast.protection.applying.options import Options, Patterns
 from srdw_fast.protection.messages import encoded
-from srdw_fast.protection.options import Options, Patterns
 from srdw_fast.protection.report import Verdict, convinces
 from srdw_fast.release.outputs import check_file
 from srdw_fast.results import plain
@@ -287,7 +288,7 @@ def verify(
     The receipt, or else `protect`'s `seal`, matters only after damage to most of the model.
     """
     codec = _opened(codec)
-    report = protection.verify(codec, key, receipt, seal=_seal(codec, marks, seal))
+    report = examining.verify(codec, key, receipt, seal=_seal(codec, marks, seal))
     tampered = _tampered(codec, marks, report)
     digits = read_digits(codec, key, marks)
     if image is None:

@@ -3,12 +3,11 @@
 from srdw_fast.marks.changes import Change
 from srdw_fast.marks.fingerprint.planning import Cost
 from srdw_fast.marks.seal.sealing import SealSettings
-from srdw_fast.protection.edits import Edit
-from srdw_fast.protection.protecting import fingerprint_cost, protect
+from srdw_fast.protection.applying.edits import Edit
+from srdw_fast.protection.applying.protecting import fingerprint_cost, protect
 from srdw_fast.protection.receipt import Receipt
 from srdw_fast.protection.report import THRESHOLD, Evidence, Match, Report
 from srdw_fast.protection.restoring import restore
-from srdw_fast.protection.verifying import verify
 
 __all__ = [
     "THRESHOLD",
@@ -23,5 +22,4 @@ __all__ = [
     "fingerprint_cost",
     "protect",
     "restore",
-    "verify",
 ]

@@ -11,10 +11,11 @@ import torch
 from srdw_fast import _native, devices
 from srdw_fast.errors import SrdwError
 from srdw_fast.keys import Key
+from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.ops.trials import wrong_kernels
-from srdw_fast.protection.protecting import protect
+from srdw_fast.protection.applying.protecting import protect
 from srdw_fast.protection.restoring import restore
-from srdw_fast.protection.verifying import verify
+from srdw_fast.protection.verifying import findings_on
 
 OK = "ok"
 
@@ -68,7 +69,7 @@ def _round_trip_fault(key: Key, device: str, marked: list[torch.Tensor]) -> str 
         with warnings.catch_warnings(action="ignore"):
             protect(model, key, "doctor")
         marked.append(model["weight"].to("cpu", copy=True))
-        report = verify(model, key)
+        report = findings_on(Weights(model), key, None, ()).report
         restore(model, key)
         if not report.intact or report.message != "doctor" or not torch.equal(model["weight"].cpu(), original):
             return "the marks did not read back, or the original did not return"

@@ -12,7 +12,7 @@ from typing import Any
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, read_limited, write_new
 from srdw_fast.keys import Key, checked
-from srdw_fast.protection.edits import Edit, from_patch
+from srdw_fast.protection.applying.edits import Edit, from_patch
 from srdw_fast.protection.recognition import Reference
 from srdw_fast.stored import receipt as layout
 from srdw_fast.stored.directory import Directory, packed_listing

@@ -11,7 +11,7 @@ from srdw_fast.marks.seal import sealing
 from srdw_fast.ops import collector
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.weights import Weights
-from srdw_fast.protection import interrupts
+from srdw_fast.protection.applying import interrupts
 from srdw_fast.protection.readers.seal import check_seal
 from srdw_fast.protection.receipt import Contents, Receipt
 from srdw_fast.protection.record import model_digest, tensor_digests, undo

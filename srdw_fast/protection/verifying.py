@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from srdw_fast.errors import WrongReceiptError
-from srdw_fast.files import PathLike
-from srdw_fast.keys import Key, checked
+from srdw_fast.keys import Key
 from srdw_fast.marks import codes, names
 from srdw_fast.marks.changes import as_given
 from srdw_fast.marks.seal.sealing import SealSettings
@@ -17,7 +15,7 @@ from srdw_fast.protection.readability import is_readable
 from srdw_fast.protection.readers import read_all
 from srdw_fast.protection.readers.interface import Case
 from srdw_fast.protection.readers.seal import Sealed, check_seal
-from srdw_fast.protection.receipt import Contents, Receipt
+from srdw_fast.protection.receipt import Contents
 from srdw_fast.protection.recognition import Recognition, Reference, recognise
 from srdw_fast.protection.report import Report, convinces
 from srdw_fast.stored.directory import Directory
@@ -29,29 +27,6 @@ class Findings:
     recognition: Recognition
     held: bytes | None  # the message's summary, as the first mark to hold one gave it
     sealed: Sealed
-
-
-@collector.paused()
-def verify(
-    model: Any,
-    key: Key,
-    receipt: Receipt | PathLike | None = None,
-    original: Any = None,
-    *,
-    seal: SealSettings | None = None,
-) -> Report:
-    """Reads the marks of a module, a mapping of tensors or a `Weights`, on CPU or CUDA. It never changes the model.
-
-    The key alone is enough for most copies. `receipt` also finds matrices that were transposed, split or fused, and
-    locates changes after heavy damage. `original`, the unmarked model, also undoes permuted and rescaled units, and
-    sharpens a faint reading. `seal` repeats the settings given to `protect`; it matters only without the receipt, when
-    damage has destroyed every replica of the directory.
-    """
-    contents = None if receipt is None else Receipt.of(receipt).open(key)
-    references = references_for(checked(key), contents, None if original is None else Weights.of(original))
-    return findings_on(
-        Weights.of(model), checked(key), contents.directory if contents else None, references, seal
-    ).report
 
 
 def references_for(key: Key, receipt: Contents | None, original: Weights | None) -> list[Reference]:

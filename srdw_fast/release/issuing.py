@@ -23,11 +23,11 @@ from srdw_fast.files import PathLike, read_limited
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops import collector
-from srdw_fast.protection.copies import Copier
-from srdw_fast.protection.options import Options, Patterns
+from srdw_fast.protection.applying.copies import Copier
+from srdw_fast.protection.applying.options import Options, Patterns
 from srdw_fast.protection.receipt import Contents, Receipt, parts_in
 from srdw_fast.release import manifest, outputs, surroundings
-from srdw_fast.release.ledger import Ledger, receipt_path
+from srdw_fast.release.ledger import Ledger, read_ledger, receipt_path
 from srdw_fast.release.licensees import licensees_from
 from srdw_fast.release.marking import model_identity, notes_on_marks
 from srdw_fast.release.parts import as_marked, naming, receipts_for
@@ -86,7 +86,10 @@ def issue(
     with on_disk(model, output) as root:
         outputs.check_apart(output, [root])
         earlier = _first_receipt(output, checked(key))
-        shipped = shipment(as_marked(root, key, [*known, *earlier]), include, own_files, key, names)
+        everyone = list(names)
+        with suppress(SrdwError, OSError):  # there is no ledger yet, or `Ledger` will say what is wrong with it
+            everyone += [row.licensee for row in read_ledger(output / "ledger.csv", key)]
+        shipped = shipment(as_marked(root, key, [*known, *earlier]), include, own_files, key, everyone)
         asked.check_names({name: part.entries for name, part in shipped.source.parts.items()})
         ledger = Ledger(output / "ledger.csv", checked(key))
         with _folder(output, alone=ranks == 1), staging(output) as stage:

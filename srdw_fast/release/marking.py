@@ -16,11 +16,11 @@ from srdw_fast.keys import Key, checked
 from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops import collector
 from srdw_fast.progress import Step
-from srdw_fast.protection.edits import Edit
+from srdw_fast.protection.applying.edits import Edit
+from srdw_fast.protection.applying.options import Options, Patterns
+from srdw_fast.protection.applying.original import Original, refuse_restorable, study
+from srdw_fast.protection.applying.protecting import NO_FINGERPRINT, mark, read_back
 from srdw_fast.protection.messages import encoded
-from srdw_fast.protection.options import Options, Patterns
-from srdw_fast.protection.original import Original, refuse_restorable, study
-from srdw_fast.protection.protecting import NO_FINGERPRINT, mark, read_back
 from srdw_fast.protection.receipt import Contents, Receipt, named_bytes, parts_in
 from srdw_fast.protection.restoring import Restoration
 from srdw_fast.release import manifest, outputs, surroundings

@@ -10,9 +10,10 @@ from srdw_fast.keys import Key
 from srdw_fast.marks.fingerprint.planning import Cost
 from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops import collector
-from srdw_fast.protection import protecting, restoring
-from srdw_fast.protection.edits import Edit
-from srdw_fast.protection.options import Patterns
+from srdw_fast.protection import restoring
+from srdw_fast.protection.applying import protecting
+from srdw_fast.protection.applying.edits import Edit
+from srdw_fast.protection.applying.options import Patterns
 from srdw_fast.protection.receipt import Receipt
 from srdw_fast.release import marking
 from srdw_fast.release.shipping import networks_in

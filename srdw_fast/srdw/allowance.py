@@ -9,7 +9,7 @@ from srdw_fast import protection
 from srdw_fast.errors import InputError, MarkWarning, NoRoomError
 from srdw_fast.keys import Key
 from srdw_fast.marks.fingerprint.planning import MAX_CHANGE, MOST_CHANGE, Cost
-from srdw_fast.protection.options import Options
+from srdw_fast.protection.applying.options import Options
 from srdw_fast.vision.classifier import Classifier, copy_of
 
 MOST_CHANGED = 0.02

@@ -14,7 +14,7 @@ from srdw_fast.files import PathLike
 from srdw_fast.keys import Key
 from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.protection import Receipt
-from srdw_fast.protection.options import Options, Patterns
+from srdw_fast.protection.applying.options import Options, Patterns
 from srdw_fast.srdw.loading import runnable
 from srdw_fast.srdw.pipeline import learn
 from srdw_fast.srdw.samples.key_samples import KeySamples

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from srdw_fast.marks.names import plain_names
 from srdw_fast.ops import Weights
-from srdw_fast.protection.options import Options, spellings
+from srdw_fast.protection.applying.options import Options, spellings
 
 
 def excluded_in(network: nn.Module, named: Any, options: Options, part: str = "") -> tuple[str, ...]:

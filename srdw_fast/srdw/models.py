@@ -11,8 +11,9 @@ from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, check_new
 from srdw_fast.keys import Key
 from srdw_fast.marks.seal.sealing import SealSettings
-from srdw_fast.protection import Receipt, interrupts
-from srdw_fast.protection.options import Options, Patterns
+from srdw_fast.protection import Receipt
+from srdw_fast.protection.applying import interrupts
+from srdw_fast.protection.applying.options import Options, Patterns
 from srdw_fast.srdw import on_disk
 from srdw_fast.srdw.core import compensation
 from srdw_fast.srdw.loading import runnable

@@ -17,7 +17,7 @@ from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops import Weights
 from srdw_fast.ops.tensors.transfers import fill
 from srdw_fast.protection import Receipt
-from srdw_fast.protection.options import Options, Patterns
+from srdw_fast.protection.applying.options import Options, Patterns
 from srdw_fast.release import manifest, marking, outputs
 from srdw_fast.release.shipping import shipment, whole_copy
 from srdw_fast.srdw.blackbox import query

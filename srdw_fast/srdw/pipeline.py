@@ -16,9 +16,9 @@ from srdw_fast.errors import InputError, NoRoomError, SrdwError
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks.fingerprint.planning import Cost
 from srdw_fast.protection import THRESHOLD, Receipt
+from srdw_fast.protection.applying.options import Options
+from srdw_fast.protection.applying.protecting import fingerprint_cost
 from srdw_fast.protection.messages import encoded
-from srdw_fast.protection.options import Options
-from srdw_fast.protection.protecting import fingerprint_cost
 from srdw_fast.srdw.allowance import allowances
 from srdw_fast.srdw.blackbox import KeyReport, query
 from srdw_fast.srdw.core.candidates import core_layers

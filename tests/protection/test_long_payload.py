@@ -103,7 +103,7 @@ def test_a_refusal_says_what_would_fit(key):
 
 @pytest.mark.parametrize(
     "bad",
-    [{"max_change": value} for value in (-0.1, 4, float("nan"), "0.1", None)]
+    [{"max_change": value} for value in (-0.1, 4, float("nan"), "0.1", True)]
     + [{"payload": value} for value in (b"", "text", bytes(4097))],
 )
 def test_bad_options(key, bad):

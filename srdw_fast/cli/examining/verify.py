@@ -1,7 +1,6 @@
 """`srdw-fast verify`."""
 
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -11,6 +10,8 @@ from srdw_fast.cli.options import PATH, json_option, original_option, receipt_op
 from srdw_fast.cli.output import caveat, change_lines, note_lines, report_lines, show
 from srdw_fast.errors import InputError
 from srdw_fast.keys import Key
+
+_SIGNED = {"intact": "Signed and intact", "changed": "Signed, but changed", "unmarked": "Not signed by this key"}
 
 
 @click.command()
@@ -51,17 +52,6 @@ def verify(
     from srdw_fast.release.manifest import verify_signature
 
     checked = verify_signature(model, public_key, signature)
-    verdict, headline = (
-        ("intact", "Signed and intact")
-        if checked.intact
-        else ("changed", "Signed, but changed")
-        if checked.signed
-        else ("unmarked", "Not signed by this key")
-    )
-    fields = {"owned": checked.signed, "intact": checked.intact, "verdict": verdict, **asdict(checked)}
-    show(
-        as_json,
-        fields,
-        [headline + caveat(checked.unchecked), *change_lines(checked.changes), *note_lines(checked.notes)],
-    )
-    sys.exit(EXIT_CODES[verdict])
+    headline = _SIGNED[checked.verdict] + caveat(checked.unchecked)
+    show(as_json, checked.to_dict(), [headline, *change_lines(checked.changes), *note_lines(checked.notes)])
+    sys.exit(EXIT_CODES[checked.verdict])

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from srdw_fast import protection, srdw
 from srdw_fast.errors import RestoreError
+from srdw_fast.forensics.examining import verify
 from srdw_fast.reproduction.srdw.trial import MESSAGE, Marked, Trial
 from srdw_fast.reproduction.store import Row
 from srdw_fast.vision.classifier import Classifier, copy_of
@@ -23,10 +24,10 @@ def accuracy(trial: Trial, model: nn.Module, fast: bool = False) -> float:
 
 def suspect(trial: Trial, model: nn.Module, marked: Marked) -> Row:
     """The fingerprint is read with the key alone, and if that gives no message, with the receipt and the original."""
-    samples, alone = srdw.verify(model, trial.key, marked.receipt), protection.verify(model, trial.key)
+    samples, alone = srdw.verify(model, trial.key, marked.receipt), verify(model, trial.key)
     aided = alone
     if alone.message != MESSAGE and model is not marked.unmarked:
-        aided = protection.verify(model, trial.key, marked.receipt, marked.unmarked)
+        aided = verify(model, trial.key, marked.receipt, marked.unmarked)
     return {
         "accuracy": accuracy(trial, model, fast=True),
         "matches": samples.matches,

@@ -15,11 +15,13 @@ from srdw_fast import results
 from srdw_fast.checkpoints import Checkpoint, is_stored, locate
 from srdw_fast.errors import InputError, RestoreError
 from srdw_fast.files import PathLike
+from srdw_fast.forensics.examining import verify
 from srdw_fast.keys import Key
 from srdw_fast.marks.changes import Change
 from srdw_fast.marks.names import plain_names
 from srdw_fast.ops import Weights
-from srdw_fast.protection import Edit, Receipt, interrupts, verify
+from srdw_fast.protection import Edit, Receipt
+from srdw_fast.protection.applying import interrupts
 from srdw_fast.protection.report import Verdict
 from srdw_fast.release.shipping import networks_in
 from srdw_fast.stored.schema import fits, insist

@@ -14,8 +14,8 @@ from srdw_fast.marks.fingerprint import pattern
 from srdw_fast.marks.fingerprint.planning import MAX_CHANGE
 from srdw_fast.ops import collector
 from srdw_fast.ops.tensors.entry import Entry
-from srdw_fast.protection.edits import Edit, to_patches
-from srdw_fast.protection.options import Options, spellings
+from srdw_fast.protection.applying.edits import Edit, to_patches
+from srdw_fast.protection.applying.options import Options, spellings
 from srdw_fast.protection.recognition import sketched
 from srdw_fast.protection.record import model_digest, tensor_digests
 from srdw_fast.protection.verifying import Findings, examine

@@ -20,11 +20,11 @@ from srdw_fast.ops import collector
 from srdw_fast.ops.tensors.transfers import fill
 from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.progress import Step
-from srdw_fast.protection import interrupts
-from srdw_fast.protection.edits import Edit
+from srdw_fast.protection.applying import interrupts
+from srdw_fast.protection.applying.edits import Edit
+from srdw_fast.protection.applying.options import Options, Patterns
+from srdw_fast.protection.applying.original import Original, refuse_restorable, renumbering, study
 from srdw_fast.protection.messages import encoded
-from srdw_fast.protection.options import Options, Patterns
-from srdw_fast.protection.original import Original, refuse_restorable, renumbering, study
 from srdw_fast.protection.receipt import Receipt, named_bytes
 from srdw_fast.protection.verifying import examine
 from srdw_fast.stored import packing

@@ -15,12 +15,12 @@ from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.transfers import fill, to_tensor
 from srdw_fast.ops.tensors.weights import Weights
-from srdw_fast.protection import interrupts
-from srdw_fast.protection.edits import Edit, from_patch
+from srdw_fast.protection.applying import interrupts
+from srdw_fast.protection.applying.edits import Edit, from_patch
+from srdw_fast.protection.applying.options import Options, Patterns
+from srdw_fast.protection.applying.original import refuse_restorable, study
+from srdw_fast.protection.applying.protecting import NO_FINGERPRINT, mark, read_back
 from srdw_fast.protection.messages import encoded
-from srdw_fast.protection.options import Options, Patterns
-from srdw_fast.protection.original import refuse_restorable, study
-from srdw_fast.protection.protecting import NO_FINGERPRINT, mark, read_back
 from srdw_fast.protection.readers.seal import check_seal
 from srdw_fast.protection.receipt import Contents, Receipt
 from srdw_fast.protection.restoring import Restoration
