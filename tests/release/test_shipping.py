@@ -285,6 +285,8 @@ def test_no_list_of_the_licensees_ships(model, key):
     sf.write_report(model, key, "report.html")
     issued = sf.issue(plant(model, lists | kept | {"a.html": Path("report.html").read_bytes()}), key, names, "release")
     assert files_in(Path("release", issued.written[0].copy)).keys() == {"model.safetensors", *kept}
+    later = sf.issue(model, key, ["Initech"], "release")
+    assert files_in(Path("release", later.written[0].copy)).keys() == {"model.safetensors", *kept}
 
 
 def test_the_key_in_use_and_other_credentials_stay(model, key):
