@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 import srdw_fast as sf
-from srdw_fast.protection.options import Options
+from srdw_fast.protection.applying.options import Options
 from srdw_fast.srdw.allowance import allowances
 from srdw_fast.srdw.core.learning import CoreTrainer
 from srdw_fast.srdw.samples.pool import composites
@@ -87,7 +87,6 @@ class Odd(nn.Module):
 
 @pytest.mark.filterwarnings("ignore::srdw_fast.srdw.WeakMarkWarning")
 @pytest.mark.parametrize("kind", ["detached", "prototypes"])
-@pytest.mark.usefixtures("lean_budget")
 def test_models_that_cannot_be_steered_throughout_are_still_marked(kind, protect, key):
     model = Odd(kind).eval()
     receipt = protect(model, core_layers=2, locality=0, texture=60, margin=2, fidelity=10)
