@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from srdw_fast.forensics.examining import verify as verify_checkpoint
     from srdw_fast.forensics.page import write_report
     from srdw_fast.forensics.payloads import payload_error_rate, read_payload
+    from srdw_fast.forensics.scanning import Scanned, scan
     from srdw_fast.forensics.tracing import Suspect, Trace, trace
     from srdw_fast.keys import Key
     from srdw_fast.ops import MaskedAdam, MaskedSGD, Weights
@@ -65,6 +66,7 @@ __all__ = [
     "RestoreError",
     "Row",
     "Ruling",
+    "Scanned",
     "SealSettings",
     "SignatureReport",
     "SrdwError",
@@ -89,6 +91,7 @@ __all__ = [
     "reproduction",
     "restore",
     "restore_checkpoint",
+    "scan",
     "settle",
     "srdw",
     "trace",
@@ -105,6 +108,7 @@ _NAMES = {
     "forensics.examining": "verify",
     "forensics.page": "write_report",
     "forensics.payloads": "payload_error_rate read_payload",
+    "forensics.scanning": "Scanned scan",
     "forensics.tracing": "Suspect Trace trace",
     "keys": "Key",
     "ops": "MaskedAdam MaskedSGD Weights",

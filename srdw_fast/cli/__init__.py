@@ -28,6 +28,7 @@ _MODULES = [
     "examining.payload",
     "marking.issue",
     "examining.trace",
+    "examining.scan",
     "examining.report",
     "marking.commit",
     "examining.dispute",

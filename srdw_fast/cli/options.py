@@ -69,7 +69,7 @@ def mark_options(command: Callable[..., Any]) -> Callable[..., Any]:
         "--seal",
         multiple=True,
         metavar="BYTES|TENSOR=BLOCKS",
-        help="How finely tampering is located: the bytes in a block, or one tensor's count of blocks.  [default: 65536]",
+        help="How finely tampering is located: a block's bytes, or one tensor's count of blocks.  [default: 65536]",
     )
     @click.option(
         "--exclude", multiple=True, metavar="PATTERN", help="Tensors that must keep their values, such as '*.codebook'."
@@ -92,4 +92,5 @@ receipt_option = click.option("--receipt", type=PATH, help="The receipt that was
 include_option = click.option(
     "--include", multiple=True, metavar="PATTERN", help="Also ship these files of the folder. It may be repeated."
 )
+base_option = click.option("--base", metavar="MODEL", help="The public model of which yours is a fine-tune.")
 original_option = click.option("--original", metavar="MODEL", help="The unmarked model: it undoes permuted units.")

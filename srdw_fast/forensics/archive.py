@@ -68,11 +68,8 @@ class Archive:
         return found
 
     @contextmanager
-    def original(self, known: dict[str, Contents]) -> Iterator[Path | None]:
-        """The model that the receipts describe: from where it was issued, or else restored from a copy."""
-        if source := self.source(known):
-            yield source
-            return
+    def restored(self, known: dict[str, Contents]) -> Iterator[Path | None]:
+        """The model that the receipts describe, from one of its copies."""
         with self._staging() as stage:
             copies = self._marked(origin.read(self._ledger))
             restored = (self._restored(*copy, stage / str(at)) for at, copy in enumerate(copies))

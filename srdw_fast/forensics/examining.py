@@ -31,16 +31,17 @@ def verify(
     original: Any = None,
     *,
     seal: SealSettings | None = None,
+    base: Any = None,
 ) -> Report:
     """Reads the marks of a module, a mapping of tensors, a path or a hub id. It never changes the model.
 
     The key alone is enough for most copies. `receipt` also finds matrices that were transposed, split or fused, and
     locates changes after heavy damage. `original`, the unmarked model, also undoes permuted and rescaled units, and
     sharpens a faint reading. `seal` repeats the settings given to `protect`; it matters only without the receipt, when
-    damage has destroyed every replica of the directory.
+    damage has destroyed every replica of the directory. `base` is the public model of which yours is a fine-tune.
     """
     known = parts_in(receipt, key)
-    return Examination(Opened(model, checked(key), known), key, known, original, seal=seal).report
+    return Examination(Opened(model, checked(key), known), key, known, original, seal=seal, base=base).report
 
 
 def parts_of(model: Any) -> dict[str, Weights]:
@@ -79,10 +80,12 @@ class Examination:
         any_copy: bool = False,
         tries: int = 1,
         seal: SealSettings | None = None,
+        base: Any = None,
     ) -> None:
         self.parts, self._suspect, self._key = suspect.parts, suspect, key
         self._informed = bool(known) or original is not None
         originals = {} if original is None else parts_of(original)
+        public = None if base is None else next(iter(parts_of(base).values()))
         paired, receipts = pair_parts(self.parts, originals), receipts_for(self.parts, known)
         if not suspect.checkpoint and len(known) > 1:  # a model in memory is one of the receipt's parts
             receipts = {"": known[kinship.likest(self.parts[""], known)]}
@@ -94,11 +97,12 @@ class Examination:
                 step(name)
                 own = self._receipts.get(name)
                 like = name if name in known else kinship.likest(part, known)
-                base = originals.get(like if like in originals else paired.get(name, next(iter(originals), "")))
-                references = references_for(key, own or known.get(like), base)
+                unmarked = originals.get(like if like in originals else paired.get(name, next(iter(originals), "")))
+                references = references_for(key, own or known.get(like), unmarked)
                 with naming(self.parts, name):
                     try:
-                        self.findings[name] = findings_on(part, key, own.directory if own else None, references, seal)
+                        directory = own.directory if own else None
+                        self.findings[name] = findings_on(part, key, directory, references, seal, public)
                     except WrongReceiptError as error:
                         self.findings[name], self._misplaced[name] = findings_on(part, key, None, references), error
         # Networks that were swapped, or taken from another copy, are a change if the receipt fits any of them.

@@ -22,13 +22,19 @@ def likest(weights: Weights, known: Mapping[str, Contents]) -> str:
     """The part of a receipt that these weights are most like."""
     if len(known) < 2:
         return next(iter(known), "")
-    scores = {name: (_agreement(weights, contents), _shared(weights, contents)) for name, contents in known.items()}
+    scores = {
+        name: (_agreement(weights, contents), shared_weights(weights, contents)) for name, contents in known.items()
+    }
     return max(scores, key=lambda name: (scores[name][0] * (scores[name][0] > _RELATED), scores[name][1]))
 
 
 def descends(weights: Weights, contents: Contents) -> bool:
     """For weights that lie as they were marked, however noisy or sparse. Without sketches, only shapes can tell."""
-    return _agreement(weights, contents) > _RELATED if contents.reference.matrices else _shared(weights, contents) > 0
+    return (
+        _agreement(weights, contents) > _RELATED
+        if contents.reference.matrices
+        else shared_weights(weights, contents) > 0
+    )
 
 
 def planned_elsewhere(weights: Weights, original: Weights, key: Key, message: bytes, change: float) -> bool:
@@ -63,7 +69,7 @@ def _agreement(weights: Weights, contents: Contents) -> float:
     return agreeing / math.sqrt(compared or 1)
 
 
-def _shared(weights: Weights, contents: Contents) -> int:
+def shared_weights(weights: Weights, contents: Contents) -> int:
     """How many of the weights are in large tensors of a size that the marked model has."""
     sizes = {listing.layout.count for listing in contents.directory.listings}
     return sum(entry.count for entry in weights.entries if is_large(entry) and entry.count in sizes)

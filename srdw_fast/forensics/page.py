@@ -16,7 +16,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from srdw_fast.checkpoints import label
 from srdw_fast.files import PathLike, check_new, write_new
 from srdw_fast.forensics.examining import Examination, Opened
-from srdw_fast.forensics.tracing import Inquiry, Trace
+from srdw_fast.forensics.tracing import Trace, inquire
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks.changes import Change
 from srdw_fast.marks.names import natural
@@ -61,7 +61,7 @@ def write_report(
         examination = Examination(Opened(model, checked(key), known), key, known, original)
         trace, licensees = Trace((), examination.report), []
     else:
-        inquiry = Inquiry(model, checked(key), ledger, receipt, original)
+        inquiry = inquire(model, checked(key), ledger, receipt, original)
         examination, trace, licensees = inquiry.examination, inquiry.trace, inquiry.licensees
     rows = _map(examination, trace.report)
     page = _template().render(

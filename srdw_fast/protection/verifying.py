@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from srdw_fast.errors import WrongReceiptError
 from srdw_fast.keys import Key
 from srdw_fast.marks import codes, names
@@ -27,6 +29,7 @@ class Findings:
     recognition: Recognition
     held: bytes | None  # the message's summary, as the first mark to hold one gave it
     sealed: Sealed
+    readings: list[np.ndarray]  # each mark's bins, where they may hold licensees' codes
 
 
 def references_for(key: Key, receipt: Contents | None, original: Weights | None) -> list[Reference]:
@@ -41,10 +44,12 @@ def findings_on(
     receipt: Directory | None,
     references: Sequence[Reference],
     seal: SealSettings | None = None,
+    base: Weights | None = None,
 ) -> Findings:
     """Like `examine`, for weights in any order. The report has their own names."""
     entries, given = names.in_order(weights.read())
-    findings = examine(entries, key, receipt, references, seal and seal.for_plain_names(given))
+    public = None if base is None else names.in_order(base.read())[0]
+    findings = examine(entries, key, receipt, references, seal and seal.for_plain_names(given), public)
     matches = tuple(replace(match, tensor=given[match.tensor]) for match in findings.report.matches)
     report = replace(findings.report, changes=as_given(findings.report.changes, given), matches=matches)
     return replace(findings, report=report)
@@ -56,6 +61,7 @@ def examine(
     receipt: Directory | None = None,
     references: Sequence[Reference] = (),
     settings: SealSettings | None = None,
+    base: Sequence[Entry] | None = None,
 ) -> Findings:
     """Verifies tensors that are in natural order."""
     sealed = check_seal(entries, key, receipt, settings)
@@ -63,11 +69,11 @@ def examine(
     intact = sealed.directory is not None and not changes
     references = () if intact else references
     seen = recognise(entries, key, sealed.directory, references)
-    log10_p, evidence, held = read_all(Case(entries, key, references, sealed.evidence, seen))
+    log10_p, evidence, held, readings = read_all(Case(entries, key, references, sealed.evidence, seen, base))
     report = Report("unmarked", log10_p, None, evidence, (), seen.matches, seen.coverage)
     if not convinces(log10_p):
         compared = is_readable(entries) if seen.coverage is None else seen.reads_as_original
-        return Findings(report if compared else replace(report, verdict="inconclusive"), seen, None, sealed)
+        return Findings(report if compared else replace(report, verdict="inconclusive"), seen, None, sealed, readings)
 
     message = held and codes.short_message(held)
     if directory := sealed.directory:
@@ -81,4 +87,4 @@ def examine(
     text = None if message is None else message.decode(errors="replace")
     beside = tuple(directory.inventory.others) if directory and directory.inventory else ()
     report = replace(report, verdict="intact" if intact else "changed", message=text, changes=changes, unchecked=beside)
-    return Findings(report, seen, held, sealed)
+    return Findings(report, seen, held, sealed, readings)

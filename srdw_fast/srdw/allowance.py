@@ -46,5 +46,5 @@ def allowances(
         change *= 0.8
     if payload and least > MAX_CHANGE:
         remedy = f"shorten it, give {LEAST_IMAGES} images or more, or set max_change to {least:.3f} to accept that"
-        raise InputError(f"the payload may change over {MOST_CHANGED:.0%} of the model's predictions: {remedy}")
+        raise NoRoomError(f"the payload may change over {MOST_CHANGED:.0%} of the model's predictions: {remedy}")
     return [MAX_CHANGE, *last]

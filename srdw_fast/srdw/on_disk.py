@@ -66,7 +66,7 @@ def protect_checkpoint(
         outputs.check_apart(picture, [root, output])
         check_new(picture, overwrite)
     include, inputs = list(include), list(inputs)
-    shipment(Checkpoint(root), include, map(Path, inputs))  # its errors come before the long work
+    shipment(Checkpoint(root), include, map(Path, inputs), key)  # its errors come before the long work
     checkpoint, network = only_set(root), load_classifier(root, architecture)
     stored, form = checkpoint.tensors(), input_format or declared_format(root, network)
     # The user names tensors as they are stored, and the copy that is tried first has the network's names.

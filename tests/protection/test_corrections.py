@@ -162,12 +162,12 @@ def named(suspect, ledger):
     return found.log10_p
 
 
-def test_a_trace_counts_its_three_tests(leak):
+def test_a_trace_counts_its_six_correlations_and_the_collisions(leak):
     entries = entries_of(leak)
     copy = pattern.read(entries, KEY, pattern.slots(entries)).sums[pattern.COPY].astype(float)
     alone = chance.hoeffding(codes.copy_codes(KEY, [b"Acme"]) @ copy, copy @ copy)[0]
     assert alone < codes.LOG10_COLLISION  # so the copy code is the best of the tests
-    assert named(leak, ["Acme"]) == pytest.approx(alone + math.log10(3), abs=1e-3)
+    assert named(leak, ["Acme"]) == pytest.approx(alone + math.log10(2 * 6), abs=1e-3)
 
 
 def test_a_trace_counts_its_licensees(leak):

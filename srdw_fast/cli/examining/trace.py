@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from srdw_fast.cli.exits import EXIT_CODES
-from srdw_fast.cli.options import PATH, json_option, key_option, original_option
+from srdw_fast.cli.options import PATH, base_option, json_option, key_option, original_option
 from srdw_fast.cli.output import HEADLINES, chance, match_lines, note_lines, show
 from srdw_fast.keys import Key
 
@@ -17,8 +17,11 @@ from srdw_fast.keys import Key
 @click.option("--ledger", type=PATH, required=True, help="The ledger.csv that issue wrote.")
 @click.option("--receipt", type=PATH, help="Any one copy's receipt.  [default: one from beside the ledger]")
 @original_option
+@base_option
 @json_option
-def trace(model: str, key: Key, ledger: Path, receipt: Path | None, original: str | None, as_json: bool) -> None:
+def trace(
+    model: str, key: Key, ledger: Path, receipt: Path | None, original: str | None, base: str | None, as_json: bool
+) -> None:
     """Name the licensees whose copies went into MODEL.
 
     \b
@@ -31,7 +34,7 @@ def trace(model: str, key: Key, ledger: Path, receipt: Path | None, original: st
     """
     from srdw_fast.forensics import tracing
 
-    found = tracing.trace(model, key, ledger, receipt, original)
+    found = tracing.trace(model, key, ledger, receipt, original, base)
     report = found.report
     if found.licensees:
         code, lines = 0, []

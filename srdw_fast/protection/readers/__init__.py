@@ -4,6 +4,8 @@ A new mark is a file with a `read(case)` and a row here. A new version of a mark
 stays, since models that bear the old version must still be read.
 """
 
+import numpy as np
+
 from srdw_fast.marks import chance
 from srdw_fast.protection.readers import digits, fingerprint, seal
 from srdw_fast.protection.readers.interface import Case, Reader
@@ -16,12 +18,13 @@ READERS = (
 )
 
 
-def read_all(case: Case) -> tuple[float, tuple[Evidence, ...], bytes | None]:
-    """The bound, each reading, and the first summary of a message. A reader that is passed over counts as tried."""
-    evidence, held = [], None
+def read_all(case: Case) -> tuple[float, tuple[Evidence, ...], bytes | None, list[np.ndarray]]:
+    """The bound, the evidence, the first summary of a message, and the bins. A reader passed over counts too."""
+    evidence, held, readings = [], None, []
     for reader in READERS:
         if not (reader.fallback and held):
             found = reader.read(case)
             evidence.append(Evidence(reader.mark, found.log10_p, found.detail))
             held = held or found.held
-    return chance.among(min(one.log10_p for one in evidence), len(READERS)), tuple(evidence), held
+            readings += [] if found.sums is None else [found.sums]
+    return chance.among(min(one.log10_p for one in evidence), len(READERS)), tuple(evidence), held, readings

@@ -9,4 +9,4 @@ from srdw_fast.protection.report import convinces
 def read(case: Case) -> Found:
     evidence, sums = case.recognition.evidence, case.recognition.sums
     held = codes.decode(case.key, sums[pattern.MESSAGE]) if convinces(evidence.log10_p) else None
-    return Found(evidence.log10_p, evidence.detail, held)
+    return Found(evidence.log10_p, evidence.detail, held, sums)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from srdw_fast.keys import Key
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.protection.recognition import Recognition, Reference
@@ -18,6 +20,7 @@ class Case:
     references: Sequence[Reference]  # from a receipt or the original; none for an intact copy
     seal: Evidence  # the seal is checked first, since its directory helps to find matrices
     recognition: Recognition
+    base: Sequence[Entry] | None = None  # the public model of which the original is a fine-tune, in natural order
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Found:
     log10_p: float  # corrected for all that this reader tried
     detail: str
     held: bytes | None = None  # the message's summary, if the mark convinces and holds one
+    sums: np.ndarray | None = None  # laid out like the fingerprint's bins; `trace` tests them for licensees' codes
 
 
 @dataclass(frozen=True)
