@@ -20,7 +20,7 @@ MAX_CHANGE, MOST_CHANGE = 0.04, 0.3  # the default allowance, and its limit
 
 # Pushes and targets are for the pilot, message and copy code, in units of an unmarked bin's spread.
 # At full strength each bin is brought to its target, which also cancels the model's own contribution.
-_TARGETS = (1.0, 1.6, 0.6)
+TARGETS = (1.0, 1.6, 0.6)
 _FREE_CHANGE, _MOST_BOOST = 0.005, 4  # a very large model's targets are raised until they cost that much
 # At the least, the pilot and copy code get a plain push, and only message bins that fall short of their target move.
 _LEAN = (0.7, 0.7, 0.45)
@@ -153,7 +153,7 @@ def aim(
         push = min(_LIGHT_SHARE * max_change / first.cost(light), _MOST_PUSH)
         return Aim(levers, [light * push], grids, max_change, None) if push >= _LEAST_PUSH else None
 
-    targets, lean = signs * np.repeat(_TARGETS, codes.LENGTH), np.repeat(_LEAN, codes.LENGTH)
+    targets, lean = signs * np.repeat(TARGETS, codes.LENGTH), np.repeat(_LEAN, codes.LENGTH)
     full = targets * min(max(_FREE_CHANGE / first.cost(targets), readings[0].boost), _MOST_BOOST) - first.own
     lean[MESSAGE] = np.maximum(lean - signs * first.own, 0)[MESSAGE]
     least = _LEAST_REPLACING * targets - first.own if replacing else signs * lean
@@ -190,7 +190,7 @@ def _expected(levers: Sequence[_Lever]) -> Cost:
     pilot, margin, copy = _LEAN
     short = (1 + margin**2) * math.erfc(-margin / math.sqrt(2)) / 2
     short += margin * math.exp(-(margin**2) / 2) / math.sqrt(2 * math.pi)
-    squares = (pilot**2 + short + copy**2) / 3, 1 + sum(target**2 for target in _TARGETS) / 3
+    squares = (pilot**2 + short + copy**2) / 3, 1 + sum(target**2 for target in TARGETS) / 3
     least, full = (
         math.hypot(
             levers[0].cost_of(own), *(lever.cost_of(payloads.spacing(strength) ** 2 / 3) for lever in levers[1:])
