@@ -1,8 +1,8 @@
-"""Tracing among 10,000 licensees, and collusion: `SRDW_FAST_DATA=... python -m bench.protection.tracing`."""
+"""Tracing among 10,000 licensees: `SRDW_FAST_DATA=... python -m bench.protection.tracing`."""
 
 import random
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -11,38 +11,12 @@ import srdw_fast as sf
 from bench.clock import timed
 from bench.protection import subjects
 from bench.protection.subjects import RESNET50, State, bound, cloned, key, load, table
-from srdw_fast.attacks import Average, Prune, Quantise, apply
+from srdw_fast.attacks import Prune, Quantise
 from srdw_fast.stored.ledger import COLUMNS, key_label
 from srdw_fast.stored.magic import LEDGER_FORMAT as FORMAT
 
 NAMES = [f"Licensee {number:05}" for number in range(10_000)]
-Mix = Callable[[torch.Tensor], torch.Tensor]
-
-
-def mixed(copies: list[State], mix: Mix) -> State:
-    """Each tensor from the stack of the colluders' versions of it."""
-    return {n: mix(torch.stack([copy[n] for copy in copies])) if t.dim() > 1 else t for n, t in copies[0].items()}
-
-
-def picked(stack: torch.Tensor, choice: torch.Tensor) -> torch.Tensor:
-    return stack.gather(0, choice[None])[0]
-
-
-def spoiled(stack: torch.Tensor, strength: float) -> torch.Tensor:
-    """The copies' differences show the pattern's signs in each bin, up to one sign: add them with a random weight."""
-    return stack.mean(0) + strength * (stack[0] - stack[1]) * torch.randn(stack.shape[1:]).sign()
-
-
-MIXES: dict[str, Mix] = {
-    "median": lambda stack: stack.median(0).values,
-    "each weight from a random copy": lambda stack: picked(stack, torch.randint(len(stack), stack.shape[1:])),
-    "each tensor from a random copy": lambda stack: stack[random.randrange(len(stack))],
-    "smallest magnitude": lambda stack: picked(stack, stack.abs().argmin(0)),
-    "midpoint of the extremes": lambda stack: (stack.amax(0) + stack.amin(0)) / 2,
-    "average, plus 10 x the differences with random signs": lambda stack: spoiled(stack, 10),
-    "first + second - third": lambda stack: stack[0] + stack[1] - stack[2],
-    "average + 3 x (first - second)": lambda stack: stack.mean(0) + 3 * (stack[0] - stack[1]),
-}
+HEADINGS = "Leak | Owned | Leakers named | Innocents named | Worst p of those named"
 
 
 def outcome(suspect: State, guilty: list[str]) -> tuple[object, ...]:
@@ -52,23 +26,17 @@ def outcome(suspect: State, guilty: list[str]) -> tuple[object, ...]:
     return found.report.owned, f"{len(caught)} of {len(guilty)}", len(found.licensees) - len(caught), worst
 
 
-def leaks(original: State, copies: list[State], guilty: list[str]) -> Iterator[tuple[object, ...]]:
+def leaks(original: State, copy: State, guilty: list[str]) -> Iterator[tuple[object, ...]]:
     for steps, rate in ((100, 1e-3), (100, 5e-3)):
-        model = subjects.classifier(RESNET50, copies[0])
+        model = subjects.classifier(RESNET50, copy)
         moved = subjects.fine_tuned_on_images(model, steps, rate)
         yield (
             f"{steps} steps of AdamW at {rate:g} (matrices move {moved:.0%})",
-            *outcome(model.state_dict(), guilty[:1]),
+            *outcome(model.state_dict(), guilty),
         )
-    yield "int4", *outcome(Quantise(4)(copies[0]), guilty[:1])
+    yield "int4", *outcome(Quantise(4)(copy), guilty)
     for amount in (0.8, 0.95):
-        yield f"{amount:.0%} pruned", *outcome(Prune(amount)(copies[0]), guilty[:1])
-    for count in (2, 8, 16):
-        yield f"{count} copies: average", *outcome(Average(copies[1:count])(copies[0]), guilty[:count])
-    yield "4 copies: average", *outcome(Average(copies[1:4])(copies[0]), guilty[:4])
-    for name, mix in MIXES.items():
-        yield f"4 copies: {name}", *outcome(mixed(copies[:4], mix), guilty[:4])
-    yield "4 copies: average, then int4", *outcome(apply(copies[0], Average(copies[1:4]), Quantise(4)), guilty[:4])
+        yield f"{amount:.0%} pruned", *outcome(Prune(amount)(copy), guilty)
     yield "the unmarked original", *outcome(original, [])
 
 
@@ -107,8 +75,8 @@ def timing(suspect: State) -> Iterator[tuple[object, ...]]:
 if __name__ == "__main__":
     random.seed(0)
     torch.manual_seed(0)
-    state, colluders = load(RESNET50), random.sample(NAMES, 16)
-    theirs = [cloned(state) for _ in sf.marked_copies(state, key(), colluders)]
-    table("Leak | Owned | Leakers named | Innocents named | Worst p of those named", leaks(state, theirs, colluders))
-    table("Call on a pruned copy | ms", timing(Prune(0.8)(theirs[0])))
+    state, leaker = load(RESNET50), random.sample(NAMES, 1)
+    (theirs,) = [cloned(state) for _ in sf.marked_copies(state, key(), leaker)]
+    table(HEADINGS, leaks(state, theirs, leaker))
+    table("Call on a pruned copy | ms", timing(Prune(0.8)(theirs)))
     table("Trials | All leakers named | Innocents named", innocents(state))
