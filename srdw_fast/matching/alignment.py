@@ -1,135 +1,78 @@
-"""Undoes the permuting and rescaling of hidden units, given the original. It needs no knowledge of the architecture.
+"""Finds units that were permuted, rescaled, removed, added or copied. It needs no knowledge of the architecture.
 
-If the order of a matrix's columns is known, its rows can be matched by their signs, which no rescaling changes; and the
-other way round. A network's inputs and outputs keep their order, and each order found is tried on every other matrix
-with a side of that length, so the solution spreads from layer to layer.
+If the places of a matrix's columns are known, its rows can be matched, and the other way round. A network's inputs and
+outputs keep their order, and each order found is tried on the other matrices with a side of that length, so the
+solution spreads from layer to layer.
 """
 
-import math
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from srdw_fast import progress
-from srdw_fast.matching.units import MIN_SIDE, Order, Pair, across, signs_of
+from srdw_fast.matching import units
+from srdw_fast.matching.rebuilding import Alignment
+from srdw_fast.matching.sheets import MIN_SIDE, Face, Sheet, across, faces_of, has_units
+from srdw_fast.matching.units import Order
 from srdw_fast.ops.tensors.entry import Entry
-from srdw_fast.ops.tensors.transfers import ALL, to_matrix
 
 MAX_UNITS = 32768  # a longer side is a vocabulary, whose order is fixed
-_MIN_CLARITY, _MIN_AGREEMENT = 0.3, 0.4
-_FITTING_ROUNDS = 3
+_MIN_CLARITY = 0.3
 _GLANCE = 32  # places of each unit that show whether it has moved
 _STRAYS, _SLIGHT = 0.02, 0.1  # the share of units that may disagree, and a relative change that needs no fitting
+_MIN_PAIRED = 0.1  # of the units of the smaller matrix
+# An order is given up if it fits none of the first matrices: this many, or as many as the budget of comparisons allows.
+_MIN_TRIED, _BUDGET = 12, 1 << 21
+_GOLDEN = 0.618034
 
 
-@dataclass(frozen=True)
-class Alignment:
-    source: Entry
-    transposed: bool
-    rows: Order
-    columns: Order
-    unscaled: bool = False  # so close to the original that it is read as it lies
-
-    def how(self) -> str:
-        ways = {"transposed": self.transposed, "rows permuted": self.rows.moved, "columns permuted": self.columns.moved}
-        return ", ".join(way for way, holds in ways.items() if holds) or "whole"
-
-    def restored(self, original: Entry, fill: bool) -> Entry | np.ndarray:
-        """The suspect's matrix in the original's order, with the scale of each row and column fitted and removed."""
-        if self.unscaled:
-            return self.source
-        wanted, matrix = to_matrix(original), self._ordered()
-        with np.errstate(all="ignore"):
-            scratch = np.abs(wanted)
-            sums = np.einsum("ij->i", scratch), np.einsum("ij->j", scratch)
-            if not np.abs(matrix, out=scratch).max() < np.inf:
-                np.abs(np.nan_to_num(matrix, copy=False, nan=0, posinf=0, neginf=0), out=scratch)
-            rows, columns = _fitted(*sums, scratch)
-            matrix *= (rows * self.rows.signs)[:, None]
-            matrix *= columns * self.columns.signs
-            # A unit that was matched wrongly, or is dead, would only add noise: the original's takes its place, or 0.
-            excess = np.multiply(wanted, -_MIN_AGREEMENT, out=scratch)
-            excess += matrix
-            rows, columns = (~(np.einsum(f"ij,ij->{side}", excess, wanted) > 0) for side in "ij")
-        matrix[rows], matrix[:, columns] = fill * wanted[rows], fill * wanted[:, columns]
-        return matrix
-
-    def _ordered(self) -> np.ndarray:
-        """A copy."""
-        rows, columns = self.rows.indices, ALL if self.columns.is_kept else self.columns.indices
-        if self.transposed:
-            return np.ascontiguousarray(to_matrix(self.source, columns, rows).T)
-        return to_matrix(self.source, rows, columns)
-
-
-def _fitted(row_sums: np.ndarray, column_sums: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Scales for the rows and columns of `found` that give it these sums.
-
-    Not by BLAS, whose threads would go on spinning while the kernels read the result.
-    """
-    columns = np.ones(found.shape[1], np.float32)
-    for _ in range(_FITTING_ROUNDS):
-        rows = _finite(row_sums / np.einsum("ij,j->i", found, columns))
-        columns = _finite(column_sums / np.einsum("ij,i->j", found, rows))
-    return rows, columns
-
-
-def _finite(values: np.ndarray) -> np.ndarray:
-    return np.where(np.isfinite(values), values, np.float32(0))
-
-
-def align(suspects: Sequence[Entry], originals: Sequence[Entry], wanted: Collection[int]) -> dict[int, Alignment]:
-    """How each `wanted` matrix that is found lies in the suspect, by its place in `originals`. Others may come too."""
-    views = defaultdict(list)
-    for entry in filter(_has_units, suspects):
-        views[entry.matrix].append((entry, False))
-        views[entry.matrix[::-1]].append((entry, True))
-    waiting = {n: _Search(entry) for n, entry in enumerate(originals) if _has_units(entry) and entry.matrix in views}
-    orders: defaultdict[int, list[Order]] = defaultdict(list)
-    found: dict[int, Alignment] = {}
-    taken = set[Entry]()
-
-    def free(entry: Entry, namesakes: bool) -> list[tuple[Entry, bool]]:
-        return [v for v in views[entry.matrix] if v[0] not in taken and (not namesakes or _namesakes(v[0], entry))]
-
-    with progress.steps("align", len(waiting), "matrix") as step:
-
-        def settle(number: int, alignment: Alignment) -> None:
+def unmoved(suspects: Sequence[Entry], originals: Mapping[int, Entry]) -> dict[int, Alignment]:
+    """Most suspects were never permuted. These originals lie under their names, with every unit in place."""
+    free = defaultdict(list)
+    for entry in filter(has_units, suspects):
+        free[entry.matrix].append(entry)
+    found = {}
+    for number, original in originals.items():
+        candidates = (entry for entry in free[original.matrix] if _namesakes(entry, original))
+        if alignment := next(filter(None, (_in_place(entry, original) for entry in candidates)), None):
             found[number] = alignment
-            taken.add(alignment.source)
-            step(waiting.pop(number).entry.name)
-
-        for number in [number for number in wanted if number in waiting]:
-            candidates = (entry for entry, transposed in free(originals[number], True) if not transposed)
-            if alignment := next(filter(None, (_unmoved(entry, originals[number]) for entry in candidates)), None):
-                settle(number, alignment)
-        # Names usually survive but for a prefix, so namesakes get every chance before strangers are tried.
-        namesakes = True
-        while not waiting.keys().isdisjoint(wanted):
-            before = len(waiting)
-            for number, search in list(waiting.items()):
-                if result := search.run(free(search.entry, namesakes), orders):
-                    alignment, new = result
-                    if new and not any(_alike(new, old) for old in orders[len(new.indices)]):
-                        orders[len(new.indices)].append(new)
-                    for pool in orders.values():  # an order that has just served is the likeliest to serve again
-                        pool.sort(key=lambda order: (order is new) + 2 * (order is search.used))
-                    settle(number, alignment)
-            if len(waiting) == before and not namesakes:
-                break
-            namesakes = namesakes and len(waiting) < before
+            free[original.matrix].remove(alignment.source.entry)
     return found
 
 
-def _unmoved(suspect: Entry, original: Entry) -> Alignment | None:
-    """Most suspects were never permuted. A few places of every row and of every column show that, without a search."""
+def align(
+    suspects: Sequence[Sheet], originals: Mapping[int, Entry], wanted: Collection[int], side: int | None = None
+) -> dict[int, list[Alignment]]:
+    """Each place in the suspect where some of a `wanted` matrix lies. The other originals only lead to them.
+
+    `side` is the length of a side that is in order. Without it, every length is tried.
+    """
+    search = _Search(suspects, originals)
+    starts = [Order.kept(side, side)] if side else search.starts()
+    queue: list[tuple[Order, Alignment | None]] = [(order, None) for order in reversed(starts)]
+    seen, missing, found = list(starts), set(wanted) & set(search.numbers.values()), defaultdict(list)
+    with progress.steps("align", len(missing), "matrix") as step:
+        while queue and missing:
+            for number, alignment, revealed in search.run(*queue.pop()):
+                found[number].append(alignment)
+                if number in missing:
+                    missing.remove(number)
+                    step(originals[number].name)
+                for order in revealed:
+                    if all(order.adds_to(old) for old in seen):
+                        seen.append(order)
+                        queue.append((order, alignment))
+    return {number: found[number] for number in wanted if number in found}
+
+
+def _in_place(suspect: Entry, original: Entry) -> Alignment | None:
+    """A few places of every row and of every column show it, without a search."""
     unscaled, (height, width) = True, original.matrix
     for axis, length in enumerate((height, width)):
         places = slice(None, None, -(-length // _GLANCE))
         ours, theirs = (np.ascontiguousarray(across(entry, axis, places).T) for entry in (original, suspect))
-        signs, their_signs = signs_of(ours), signs_of(theirs)
+        signs, their_signs = _signs_of(ours), _signs_of(theirs)
         agreement, possible = (signs * their_signs).sum(0, np.int8), np.abs(signs).sum(0, np.int8)
         by_chance = (signs[:, 1:] * their_signs[:, :-1]).sum(0, np.int8)
         clear = agreement.sum() - by_chance.sum() > _MIN_CLARITY * possible.sum()
@@ -141,56 +84,119 @@ def _unmoved(suspect: Entry, original: Entry) -> Alignment | None:
                 # A reading gives each row its own scale, so there a faint row counts fully, and a large one no more.
                 strays = ~(error <= _SLIGHT**2 * (energy if axis else energy + energy.mean()))
             unscaled = bool(strays.mean() <= (_STRAYS if axis else 0))
-    return Alignment(suspect, False, Order.kept(height), Order.kept(width), unscaled)
+    return Alignment(Sheet(suspect), False, Order.kept(height, height), Order.kept(width, width), unscaled)
 
 
 class _Search:
-    """Looks for one original matrix, and remembers what it has tried."""
+    """The faces of both models by their lengths. Each of the suspect's matrices is placed once."""
 
-    def __init__(self, entry: Entry) -> None:
-        self.entry, self._tried = entry, set[object]()
-        self.used: Order | None = None  # the known order that led to the match
+    def __init__(self, suspects: Sequence[Sheet], originals: Mapping[int, Entry]) -> None:
+        self.numbers = {Sheet(entry): number for number, entry in originals.items() if has_units(entry)}
+        self._places = {sheet: place for place, sheet in enumerate(suspects)}
+        self._ours, self._theirs = defaultdict[int, list[Face]](list), defaultdict[int, list[Face]](list)
+        for faces, sheets in ((self._ours, self.numbers), (self._theirs, self._places)):
+            for face in faces_of(sheets):
+                if face.breadth <= MAX_UNITS * _width(face):
+                    faces[face.length].append(face)
+        self._taken = set[object]()
 
-    def run(
-        self, views: list[tuple[Entry, bool]], orders: dict[int, list[Order]]
-    ) -> tuple[Alignment, Order | None] | None:
-        """The alignment, and the order of units that it reveals."""
-        for axis, order, width in self._known_sides(orders):
-            untried = [view for view in views if (view, axis, order) not in self._tried]
-            if not untried:
-                continue
-            self._tried.update((view, axis, order) for view in untried)
-            known = order.widened(width) if order else Order.kept(self.entry.matrix[axis])
-            unit = 1 if axis else self._width
-            # The clearest wins: in a trained MLP, the second matrix's transpose resembles the first.
-            pairs = ((Pair(self.entry, view, axis, known, unit), view) for view in untried)
-            clarity, pair, view = max(((pair.clarity(), pair, view) for pair, view in pairs), key=lambda item: item[0])
-            if clarity > _MIN_CLARITY:
-                units, self.used = pair.matched(), order
-                sides = (units.widened(unit), known) if axis else (known, units.widened(unit))
-                return Alignment(*view, *sides), units if units.moved or (units.signs < 0).mean() > 0.1 else None
-        return None
+    def starts(self) -> list[Order]:
+        """Each side in its own order. The rarest lengths come first, since those are the inputs and the outputs."""
+        counts = Counter({length: len(faces) for length, faces in self._ours.items() if length in self._theirs})
+        starts = [Order.kept(length, length) for length in sorted(counts, key=counts.__getitem__)]
+        longest = max(self._ours, default=0), max(self._theirs, default=0)
+        # A vocabulary may have gained or lost words at its end.
+        return [*starts, Order.kept(*longest)] if min(longest) and longest[0] != longest[1] else starts
 
-    @property
-    def _width(self) -> int:
-        """The columns that one input channel of a convolution takes."""
-        return math.prod(self.entry.shape[2:]) if self.entry.shape[0] > 1 else 1
+    def run(self, order: Order, source: Alignment | None) -> Iterator[tuple[int, Alignment, list[Order]]]:
+        """Each match that an order leads to, with the orders that it reveals in turn. `source` revealed this one."""
+        for known, ours, width in self._uses(order, source):
+            theirs = [face for face in self._theirs.get(known.lengths[1], ()) if _suits(face, ours, width)]
+            theirs.sort(key=lambda face: self._distance(face, source))
+            for own, other in self._partners(ours, theirs, known, width):
+                found = units.matched(own, other, known, width)
+                if len(found) < max(_MIN_PAIRED * min(found.lengths), MIN_SIDE // 2):
+                    continue
+                sought, revealed = found.widened(width), [found]
+                along = known
+                if known.lengths[0] <= MAX_UNITS * (kernel := _width(own.opposite)) and not other.length % kernel:
+                    # The known side may have had units that were dead or in doubt where it was found.
+                    revealed.append(units.matched(own.opposite, other.opposite, sought, kernel, _units(known, kernel)))
+                    along = revealed[-1].widened(kernel)
+                if len(along) >= MIN_SIDE:
+                    self._taken.add(other.sheet.origin)
+                    sides = (sought, along) if own.axis else (along, sought)
+                    yield self.numbers[own.sheet], Alignment(other.sheet, own.axis != other.axis, *sides), revealed
 
-    def _known_sides(self, orders: dict[int, list[Order]]) -> Iterator[tuple[int, Order | None, int]]:
-        """Guesses at the order of the columns (axis 1) or the rows (axis 0); None is the order kept."""
-        for axis, width in ((1, self._width), (0, 1)):
-            if self.entry.matrix[1 - axis] <= MAX_UNITS * (1 if axis else self._width):
-                yield from ((axis, order, width) for order in reversed(orders[self.entry.matrix[axis] // width]))
-                yield axis, None, 1
+    def _uses(self, order: Order, source: Alignment | None) -> Iterator[tuple[Order, list[Face], int]]:
+        """The order as it may lie along our faces, with those faces and the width of their units."""
+        flattened = source is not None and len(source.source.entry.shape) > 2  # a linear layer may read its whole image
+        groups = defaultdict(list)
+        for length, faces in self._ours.items():
+            places, rest = divmod(length, order.lengths[0])
+            if not rest and order.lengths[1] * places in self._theirs:
+                for face in faces:
+                    linear = len(face.sheet.entry.shape) == 2
+                    if places == 1 or (face.axis and places == face.sheet.kernel) or (flattened and linear):
+                        groups[places, _width(face)].append(face)
+        for (places, width), faces in sorted(groups.items(), key=lambda item: item[0]):
+            yield order.widened(places), faces, width
+
+    def _partners(self, ours: list[Face], theirs: list[Face], known: Order, width: int) -> Iterator[tuple[Face, Face]]:
+        """Names usually survive but for a prefix, so namesakes are tried before strangers."""
+        named, fitted = defaultdict(list), False
+        for face in ours:
+            named[face.sheet.entry.name.rpartition(".")[2]].append(face)
+        for face in theirs:
+            entry = face.sheet.entry
+            if face.sheet.origin not in self._taken:
+                same = [own for own in named[entry.name.rpartition(".")[2]] if _namesakes(own.sheet.entry, entry)]
+                for own, _, share in units.partners(same, [face], known, width) if same else ():
+                    if share > 0.75:
+                        fitted = True
+                        yield own, face
+        theirs = [face for face in theirs if face.sheet.origin not in self._taken]
+        first = max(_MIN_TRIED, _BUDGET * width // sum(face.breadth for face in ours))
+        for batch in filter(None, (theirs[:first], theirs[first:])):
+            pairs = sorted(units.partners(ours, batch, known, width), key=lambda pair: -pair[2])
+            chosen: dict[object, Face] = {}  # a square matrix is taken one way round only
+            yield from ((own, face) for own, face, _ in pairs if self._is_free(face, chosen))
+            if not (fitted or pairs):
+                return
+
+    def _is_free(self, face: Face, chosen: dict[object, Face]) -> bool:
+        """A fused matrix has several partners, so it stays free for the batch that took it."""
+        if face.sheet.origin not in self._taken:
+            chosen[face.sheet.origin] = face
+        return chosen.get(face.sheet.origin) == face
+
+    def _distance(self, face: Face, source: Alignment | None) -> float:
+        """An order most likely serves a neighbour of the matrix that revealed it. A start is tried all over."""
+        place = self._places[face.sheet]
+        return abs(place - self._places[source.source]) if source else place * _GOLDEN % 1
 
 
-def _alike(one: Order, other: Order) -> bool:
-    return bool(((one.indices == other.indices) & (one.signs == other.signs)).mean() > 0.98)
+def _width(face: Face) -> int:
+    """The places of each unit that is sought. A convolution's few input channels are no units, but its taps are."""
+    kernel = 1 if face.axis else face.sheet.kernel
+    return kernel if face.breadth >= MIN_SIDE * kernel else 1
+
+
+def _suits(face: Face, ours: list[Face], width: int) -> bool:
+    """A convolution that was stored as a plain matrix is known by its size."""
+    return _width(face) == width or any(own.breadth == face.breadth for own in ours)
+
+
+def _units(order: Order, width: int) -> Order:
+    """Undoes `widened`."""
+    first = order.ours % width == 0
+    lengths = order.lengths[0] // width, order.lengths[1] // width
+    return Order(order.ours[first] // width, order.theirs[first] // width, order.signs[first], lengths)
+
+
+def _signs_of(values: np.ndarray) -> np.ndarray:
+    return (values > 0).view(np.int8) - (values < 0).view(np.int8)
 
 
 def _namesakes(one: Entry, other: Entry) -> bool:
     return f".{one.name}".endswith(f".{other.name}") or other.name.endswith(f".{one.name}")
-
-
-def _has_units(entry: Entry) -> bool:
-    return entry.count >= MIN_SIDE**2 and entry.is_float and min(entry.matrix) >= MIN_SIDE

@@ -4,19 +4,22 @@ import torch
 
 import srdw_fast as sf
 from srdw_fast.matching import alignment
+from srdw_fast.matching.locators import by_units
+from srdw_fast.matching.locators.interface import Search
+from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.transfers import to_matrix
 
 
 def aligned(suspect, original):
     (theirs,), (ours,) = (sf.Weights({"weight": tensor}).entries for tensor in (suspect, original))
-    return alignment.align([theirs], [ours], [0]).get(0), ours
+    return next(by_units.locate(Search([theirs], wanted={0: None}, original=[ours])), None), ours
 
 
 def test_a_matrix_that_has_not_moved_is_read_as_it_lies_without_a_search(dtype, monkeypatch):
     monkeypatch.delattr(alignment._Search, "run")
     original = torch.randn(300, 200)
-    found, ours = aligned((original + 0.02 * torch.randn(300, 200)).to(dtype), original.to(dtype))
-    assert found.how() == "whole" and found.restored(ours, True) is found.source
+    found, _ = aligned((original + 0.02 * torch.randn(300, 200)).to(dtype), original.to(dtype))
+    assert found.sources == (("weight", "whole"),) and isinstance(found.values, Entry)
 
 
 def scaled_column(matrix):
@@ -35,7 +38,7 @@ def flipped_rows(matrix):
 def test_a_change_to_a_few_units_is_still_undone(dtype, disguise):
     disguise(suspect := (original := torch.randn(300, 200).to(dtype)).clone())
     found, ours = aligned(suspect, original)
-    np.testing.assert_allclose(found.restored(ours, False), to_matrix(ours), atol=0.1)
+    np.testing.assert_allclose(found.values, to_matrix(ours), atol=0.1)
 
 
 @pytest.mark.parametrize("stranger", [torch.zeros, torch.rand])

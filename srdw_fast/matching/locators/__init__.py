@@ -7,7 +7,7 @@ have not found, so the cheap and exact ones come first. It yields one matrix at 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from srdw_fast.matching.locators import by_name, by_rank, by_sketch, by_units
+from srdw_fast.matching.locators import by_basis, by_name, by_rank, by_rotation, by_sketch, by_units
 from srdw_fast.matching.locators.interface import Arrangement, Located, Locator, Search
 
 LOCATORS: tuple[Locator, ...] = (
@@ -15,6 +15,8 @@ LOCATORS: tuple[Locator, ...] = (
     by_name.locate,
     by_units.locate,
     by_sketch.locate,
+    by_rotation.locate,
+    by_basis.locate,
 )
 
 
@@ -34,9 +36,10 @@ def matrices(search: Search) -> Iterator[Located]:
 
 def _run(search: Search) -> Iterator[Arrangement | Located]:
     for locate in LOCATORS:
-        missing = dict(search.wanted)
+        missing, claimed = dict(search.wanted), set(search.claimed)
         for found in locate(search):
             if isinstance(found, Located):
                 del missing[found.number]
+                claimed.update(name for name, _ in found.sources)
             yield found
-        search = replace(search, wanted=missing)
+        search = replace(search, wanted=missing, claimed=claimed)

@@ -1,6 +1,6 @@
 """What a locator is given, and the two kinds of thing that it may find."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -42,7 +42,12 @@ class Search:
     ranks: Mapping[str, int] | None = None  # each name's rank when it was marked, from the seal's directory
     wanted: Mapping[int, Known] = field(default_factory=dict)  # the original's matrices that are still missing
     original: Sequence[Entry] | None = None  # in natural order
-    trusted: bool = True  # whether the original's values may stand in for units that do not fit
+    trusted: bool = True  # whether the original's values may stand in for what the suspect has dropped
+    claimed: Collection[str] = ()  # the suspect's tensors in which earlier locators found something
+
+    @property
+    def unclaimed(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.name not in self.claimed]
 
 
 Locator = Callable[[Search], Iterable[Arrangement | Located]]
