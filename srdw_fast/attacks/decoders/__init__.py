@@ -1,0 +1,1 @@
+"""Attacks that derive a new language model from one that is built like Llama."""
