@@ -13,6 +13,7 @@ from srdw_fast.forensics.decoding import Decoder, spellings
 from srdw_fast.forensics.examining import parts_of
 from srdw_fast.keys import Key
 from srdw_fast.ops.tensors.weights import Weights
+from srdw_fast.protection.readers import low_rank
 from srdw_fast.protection.receipt import Contents
 from srdw_fast.protection.verifying import Findings
 
@@ -38,9 +39,9 @@ class Product(ExitStack):
     def copy_ids(self) -> dict[int, str]:
         return self.archive.copy_ids() if self.archive else {}
 
-    def made(self, weights: Weights, found: Findings, licensee: str, matched: bool) -> bool:
-        """Whether a part that bears a licensee's codes came from this product. `matched` says that its matrices were
-        found there by content."""
+    def made(self, weights: Weights, found: Findings, licensee: str, described: bool) -> bool:
+        """Whether a part that bears a licensee's codes came from this product. `described` says that it was read by
+        this product's receipt."""
         if not self.archive:
             return True
         row, sealed = self.archive.rows[licensee], found.sealed
@@ -53,7 +54,10 @@ class Product(ExitStack):
         if not self.issued:
             inventory = directory and directory.inventory
             return not inventory or row.model.lower().startswith(f"model:{inventory.model.hex()}")
-        related = matched or any(kinship.descends(weights, contents) for contents in self.issued.values())
+        if low_rank.shows_in(found.report) and described:
+            return True
+        related = described and bool(found.recognition.coverage)
+        related = related or any(kinship.descends(weights, contents) for contents in self.issued.values())
         return related and not self._of_a_sister(weights, licensee)
 
     def is_described_by(self, receipt: dict[str, Contents]) -> bool:

@@ -138,8 +138,8 @@ class Inquiry:
                 bounds[name] = min(bound, bounds.get(name, 0))
             if not bounds:
                 continue
-            matched = bool(found.recognition.coverage) and product.is_described_by(self._known)
-            if product.made(self._suspect.parts[part], found, best := min(bounds, key=bounds.__getitem__), matched):
+            described = product.is_described_by(self._known)
+            if product.made(self._suspect.parts[part], found, best := min(bounds, key=bounds.__getitem__), described):
                 named |= {(name, part): bound for name, bound in bounds.items()}
             else:
                 notes[_OTHER_MODEL.format(part or "it", best)] = None

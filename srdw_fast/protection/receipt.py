@@ -16,6 +16,7 @@ from srdw_fast.protection.applying.edits import Edit, from_patch
 from srdw_fast.protection.recognition import Reference
 from srdw_fast.stored import receipt as layout
 from srdw_fast.stored.directory import Directory, packed_listing
+from srdw_fast.stored.low_rank import Projection
 from srdw_fast.stored.record import Record
 
 
@@ -37,7 +38,11 @@ class Contents:
     @cached_property
     def reference(self) -> Reference:
         matrices = layout.matrices_of(self.fields, self.directory)
-        return Reference(dict(enumerate(matrices)), layout.unmarked_signs(self.fields))
+        return Reference(dict(enumerate(matrices)), layout.unmarked_signs(self.fields), projections=self.projections)
+
+    @cached_property
+    def projections(self) -> tuple[Projection, ...]:
+        return layout.projections_of(self.fields)
 
     @property
     def copy_id(self) -> int:
@@ -69,6 +74,7 @@ class Contents:
             "digits": self.record.digits,
             "fingerprint": self.record.fingerprint,
             "payload": self.record.payload,
+            "low-rank pattern": self.record.pushes,
             "record": self.directory.record,
         }
         return [*(mark for mark, found in present.items() if found), "seal"]

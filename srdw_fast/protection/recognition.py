@@ -18,6 +18,7 @@ from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.protection.readability import is_readable
 from srdw_fast.protection.report import Evidence, Match
 from srdw_fast.stored.directory import Directory
+from srdw_fast.stored.low_rank import Projection
 from srdw_fast.stored.plan import Slot
 from srdw_fast.stored.sketch import Known
 
@@ -34,6 +35,7 @@ class Reference:
     unmarked: np.ndarray  # the original's own reading, or its signs
     original: Sequence[Entry] | None = None  # in natural order; it numbers the matrices
     earlier: "Reference | None" = None  # the same original as release 0.2.0 placed it, if that differs
+    projections: tuple[Projection, ...] = ()  # a receipt's, for the low-rank pattern
 
     @classmethod
     def of_original(cls, entries: Sequence[Entry], key: Key) -> "Reference":

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from srdw_fast.keys import Key
 from srdw_fast.marks import hiding, patches
 from srdw_fast.marks.fingerprint import pattern
+from srdw_fast.marks.low_rank import pattern as low_rank
 from srdw_fast.marks.patches import Tensors
 from srdw_fast.marks.seal import sealing
 from srdw_fast.ops.hashing import hash_tiles
@@ -19,8 +20,9 @@ def undo(record: Record, tensors: Tensors, key: Key, directory: Directory, expon
     """Takes the marks off some or all of an intact model's tensors, last mark first."""
     sealing.undo(tensors, key, directory, record.displaced)
     hiding.move(tensors, exponents)
+    kept = patches.union(patches.places_of(record.edits), patches.places_of(record.digits))
+    low_rank.undo(tensors, key, record.pushes, directory.message, patches.union(kept, record.unpushed))
     if record.fingerprint:
-        kept = patches.union(patches.places_of(record.edits), patches.places_of(record.digits))
         pattern.shift(tensors, key, record.fingerprint, kept, undo=True)
     patches.write(tensors, record.digits)
     patches.write(tensors, record.edits)

@@ -88,7 +88,7 @@ class Restoration:
         undo(self.record, tensors, self._key, self._directory, self._exponents)
 
     def _changes(self, number: int) -> bool:
-        return number in self._directory.grids or number in self.record.edits
+        return number in self._directory.grids or number in self.record.edits or number in self.record.pushes
 
     def _check(self, digests: list[bytes]) -> None:
         if model_digest(digests) != self.record.digest:

@@ -62,6 +62,11 @@ def check_file(output: Path, overwrite: bool, inputs: Iterable[Path | None] = ()
     check_new(output, overwrite)
 
 
+def paths_among(*given: object) -> list[Path]:
+    """Those of some arguments that name a file or folder, rather than a hub id or something in memory."""
+    return [Path(path) for path in given if isinstance(path, str | os.PathLike) and Path(path).exists()]
+
+
 def check_apart(output: Path, inputs: Iterable[Path]) -> None:
     place = Path(os.path.realpath(output))
     for path in inputs:

@@ -17,9 +17,10 @@ from srdw_fast.stored.schema import COUNT, fits, insist
 
 VERSION, PAYLOAD_VERSION = 1, 2  # they differ only in the record, which then has a payload to undo
 INVENTORY_VERSION = 3  # the listing ends with an inventory, and the record may have a payload
+LOW_RANK_VERSION = 4  # the record has a low-rank pattern to undo, and the listing may end with an inventory
 _HEAD = struct.Struct("<BQII")  # version, copy id, length of the listing, length of the hidden record
 _ROW = [str], bool, str, [COUNT], COUNT[1:], str | None, [COUNT]
-_GRIDS = {name: [grid.name for grid in stored.grids()] for name, stored in FORMATS.items()}
+GRIDS = {name: [grid.name for grid in stored.grids()] for name, stored in FORMATS.items()}
 _MAX_DIMENSIONS = 1024
 _MAX_BEARER_BLOCKS = packing.MAX_BYTES // 8  # the record holds the 64 bits that each one's tag displaced
 
@@ -73,7 +74,7 @@ class Listing:
             sound = names and len(shape) <= _MAX_DIMENSIONS
             if sound and (grid is not None or bare):
                 in_order = not bare or all(left < right for left, right in pairwise([*bare, layout.blocks]))
-                sound = grid in _GRIDS.get(dtype, ()) and in_order and block % 2 == 0 and 0 not in shape
+                sound = grid in GRIDS.get(dtype, ()) and in_order and block % 2 == 0 and 0 not in shape
             insist(sound, "the list of tensors")
             listings.append(cls(tuple(names), tied, layout))
         aliases = [name for listing in listings for name in listing.names]
@@ -110,7 +111,7 @@ class Directory:
     def to_bytes(self) -> bytes:
         record = self.record or Location(0, {})
         tops = np.array([record.tops.get(number, 0) for number in self.grids], "<u2")
-        version = INVENTORY_VERSION if self.inventory else self.version
+        version = max(self.version, INVENTORY_VERSION) if self.inventory else self.version
         head = _HEAD.pack(version, self.copy_id, len(self._packed_listings), record.length)
         return head + self._packed_listings + tops.tobytes() + self.tags.tobytes()
 
@@ -118,11 +119,12 @@ class Directory:
     def from_bytes(cls, data: bytes) -> "Directory":
         """Reads bytes that have passed authentication."""
         insist(len(data) >= _HEAD.size, "the seal's directory")
-        if data[0] not in (VERSION, PAYLOAD_VERSION, INVENTORY_VERSION):
+        if data[0] not in (VERSION, PAYLOAD_VERSION, INVENTORY_VERSION, LOW_RANK_VERSION):
             raise InputError(f"this model's marks are of format version {data[0]}: upgrade srdw_fast to read them")
         _, copy_id, length, hidden = _HEAD.unpack_from(data)
         listing = packing.unpack(packed_listing(data))
-        insist(fits(listing, (bytes, list, list)[: 2 + (data[0] == INVENTORY_VERSION)]), "the seal's directory")
+        bare = data[0] != INVENTORY_VERSION and fits(listing, (bytes, list))
+        insist(bare or (data[0] >= INVENTORY_VERSION and fits(listing, (bytes, list, list))), "the seal's directory")
         message, rows, *rest = listing
         inventory = Inventory.from_row(*rest) if rest else None
         listings = Listing.from_rows(rows)

@@ -13,6 +13,7 @@ from srdw_fast.ops.fingerprint import BINS
 from srdw_fast.ops.tensors.entry import matrix_shape
 from srdw_fast.stored import packing
 from srdw_fast.stored.directory import Directory
+from srdw_fast.stored.low_rank import PROJECTION, Projection
 from srdw_fast.stored.magic import RECEIPT_MAGIC
 from srdw_fast.stored.record import WEIGHT
 from srdw_fast.stored.schema import COUNT, Fields, fits, insist
@@ -30,7 +31,7 @@ _RECEIPT = Fields(
         "sketches": [(str, COUNT, WEIGHT, (COUNT, COUNT), bytes)],
         "unmarked": bytes,
     },
-    {"part": str, "parts": {str: bytes}},
+    {"part": str, "parts": {str: bytes}, "projections": [PROJECTION]},
 )
 
 
@@ -45,6 +46,14 @@ def fields_of(
         "sketches": [known.to_row() for known in matrices],
         "unmarked": np.packbits(unmarked < 0).tobytes(),
     }
+
+
+def with_projections(fields: dict[str, Any], projections: Sequence[Projection]) -> dict[str, Any]:
+    return fields | {"projections": [one.to_row() for one in projections]} if projections else fields
+
+
+def projections_of(fields: dict[str, Any]) -> tuple[Projection, ...]:
+    return tuple(map(Projection.from_row, fields.get("projections", ())))
 
 
 def with_parts(fields: dict[str, Any], name: str, others: Mapping[str, bytes]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ Its version is the directory's. A field that earlier readers may pass over is op
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -13,8 +13,9 @@ import numpy as np
 from srdw_fast.ops.fingerprint import BINS
 from srdw_fast.ops.tensors.formats import FORMATS
 from srdw_fast.stored import packing
-from srdw_fast.stored.directory import Directory, Layout
-from srdw_fast.stored.plan import Layer, Plan, Slot
+from srdw_fast.stored.directory import LOW_RANK_VERSION, Directory, Layout
+from srdw_fast.stored.low_rank import PUSH, Push
+from srdw_fast.stored.plan import Layer, Places, Plan, Slot
 from srdw_fast.stored.schema import COUNT, Fields, fits, insist
 
 # An allowance other than the implied one is stored in the map `notes`, under this name.
@@ -38,6 +39,7 @@ _RECORD = Fields(
         "payload": (bytes, _STEP, _STEP, np.ndarray, _SLOTS),
         "excluded": [COUNT],
         "namesake": bytes,
+        "low rank": ({COUNT: PUSH}, {COUNT: np.ndarray}),
     },
 )
 
@@ -69,6 +71,8 @@ class Record:
     max_change: float = _IMPLIED_ALLOWANCE
     payload: bytes | None = None
     excluded: tuple[int, ...] = ()  # the tensors that the user excluded
+    pushes: dict[int, Push] = field(default_factory=dict)  # of the low-rank pattern
+    unpushed: Places = field(default_factory=dict)  # the weights that it spared
 
     def to_bytes(self) -> bytes:
         allowance = {} if self.max_change == _IMPLIED_ALLOWANCE else {_ALLOWANCE: repr(self.max_change).encode()}
@@ -85,6 +89,9 @@ class Record:
             fields["namesake"] = self.notes[_ALLOWANCE]
         if self.excluded:
             fields["excluded"] = sorted(set(self.excluded))
+        if self.pushes:
+            rows = {number: push.to_row() for number, push in self.pushes.items()}
+            fields["low rank"] = (rows, {number: _gaps(indices) for number, indices in self.unpushed.items()})
         if plan := self.fingerprint:
             least = int(plan.steps.min())
             slots = _pack_slots(plan.slots, plan.grids)
@@ -127,7 +134,8 @@ class Record:
         if "namesake" in fields:
             notes = dict(sorted((notes | {_ALLOWANCE: fields["namesake"]}).items()))
         excluded = tuple(fields.get("excluded", ()))
-        return cls(fields["digest"], edits, digits, plan, displaced, notes, max_change, payload, excluded)
+        pushed = _unpack_pushes(*fields["low rank"], directory) if "low rank" in fields else ({}, {})
+        return cls(fields["digest"], edits, digits, plan, displaced, notes, max_change, payload, excluded, *pushed)
 
 
 def _check(fields: Any, directory: Directory) -> None:
@@ -160,6 +168,14 @@ def _inside(gaps: np.ndarray, layout: Layout | None) -> bool:
 
 def _on_bearers(slots: dict[int, list[Any]], bearers: dict[int, Layout]) -> bool:
     return all(number in bearers and grid == bearers[number].grid for number, (_, _, grid) in slots.items())
+
+
+def _unpack_pushes(rows: dict[int, Any], gaps: dict[int, Any], directory: Directory) -> tuple[dict[int, Push], Places]:
+    layouts = {number: item.layout for number, item in enumerate(directory.listings) if number in rows}
+    inside = len(layouts) == len(rows) and all(_inside(own, layouts.get(number)) for number, own in gaps.items())
+    insist(inside and directory.version >= LOW_RANK_VERSION, "the record of the low-rank pattern")
+    pushes = {number: Push.from_row(row, layouts[number]) for number, row in rows.items()}
+    return pushes, {number: own.cumsum(dtype=np.int64) for number, own in gaps.items()}
 
 
 def _gaps(indices: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from typing import Any
 from srdw_fast.errors import InputError, NoFingerprintWarning, first_line
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import names
+from srdw_fast.marks.low_rank.planning import Plan
 from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.transfers import fill, to_tensor
@@ -18,7 +19,7 @@ from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.protection.applying import interrupts
 from srdw_fast.protection.applying.edits import Edit, from_patch
 from srdw_fast.protection.applying.options import Options, Patterns
-from srdw_fast.protection.applying.original import refuse_restorable, study
+from srdw_fast.protection.applying.original import refuse_idle_base, refuse_restorable, study
 from srdw_fast.protection.applying.protecting import NO_FINGERPRINT, mark, read_back
 from srdw_fast.protection.messages import encoded
 from srdw_fast.protection.readers.seal import check_seal
@@ -36,6 +37,7 @@ def marked_copies(
     payload: bytes | None = None,
     seal: SealSettings | None = None,
     exclude: Patterns = (),
+    base: Any = None,
 ) -> Iterator[tuple[str, Receipt]]:
     """Yields each message with its receipt while the model bears it, exactly as `protect` would have marked it.
 
@@ -46,13 +48,14 @@ def marked_copies(
     """
     if isinstance(model, str | os.PathLike):
         raise InputError(f"{model} is never changed where it lies: load it, or let `issue` write its copies")
-    weights, options = Weights.of(model), Options().updated(max_change, payload, seal, exclude)
+    weights, options = Weights.of(model), Options().updated(max_change, payload, seal, exclude, base)
     options.check_names({"": weights.entries})
     copier = Copier(weights, checked(key), options)
     refuse_restorable(copier.original)
+    refuse_idle_base(base, copier.original)
     for number, message in enumerate(messages):
         with copier.marked(message) as receipt:
-            if not number and "fingerprint" not in receipt.open(key).marks:
+            if not (number or copier.original.pushes) and "fingerprint" not in receipt.open(key).marks:
                 warnings.warn(f"this model {NO_FINGERPRINT}", NoFingerprintWarning, stacklevel=2)
             yield message, receipt
 
@@ -99,7 +102,9 @@ class Copier:
             restoration.apply_and_check()
         record = restoration.record
         excluded = tuple(glob.escape(restoration.entries[number].name) for number in record.excluded)
-        options = chosen(Options(record.max_change, record.payload, exclude=excluded))
+        pushes = {restoration.entries[number].name: push for number, push in record.pushes.items()}
+        low_rank = Plan(pushes, receipt.projections if receipt else ())
+        options = chosen(Options(record.max_change, record.payload, exclude=excluded, low_rank=low_rank))
         return cls(weights, key, options, edits, record.notes, device, part)
 
     @contextmanager

@@ -1,15 +1,19 @@
 """The options that every function and command that marks takes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
 
 from srdw_fast.errors import InputError
 from srdw_fast.marks.fingerprint import payloads, planning
 from srdw_fast.marks.fingerprint.planning import MAX_CHANGE
+from srdw_fast.marks.low_rank.planning import Plan
 from srdw_fast.marks.names import plain_names
 from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.protection.applying import bases
 
 Patterns = str | Iterable[str]
 
@@ -20,6 +24,8 @@ class Options:
     payload: bytes | None = None
     seal: SealSettings = field(default_factory=SealSettings)
     exclude: tuple[str, ...] = ()  # patterns of the names of tensors that keep their values
+    base: tuple[Entry, ...] | None = None  # it asks for the low-rank pattern; it is empty if it is named but missing
+    low_rank: Plan | None = None  # the pattern that a restored model bore, which serves unless a base is given
 
     def updated(
         self,
@@ -27,6 +33,7 @@ class Options:
         payload: bytes | None = None,
         seal: SealSettings | None = None,
         exclude: Patterns = (),
+        base: Any = None,
     ) -> "Options":
         """With a user's arguments, checked, in place of these. `Options().updated(...)` starts from the defaults."""
         if seal is not None and not isinstance(seal, SealSettings):
@@ -39,7 +46,18 @@ class Options:
             payloads.checked(payload) or self.payload,
             seal or self.seal,
             (*self.exclude, *patterns),
+            self.base if base is None else bases.opened(base),
+            self.low_rank,
         )
+
+    def with_named_base(self, model: Path) -> tuple["Options", tuple[str, ...]]:
+        """Unless a base was given, takes the one that an adapter's config names. It also gives notes."""
+        if self.base is not None or not (name := bases.named_by(model)):
+            return self, ()
+        try:
+            return replace(self, base=bases.opened(name)), (f"the base is {name}, as the adapter's config says",)
+        except InputError as error:  # an adapter's marks do not depend on it
+            return replace(self, base=()), (f"{error}; to trace this adapter once it is merged, give the base then",)
 
     def excludes(self, names: Iterable[str]) -> bool:
         """For one tensor's names. A pattern that names a module covers all in it."""

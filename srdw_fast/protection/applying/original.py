@@ -12,6 +12,7 @@ from srdw_fast.marks import names
 from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS, Bearers, find_bearers, is_large
 from srdw_fast.marks.fingerprint import pattern
 from srdw_fast.marks.fingerprint.planning import MAX_CHANGE
+from srdw_fast.marks.low_rank import planning as low_rank
 from srdw_fast.ops import collector
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.protection.applying.edits import Edit, to_patches
@@ -20,6 +21,7 @@ from srdw_fast.protection.recognition import sketched
 from srdw_fast.protection.record import model_digest, tensor_digests
 from srdw_fast.protection.verifying import Findings, examine
 from srdw_fast.stored import packing
+from srdw_fast.stored.low_rank import Projection, Push
 from srdw_fast.stored.plan import Places
 from srdw_fast.stored.record import Patches
 from srdw_fast.stored.sketch import Known
@@ -42,6 +44,8 @@ class Original:
     options: Options  # its seal's settings use plain names
     excluded: tuple[int, ...]
     earlier: Findings | None  # of the marks that it bears already, under this key
+    pushes: dict[int, Push]  # of the low-rank pattern
+    projections: tuple[Projection, ...]
     # Found while marking the first copy:
     edges: dict[tuple[int, ...], Places] = field(default_factory=dict)
     readings: list[pattern.Reading] = field(default_factory=list)  # of each pattern, after the edits
@@ -50,6 +54,7 @@ class Original:
     def choices(self) -> list[Any]:
         """What else decides the marks. It is empty by default, which keeps such copies' ids the same."""
         chosen = [self.options.max_change, self.options.payload, *([self.excluded] if self.excluded else [])]
+        chosen += [{number: push.to_row() for number, push in self.pushes.items()}] if self.pushes else []
         return [] if chosen == [MAX_CHANGE, None] else chosen
 
     @property
@@ -107,7 +112,29 @@ def study(
     new_values = {number: edited[entry] for number, entry in enumerate(entries) if entry in edited}
     read = bearers, model_digest(kept), reading, sketches
     earlier = findings if findings.report.owned else None
-    return Original(everything, entries, dict(copies), *read, new_values, options, excluded, earlier)
+    second = _low_rank(entries, key, options, {entries[number] for number in excluded})
+    return Original(everything, entries, dict(copies), *read, new_values, options, excluded, earlier, *second)
+
+
+def _low_rank(
+    entries: Sequence[Entry], key: Key, options: Options, excluded: set[Entry]
+) -> tuple[dict[int, Push], tuple[Projection, ...]]:
+    plan = options.low_rank or low_rank.Plan()
+    if options.base is not None and options.max_change:
+        plan = low_rank.plan(entries, options.base, key, options.max_change, excluded)
+    named = ((number, entry.name) for number, entry in enumerate(entries) if entry not in excluded)
+    return {number: plan.pushes[name] for number, name in named if name in plan.pushes}, plan.projections
+
+
+def refuse_idle_base(base: Any, *parts: Original) -> None:
+    """A base that the user gave, and that leads to no pattern or could not help to read it, is a slip."""
+    if base is not None and not parts[0].options.max_change:
+        raise InputError("a base asks for the low-rank pattern, but max_change=0 allows none")
+    if base is not None and not any(one.bases for part in parts for one in part.projections):
+        raise InputError(
+            "the model is no fine-tune or adapter of this base: none of its matrices is a changed one of the base's, "
+            "or has LoRA factors that are named after one"
+        )
 
 
 def refuse_restorable(*parts: Original) -> None:

@@ -1,4 +1,4 @@
-"""Applies the marks in order: edits, digits, fingerprint, record, seal."""
+"""Applies the marks in order: edits, digits, fingerprint, low-rank pattern, record, seal."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -14,6 +14,7 @@ from srdw_fast.keys import Key, checked
 from srdw_fast.marks import codes, digits, hiding, patches
 from srdw_fast.marks.fingerprint import pattern, payloads, planning
 from srdw_fast.marks.fingerprint.planning import Cost
+from srdw_fast.marks.low_rank import pattern as low_rank
 from srdw_fast.marks.seal import sealing
 from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops import collector
@@ -23,15 +24,15 @@ from srdw_fast.progress import Step
 from srdw_fast.protection.applying import interrupts
 from srdw_fast.protection.applying.edits import Edit
 from srdw_fast.protection.applying.options import Options, Patterns
-from srdw_fast.protection.applying.original import Original, refuse_restorable, renumbering, study
+from srdw_fast.protection.applying.original import Original, refuse_idle_base, refuse_restorable, renumbering, study
 from srdw_fast.protection.messages import encoded
 from srdw_fast.protection.receipt import Receipt, named_bytes
 from srdw_fast.protection.verifying import examine
 from srdw_fast.stored import packing
-from srdw_fast.stored.directory import PAYLOAD_VERSION
+from srdw_fast.stored.directory import LOW_RANK_VERSION, PAYLOAD_VERSION
 from srdw_fast.stored.inventory import Inventory
 from srdw_fast.stored.plan import Places, Plan
-from srdw_fast.stored.receipt import fields_of
+from srdw_fast.stored.receipt import fields_of, with_projections
 from srdw_fast.stored.record import Patch, Patches, Record
 
 NO_FINGERPRINT = (
@@ -50,18 +51,20 @@ def protect(
     payload: bytes | None = None,
     seal: SealSettings | None = None,
     exclude: Patterns = (),
+    base: Any = None,
     edits: Sequence[Edit] = (),
     notes: Mapping[str, bytes] | None = None,
     attachments: Mapping[str, bytes] | None = None,
 ) -> Receipt:
     """`sf.protect` for a model in memory."""
-    options = Options().updated(max_change, payload, seal, exclude)
+    options = Options().updated(max_change, payload, seal, exclude, base)
     weights, text = Weights.of(model), encoded(message)
     extras = named_bytes(notes), named_bytes(attachments)
     with interrupts.deferred() as safe_point, weights.writing() as entries, ExitStack() as undo:
         options.check_names({"": entries})
         original = study(entries, checked(key), options, edits)
         refuse_restorable(original)
+        refuse_idle_base(base, original)
         receipt = mark(original, key, text, *extras, undo=undo, step=lambda _: safe_point())
         if not read_back(original, key, receipt):  # inside the block, in case warnings are errors
             warnings.warn(f"this model {NO_FINGERPRINT}", NoFingerprintWarning, stacklevel=_CALLER)
@@ -120,6 +123,7 @@ def mark(
         plan = pattern.sparing_edges(plan, tensors, original.edges)
         pattern.shift(tensors, key, plan, places)
         undo.callback(pattern.shift, tensors, key, plan, places, undo=True)
+    unpushed = low_rank.apply(tensors, key, original.pushes, message, places, undo)
 
     step("record")
     chunks = sorted(options.seal.chunks.items())
@@ -127,8 +131,9 @@ def mark(
     identity += [[entry.names for entry in original.everything], *original.choices]
     copy_id = key.seed("copy id", packing.plain(identity))
     seal = sealing.plan(entries, original.copies, bearers, key, copy_id, message, options.seal, inventory)
-    if options.payload:
-        seal = replace(seal, directory=replace(seal.directory, version=PAYLOAD_VERSION))
+    if options.payload or original.pushes:
+        version = LOW_RANK_VERSION if original.pushes else PAYLOAD_VERSION
+        seal = replace(seal, directory=replace(seal.directory, version=version))
     record = Record(
         original.digest,
         old_edits,
@@ -139,6 +144,8 @@ def mark(
         options.max_change,
         options.payload,
         original.excluded,
+        original.pushes,
+        unpushed,
     ).to_bytes()
     location, moves = hiding.plan(entries, bearers, patches.read(tensors, places), key, record) or (None, {})
     hiding.move(tensors, moves)
@@ -149,7 +156,7 @@ def mark(
     directory = sealing.write(entries, key, seal, location)
     _fill_copies(original)
     fields = fields_of(directory, record, attachments, original.sketches if plan else (), original.reading.sums)
-    return Receipt.seal(key, fields, required=location is None)
+    return Receipt.seal(key, with_projections(fields, original.projections), required=location is None)
 
 
 @collector.paused()
@@ -163,7 +170,7 @@ def read_back(original: Original, key: Key, receipt: Receipt) -> bool:
         raise NoRoomError("the fingerprint did not read back: too few of the large matrices' weights can be moved")
     if original.options.payload and payloads.read(original.everything, key) != original.options.payload:
         raise NoRoomError("the payload did not read back: raise max_change, or shorten the payload")
-    return plan is not None
+    return plan is not None or bool(original.pushes)
 
 
 def _read(original: Original, key: Key, layers: range) -> list[pattern.Reading]:

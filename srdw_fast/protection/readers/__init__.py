@@ -7,12 +7,13 @@ stays, since models that bear the old version must still be read.
 import numpy as np
 
 from srdw_fast.marks import chance
-from srdw_fast.protection.readers import digits, fingerprint, seal
+from srdw_fast.protection.readers import digits, fingerprint, low_rank, seal
 from srdw_fast.protection.readers.interface import Case, Reader
 from srdw_fast.protection.report import Evidence
 
 READERS = (
     Reader("fingerprint", 1, fingerprint.read),
+    Reader(low_rank.MARK, 1, low_rank.read),
     Reader("digits", 1, digits.read, fallback=True),
     Reader("seal", 1, seal.read),
 )
@@ -22,8 +23,7 @@ def read_all(case: Case) -> tuple[float, tuple[Evidence, ...], bytes | None, lis
     """The bound, the evidence, the first summary of a message, and the bins. A reader passed over counts too."""
     evidence, held, readings = [], None, []
     for reader in READERS:
-        if not (reader.fallback and held):
-            found = reader.read(case)
+        if not (reader.fallback and held) and (found := reader.read(case)):
             evidence.append(Evidence(reader.mark, found.log10_p, found.detail))
             held = held or found.held
             readings += [] if found.sums is None else [found.sums]

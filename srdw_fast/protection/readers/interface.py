@@ -35,5 +35,5 @@ class Found:
 class Reader:
     mark: str
     version: int  # of the mark's format
-    read: Callable[[Case], Found]
+    read: Callable[[Case], Found | None]  # None if the case holds nothing by which this mark could be read
     fallback: bool = False  # it is passed over once an earlier reader has the message
