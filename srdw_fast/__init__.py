@@ -24,6 +24,11 @@ from srdw_fast.errors import (
 
 if TYPE_CHECKING:
     from srdw_fast import attacks, hidden, ops, reference, reproduction, srdw, transfer
+    from srdw_fast.forensics.answers.services.asking import Asked, ask
+    from srdw_fast.forensics.answers.services.language import trace_transcript
+    from srdw_fast.forensics.answers.services.sheets import read_answers
+    from srdw_fast.forensics.answers.tracing import trace_answers
+    from srdw_fast.forensics.answers.verdicts import AnswerTrace
     from srdw_fast.forensics.disputes import Claim, Ruling, check_commitment, commit, settle
     from srdw_fast.forensics.examining import verify
     from srdw_fast.forensics.examining import verify as verify_checkpoint
@@ -35,16 +40,19 @@ if TYPE_CHECKING:
     from srdw_fast.ops import MaskedAdam, MaskedSGD, Weights
     from srdw_fast.protection import THRESHOLD, Change, Cost, Edit, Evidence, Match, Receipt, Report, SealSettings
     from srdw_fast.protection.applying.copies import marked_copies
+    from srdw_fast.release.checking import SignatureReport, verify_signature
     from srdw_fast.release.issuing import Issued, issue
-    from srdw_fast.release.manifest import SignatureReport, verify_signature
     from srdw_fast.release.marking import Protected, protect_checkpoint, restore_checkpoint
     from srdw_fast.release.models import fingerprint_cost, protect, restore
+    from srdw_fast.release.signing import Signed, sign
     from srdw_fast.stored.ledger import Row
 
     __version__: str
 
 __all__ = [
     "THRESHOLD",
+    "AnswerTrace",
+    "Asked",
     "Change",
     "Claim",
     "Cost",
@@ -69,12 +77,14 @@ __all__ = [
     "Scanned",
     "SealSettings",
     "SignatureReport",
+    "Signed",
     "SrdwError",
     "Suspect",
     "Trace",
     "Weights",
     "WrongReceiptError",
     "__version__",
+    "ask",
     "attacks",
     "check_commitment",
     "commit",
@@ -86,6 +96,7 @@ __all__ = [
     "payload_error_rate",
     "protect",
     "protect_checkpoint",
+    "read_answers",
     "read_payload",
     "reference",
     "reproduction",
@@ -93,8 +104,11 @@ __all__ = [
     "restore_checkpoint",
     "scan",
     "settle",
+    "sign",
     "srdw",
     "trace",
+    "trace_answers",
+    "trace_transcript",
     "transfer",
     "verify",
     "verify_checkpoint",
@@ -104,6 +118,11 @@ __all__ = [
 
 # Names load on first use, so that the import is quick and file commands never load torch.
 _NAMES = {
+    "forensics.answers.services.asking": "Asked ask",
+    "forensics.answers.services.language": "trace_transcript",
+    "forensics.answers.services.sheets": "read_answers",
+    "forensics.answers.tracing": "trace_answers",
+    "forensics.answers.verdicts": "AnswerTrace",
     "forensics.disputes": "Claim Ruling check_commitment commit settle",
     "forensics.examining": "verify",
     "forensics.page": "write_report",
@@ -116,7 +135,8 @@ _NAMES = {
     "protection.applying.copies": "marked_copies",
     "release.issuing": "Issued issue",
     "stored.ledger": "Row",
-    "release.manifest": "SignatureReport verify_signature",
+    "release.checking": "SignatureReport verify_signature",
+    "release.signing": "Signed sign",
     "release.marking": "Protected protect_checkpoint restore_checkpoint",
     "release.models": "fingerprint_cost protect restore",
 }

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import srdw_fast as sf
+from srdw_fast.stored import key_file
 
 
 def test_a_saved_key_is_private_and_is_never_replaced(tmp_path):
@@ -25,13 +26,18 @@ def test_a_key_that_an_editor_saved_again_loads(tmp_path, key, encoding):
     assert sf.Key.load(path) == key
 
 
-@given(st.integers(0, 150), st.binary(max_size=4), st.integers(0, 4))
-def test_a_damaged_key_file_never_gives_another_key(tmp_path_factory, key, at, inserted, removed):
-    key.save(path := tmp_path_factory.mktemp("key") / "key")
+@pytest.mark.parametrize("passphrase", [None, "open sesame"])
+@given(st.integers(0, 360), st.binary(max_size=4), st.integers(0, 4))
+def test_a_damaged_key_file_never_gives_another_key(
+    tmp_path_factory, monkeypatch, key, passphrase, at, inserted, removed
+):
+    monkeypatch.setattr(key_file, "COST", 10)
+    key.save(path := tmp_path_factory.mktemp("key") / "key", passphrase)
     data = path.read_bytes()
+    at %= len(data)
     path.write_bytes(data[:at] + inserted + data[at + removed :])
     try:
-        assert sf.Key.load(path) == key
+        assert sf.Key.load(path, passphrase) == key
     except sf.InputError as error:
         assert str(path) in str(error)
 
@@ -42,7 +48,7 @@ def test_a_damaged_key_file_never_gives_another_key(tmp_path_factory, key, at, i
         (sf.Key(bytes(32)).public_pem(), "public key"),
         (b"[" * 4000, "not a key"),
         (bytes(5000), "larger than"),
-        (b'{"format": "srdw-fast key", "version": 2}', "upgrade"),
+        (b'{"format": "srdw-fast key", "version": 3}', "upgrade"),
     ],
     ids=["public", "nested", "large", "newer"],
 )

@@ -24,7 +24,8 @@ def test_key(key):
     assert sf.Key.load(FOLDER / "test.key") == key
     assert key.id.hex() == "370299aec1b28be8"
     assert key.derive("seal").hex() == "4ecbb24cddc81a5069950c7d9e41c8de877e28d418e8559d48159f11121f2b54"
-    assert key.public_pem() == (FOLDER / "test.key.pub").read_bytes()
+    assert key.public_pem() == (FOLDER.parent / "signed/test.key.pub").read_bytes()
+    assert key.public_pem().endswith((FOLDER / "test.key.pub").read_bytes())
 
 
 def test_message_code(key):

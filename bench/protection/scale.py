@@ -16,8 +16,6 @@ from pathlib import Path
 import click
 import psutil
 import torch
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from safetensors.torch import save_file
 
 import srdw_fast as sf
@@ -91,16 +89,8 @@ def commands(model_signing: str | None) -> Rows:
         "restore": "srdw-fast restore marked --key owner.key -o again",
     }
     if model_signing:
-        private, pem = ec.generate_private_key(ec.SECP256R1()), serialization.Encoding.PEM
-        Path("ec").write_bytes(
-            private.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-        )
-        Path("ec.pub").write_bytes(
-            private.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)
-        )
-        run(f"{model_signing} sign key marked --private_key ec --signature peer.sig")
         lines["model_signing verify key"] = (
-            f"{model_signing} verify key marked --public_key ec.pub --signature peer.sig"
+            f"{model_signing} verify key marked --public_key owner.key.pub --signature marked.sig"
         )
     times: dict[str, list[float]] = {name: [] for name in lines}
     for _ in range(11):

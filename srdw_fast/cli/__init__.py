@@ -22,13 +22,16 @@ from srdw_fast.text import printable
 # A command's module loads only when it is run, so that file commands never import torch.
 _MODULES = [
     "marking.keygen",
+    "marking.pubkey",
     "marking.protect",
+    "marking.sign",
     "examining.verify",
     "marking.restore",
     "examining.payload",
     "marking.issue",
     "examining.trace",
     "examining.scan",
+    "examining.ask",
     "examining.report",
     "marking.commit",
     "examining.dispute",

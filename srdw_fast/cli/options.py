@@ -1,7 +1,9 @@
 """Options that several commands share."""
 
+import os
+import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +11,36 @@ import click
 
 from srdw_fast.errors import InputError
 from srdw_fast.files import read_limited
-from srdw_fast.keys import Key
+from srdw_fast.keys import PASSPHRASE_VARIABLE, Key, read_key_file, refuse_secret
+from srdw_fast.stored import key_file
 
 PATH = click.Path(path_type=Path, readable=False)
 _INPUTS = "srdw_fast.inputs"
 
 
-def load_key(context: click.Context, _parameter: click.Parameter, path: Path | None) -> Any:
-    return None if path is None else Key.load(_input(context, path))
+def load_key(context: click.Context, _parameter: click.Parameter | None, path: Path | None) -> Any:
+    """From a file, from the variable that env:NAME names, or from the standard input for "-"."""
+    if path is None:
+        return None
+    text: str | bytes
+    if (source := str(path)) == "-":
+        source, text = "the standard input", sys.stdin.buffer.read(key_file.MAX_BYTES + 1)
+    elif source.startswith("env:"):
+        refuse_secret(source)
+        if not (text := os.environ.get(source.removeprefix("env:"), "")):
+            raise InputError(f"{source} names an environment variable that is not set, or is empty")
+    else:
+        text = read_key_file(_input(context, path), "a key file")
+    return Key.from_text(text, partial(ask_passphrase, source), source=source)
+
+
+def ask_passphrase(source: str, new: bool = False) -> str:
+    """From the environment, or else from a terminal. It is never an argument, since other users can see those."""
+    if passphrase := os.environ.get(PASSPHRASE_VARIABLE):
+        return passphrase
+    if not sys.stderr.isatty():
+        raise InputError(f"{source} needs a passphrase: put it in {PASSPHRASE_VARIABLE}, or type it at a terminal")
+    return click.prompt(f"Passphrase for {source}", hide_input=True, confirmation_prompt=new, err=True)
 
 
 def given_files() -> list[Path]:
@@ -84,7 +108,14 @@ def mark_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_options
 
 
-key_option = click.option("--key", type=PATH, required=True, callback=load_key, help="The owner's secret key file.")
+key_option = click.option(
+    "--key",
+    type=PATH,
+    required=True,
+    callback=load_key,
+    help="The owner's secret key: a file, env:VARIABLE, or - for the standard input.",
+)
+product_option = click.option("--product", help="The product that the signature names.  [default: the model's name]")
 device_option = click.option("--device", help="cpu, cuda or cuda:N.  [default: a GPU if one can be used]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 force_option = click.option("--force", is_flag=True, help="Replace existing outputs (never an input or a key).")

@@ -80,6 +80,11 @@ def match_lines(report: "Report") -> list[str]:
     return [f"  compared: {report.coverage:.0%} of the fingerprint ({ways or 'no matrix was recognised'}){advice}"]
 
 
+def term_lines(fields: dict[str, Any]) -> list[str]:
+    """What a signature states."""
+    return [f"  {term}: {fields[term] or '(not stated)'}" for term in ("licensee", "product", "date")]
+
+
 def note_lines(notes: Sequence[str]) -> list[str]:
     more = [f"  and {len(notes) - _SHOWN:,} more notes"] if len(notes) > _SHOWN else []
     return [f"  note: {note}" for note in notes[:_SHOWN]] + more

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from srdw_fast import progress
 from srdw_fast.checkpoints import is_stored, on_disk, origin_notes
+from srdw_fast.checkpoints.formats.safetensors_file import SafetensorsFile
 from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError, SrdwError
 from srdw_fast.files import PathLike, read_limited
@@ -25,8 +25,9 @@ from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops import collector
 from srdw_fast.protection.applying.copies import Copier
 from srdw_fast.protection.applying.options import Options, Patterns
+from srdw_fast.protection.applying.original import refuse_idle_base
 from srdw_fast.protection.receipt import Contents, Receipt, parts_in
-from srdw_fast.release import manifest, outputs, surroundings
+from srdw_fast.release import checking, manifest, outputs, signing, surroundings
 from srdw_fast.release.ledger import Ledger, read_ledger, receipt_path
 from srdw_fast.release.licensees import licensees_from
 from srdw_fast.release.marking import model_identity, notes_on_marks
@@ -34,9 +35,9 @@ from srdw_fast.release.parts import as_marked, naming, receipts_for
 from srdw_fast.release.shipping import Shipment, shipment
 from srdw_fast.results import plain
 from srdw_fast.staging import publish, staging, sync_all
-from srdw_fast.stored import origin, packing
+from srdw_fast.stored import bundle, origin, packing
 from srdw_fast.stored.ledger import Row, key_label
-from srdw_fast.stored.manifest import packed_fields
+from srdw_fast.stored.manifest import Terms, packed_pieces
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,13 @@ def issue(
     payload: bytes | None = None,
     seal: SealSettings | None = None,
     exclude: Patterns = (),
+    base: Any = None,
     column: str | None = None,
     receipt: Receipt | PathLike | None = None,
     device: str | None = None,
     include: Iterable[PathLike] = (),
     inputs: Iterable[PathLike] = (),
+    product: str | None = None,
 ) -> Issued:
     """Writes OUTPUT/copies/, to be shipped, and OUTPUT/ledger.csv and OUTPUT/receipts/, to be kept.
 
@@ -77,23 +80,27 @@ def issue(
     """
     device = str(choose_device(device)) if device else None
     names, output, known = licensees_from(licensees, column), Path(output), parts_in(receipt, key)
-    asked, (rank, ranks) = Options().updated(max_change, payload, seal, exclude), _rank()
+    asked, (rank, ranks) = Options().updated(max_change, payload, seal, exclude, base), _rank()
     own_files = [Path(path) for path in (*inputs, licensees, receipt) if isinstance(path, str | os.PathLike)]
 
     def chosen(earlier: Options, first: bool) -> Options:
-        return earlier.updated(max_change, payload if first else None, seal, asked.exclude)
+        return replace(earlier.updated(max_change, payload if first else None, seal, asked.exclude), base=asked.base)
 
     with on_disk(model, output) as root:
-        outputs.check_apart(output, [root])
+        outputs.check_apart(output, [root, *outputs.paths_among(base)])
         earlier = _first_receipt(output, checked(key))
-        everyone = list(names)
+        on_base: tuple[str, ...] = ()
+        if not earlier or any(one.record.pushes for one in earlier.values()):  # a release goes on as it was begun
+            asked, on_base = asked.with_named_base(root)
+        everyone, product = list(names), signing.product_of(model, _product(output, key, product))
         with suppress(SrdwError, OSError):  # there is no ledger yet, or `Ledger` will say what is wrong with it
             everyone += [row.licensee for row in read_ledger(output / "ledger.csv", key)]
         shipped = shipment(as_marked(root, key, [*known, *earlier]), include, own_files, key, everyone)
         asked.check_names({name: part.entries for name, part in shipped.source.parts.items()})
         ledger = Ledger(output / "ledger.csv", checked(key))
         with _folder(output, alone=ranks == 1), staging(output) as stage:
-            press = _Press(shipped, key, known, chosen, stage, device)
+            press = _Press(shipped, key, known, chosen, stage, device, product)
+            refuse_idle_base(base, *press.originals.values())
             with ledger.locked():
                 if ledger.rows and press.continues(earlier):
                     press.model = next(iter(ledger.rows.values())).model.lower()
@@ -105,13 +112,19 @@ def issue(
                 if is_stored(model):
                     origin.write(ledger.path, root, stage)
             done = press.run(names[rank::ranks], ledger)
-    return replace(done, notes=(*origin_notes(model, root), *done.notes, *shipped.notes))
+    return replace(done, notes=(*origin_notes(model, root), *on_base, *done.notes, *shipped.notes))
 
 
 def _first_receipt(output: Path, key: Key) -> dict[str, Contents]:
     with suppress(SrdwError, OSError):
         return parts_in(next(output.glob("receipts/*.receipt"), None), key)
     return {}
+
+
+def _product(output: Path, key: Key, given: str | None) -> str | None:
+    """Unless one is given, a release keeps the product that its latest signature states."""
+    latest = max(output.glob("copies/*.sig"), key=lambda path: path.lstat().st_mtime_ns, default=None)
+    return signing.terms_in(latest, key).product if latest and given is None else given
 
 
 @contextmanager
@@ -138,8 +151,10 @@ class _Press:
         chosen: Callable[..., Options],
         stage: Path,
         device: str | None,
+        product: str,
     ) -> None:
-        self._key, self._stage = key, stage
+        self._key, self._stage, self._product = key, stage, product
+        self._issued: dict[str, str] = {}  # when, for each copy that this run has made
         self._suffix = "" if shipped.source.root.is_dir() else shipped.source.root.suffix
         self._notes: tuple[str, ...] | None = None
         self._copy, self._copiers = shipped.working_copy(stage / "model"), dict[str, Copier]()
@@ -148,20 +163,21 @@ class _Press:
             with naming(self._copy.parts, name):
                 own = partial(chosen, first=not self._copiers)
                 self._copiers[name] = Copier.of_scratch(part, key, receipts[name], own, device, name)
-        self._originals = {name: copier.original for name, copier in self._copiers.items()}
-        identity = model_identity(self._originals.values())
+        self.originals = {name: copier.original for name, copier in self._copiers.items()}
+        identity = model_identity(self.originals.values())
         self.model = f"model:{identity.hex()}"
         self._digests = surroundings.file_digests(self._copy.root, self._copy.other_files)
         self._inventories = surroundings.inventories(self._copy, key, identity, self._digests)
 
     def continues(self, earlier: dict[str, Contents]) -> bool:
         """Whether version 0.2.0 issued this model. It also marked data and repeats, so its digest may be another."""
-        if any(contents.directory.inventory or contents.record.edits for contents in earlier.values()):
+        if any(one.directory.inventory or one.record.edits or one.record.pushes for one in earlier.values()):
             return False
         records = {(one.record.digest, one.record.max_change, one.record.payload) for one in earlier.values()}
         return all(
-            (one.digest, one.options.max_change, one.options.payload) in records and not (one.edits or one.excluded)
-            for one in self._originals.values()
+            (one.digest, one.options.max_change, one.options.payload) in records
+            and not (one.edits or one.excluded or one.pushes)
+            for one in self.originals.values()
         )
 
     def run(self, names: list[str], ledger: Ledger) -> Issued:
@@ -174,6 +190,7 @@ class _Press:
                 step(name)
                 staged = self._stage / str(number)
                 make = partial(self._remake, ledger=ledger) if name in ledger.rows else self._make
+                self._issued[name] = _issued_at(ledger.rows.get(name))
                 digest = make(name, staged)
                 if number:
                     fresh[todo[number - 1]].result()
@@ -199,16 +216,28 @@ class _Press:
                 part: marked.enter_context(copier.marked(name, self._inventories[part] if covering else None))
                 for part, copier in self._copiers.items()
             }
-            with ThreadPoolExecutor(1) as writer:  # hashing goes on while the disk works
-                saving = writer.submit(self._copy.save, staged / "copy")
-                saved = partial(_saved, saving, staged / "copy")
-                signature = manifest.sign(self._copy, self._key, saved, self._digests, covering)
-            saving.result()
+            signature = self._saved_and_signed(name, staged / "copy", covering)
         (staged / "sig").write_bytes(signature)
         (staged / "receipt").write_bytes((receipt := Receipt.of_parts(self._key, receipts)).data)
         if self._notes is None:
-            self._notes = notes_on_marks(self._originals, receipt.open_parts(self._key))
+            self._notes = notes_on_marks(self.originals, receipt.open_parts(self._key))
         return f"sha256:{hashlib.sha256(signature).hexdigest()}"
+
+    def _saved_and_signed(self, name: str, path: Path, covering: bool) -> bytes:
+        """Hashing goes on while the disk works. Safetensors are saved by copying, so the working copy is hashed."""
+        copy, terms = self._copy, Terms(name, self._product, self._issued[name][:10])
+        if copied := all(isinstance(file, SafetensorsFile) for file in copy.opened.values()):
+            copy.save(copy.root)
+        with ThreadPoolExecutor(1) as writer:
+            saving = writer.submit(copy.save, path)
+            saved = (lambda: copy.root) if copied else partial(_saved, saving, path)
+            if covering:
+                draft = signing.Draft.of_copy(copy, self._digests, saved)
+                signature = draft.signed(self._key, file_name(self._key, name) + self._suffix, terms)
+            else:
+                signature = signing.bare_signature(copy, self._key, self._digests, saved)
+        saving.result()
+        return signature
 
     def _remake(self, name: str, staged: Path, ledger: Ledger) -> str:
         """Makes a copy that was issued before. What is left of it supplies the pieces that zlib compressed then."""
@@ -217,9 +246,9 @@ class _Press:
         packed = [piece for contents in earlier for piece in contents.packed]
         signed = False
         with suppress(FileNotFoundError):
-            signature = read_limited(files["sig"], packing.MAX_BYTES, "a manifest")
+            signature = read_limited(files["sig"], bundle.MAX_BYTES, "a signature")
             if signed := f"sha256:{hashlib.sha256(signature).hexdigest()}" == row.digest.lower():
-                packed.append(packed_fields(signature))
+                packed += packed_pieces(signature)
         for covering in (True, False):
             with packing.reusing(packed):
                 digest = self._make(name, staged, covering)
@@ -228,9 +257,8 @@ class _Press:
             vouched = covering and not files["sig"].exists() and _described(made) == _described(earlier)
             if digest == row.digest.lower() or vouched:
                 return digest
-            (staged / "key.pub").write_bytes(self._key.public_pem())
-            if signed and manifest.verify_signature(staged / "copy", staged / "key.pub", files["sig"]).intact:
-                return row.digest.lower()  # the same contents, which 0.2.0 saved in other bytes
+            if signed and checking.verify_signature(staged / "copy", self._key.public_pem(), signature).intact:
+                return row.digest.lower()  # the same contents, under other terms or as 0.2.0 saved them
             shutil.rmtree(staged)
         raise InputError(f"{name!r} was issued a different copy before: the model's files have changed since")
 
@@ -240,6 +268,9 @@ class _Press:
         files = self._files(name, ledger)
         with ledger.locked():
             earlier, fresh = ledger.rows.get(name), not self._finished(name, ledger)
+            issued = self._issued[name]
+            if earlier and not fresh and earlier.issued[:10] != issued[:10]:  # that run signed it on another day
+                digest = earlier.digest.lower()
             differs = not earlier or earlier.digest.lower() != digest
             if earlier and differs and files["sig"].exists():
                 raise InputError(f"{name!r} was issued a different copy before: the model's files have changed since")
@@ -247,15 +278,19 @@ class _Press:
                 raise InputError(f"{files['copy']} exists, but the ledger has no row for it: move it away")
             for kind, path in files.items():
                 if kind == "sig" and differs:
-                    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
                     ledger.append(
-                        Row(name, f"copies/{files['copy'].name}", self.model, digest, key_label(self._key), now)
+                        Row(name, f"copies/{files['copy'].name}", self.model, digest, key_label(self._key), issued)
                     )
                 if not earlier or not path.exists():
                     path.parent.mkdir(exist_ok=True)
                     publish(staged / kind, path, overwrite=True)
         shutil.rmtree(staged)
         return fresh
+
+
+def _issued_at(row: Row | None) -> str:
+    """A copy that is made again keeps its date, unless a spreadsheet has rewritten that."""
+    return row.issued if row and re.match(r"\d{4}-\d\d-\d\d", row.issued) else signing.now()
 
 
 def _marks_in(receipt: Path, key: Key) -> list[Contents]:

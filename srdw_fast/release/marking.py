@@ -18,12 +18,12 @@ from srdw_fast.ops import collector
 from srdw_fast.progress import Step
 from srdw_fast.protection.applying.edits import Edit
 from srdw_fast.protection.applying.options import Options, Patterns
-from srdw_fast.protection.applying.original import Original, refuse_restorable, study
+from srdw_fast.protection.applying.original import Original, refuse_idle_base, refuse_restorable, study
 from srdw_fast.protection.applying.protecting import NO_FINGERPRINT, mark, read_back
 from srdw_fast.protection.messages import encoded
 from srdw_fast.protection.receipt import Contents, Receipt, named_bytes, parts_in
 from srdw_fast.protection.restoring import Restoration
-from srdw_fast.release import manifest, outputs, surroundings
+from srdw_fast.release import manifest, outputs, signing, surroundings
 from srdw_fast.release.parts import as_marked, directory_in, naming, receipts_for
 from srdw_fast.release.shipping import shipment, whole_copy
 from srdw_fast.results import plain
@@ -56,8 +56,10 @@ def protect_checkpoint(
     payload: bytes | None = None,
     seal: SealSettings | None = None,
     exclude: Patterns = (),
+    base: Any = None,
     include: Iterable[PathLike] = (),
     inputs: Iterable[PathLike] = (),
+    product: str | None = None,
     edits: Sequence[Edit] = (),
     notes: Mapping[str, bytes] | None = None,
     attachments: Mapping[str, bytes] | None = None,
@@ -68,12 +70,14 @@ def protect_checkpoint(
     A model in memory is written as safetensors, or as a PyTorch checkpoint if the output is named like one. The options
     are those of `protect`; `payload`, `edits`, `notes` and `attachments` go to the largest set of weights.
     `include` names files of the folder to ship that would be held back, and `inputs` your own files, which never ship.
+    The signature states the message as its licensee, and `product`, which is the model's name by default.
     `check` is given the finished copy's temporary path; if it raises, nothing is written.
     """
-    text, output, options = encoded(message), Path(output), Options().updated(max_change, payload, seal, exclude)
-    extras = named_bytes(notes), named_bytes(attachments)
+    text, output, options = encoded(message), Path(output), Options().updated(max_change, payload, seal, exclude, base)
+    extras, product = (named_bytes(notes), named_bytes(attachments)), signing.product_of(model, product)
     with on_disk(model, output) as root:
-        outputs.check_output(root, output, overwrite)
+        outputs.check_output(root, output, overwrite, outputs.paths_among(base))
+        options, on_base = options.with_named_base(root)
         shipped = shipment(as_marked(root, checked(key), ()), include, map(Path, inputs), key)
         steps = progress.steps("protect", 2 + 5 * len(shipped.source.parts))
         with staging(output.parent) as stage, steps as step:
@@ -81,6 +85,7 @@ def protect_checkpoint(
             copy = shipped.working_copy(stage / "model")
             files = surroundings.file_digests(copy.root, copy.other_files)
             originals = _studied(copy, key, options, edits, step)
+            refuse_idle_base(base, *originals.values())
             receipt = _marked(copy, key, text, originals, files, extras, step)
             marked = receipt.open_parts(key)
             remarks = notes_on_marks(originals, marked)
@@ -88,10 +93,10 @@ def protect_checkpoint(
             copy.save(copy.root)
             if check:
                 check(copy.root)
-            signature = manifest.sign(copy, key, lambda: copy.root, files)
+            signature = signing.Draft.of_copy(copy, files, lambda: copy.root).signed_for(key, output, message, product)
             beside = {Path(f"{output}.receipt"): receipt.data, manifest.signature_path(output): signature}
             outputs.deliver(copy.root, root, output, overwrite, beside=beside)
-    remarks = (*origin_notes(model, root), *remarks, *shipped.notes)
+    remarks = (*origin_notes(model, root), *on_base, *remarks, *shipped.notes)
     receipt_path, signature_path = beside
     marks = tuple(next(iter(marked.values())).marks)
     return Protected(output, receipt_path, signature_path, marks, receipt.required, remarks)
@@ -168,6 +173,8 @@ def notes_on_marks(originals: Mapping[str, Original], receipts: Mapping[str, Con
         subject, plan = name if len(originals) > 1 else "the model", contents.record.fingerprint
         if original.earlier:
             notes.append(f"{subject} bore an earlier mark, which is replaced: restore gives it back as it was given")
+        if original.pushes:  # the low-rank pattern stands in for a weak fingerprint
+            continue
         if not plan:
             notes.append(f"{subject} {NO_FINGERPRINT}")
             warnings.warn(notes[-1], NoFingerprintWarning, stacklevel=3)

@@ -9,10 +9,11 @@ from srdw_fast.checkpoints import Checkpoint, pair_parts
 from srdw_fast.files import head
 from srdw_fast.keys import Key
 from srdw_fast.marks.changes import Change
+from srdw_fast.stored.bundle import SIGNATURE_STARTS
 from srdw_fast.stored.inventory import Inventory, digest_of, tags_of
-from srdw_fast.stored.magic import RECEIPT_MAGIC, SIGNATURE_MAGIC
+from srdw_fast.stored.magic import RECEIPT_MAGIC
 
-_PAPERS = {".sig": SIGNATURE_MAGIC, ".receipt": RECEIPT_MAGIC}  # they may be kept inside the folder that they describe
+_PAPERS = {".sig": SIGNATURE_STARTS, ".receipt": (RECEIPT_MAGIC,)}  # they may lie in the folder that they describe
 _UNLISTED = "one or more of the files beside the weights"
 _ARRANGEMENT = "whether every network is there, in its own place"
 

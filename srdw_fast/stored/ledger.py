@@ -29,7 +29,7 @@ class Row:
     licensee: str
     copy: str  # relative to the ledger's folder
     model: str  # a keyed digest of the original weights
-    digest: str  # of the copy's manifest
+    digest: str  # of the copy's signature
     key: str
     issued: str
     format: str = LEDGER_FORMAT  # last, so that a row cut short shows it

@@ -2,7 +2,9 @@
 
 KEY_FORMAT = "srdw-fast key"
 RECEIPT_MAGIC = b"SRDWRCPT"
-SIGNATURE_MAGIC = b"SRDWSIGN"
+MANIFEST_MAGIC = b"SRDWSIGN"
+BUNDLE_KEY_ID = "srdw-fast bundle"
 LEDGER_FORMAT = "srdw-fast ledger 1"
 ORIGIN_FORMAT = "srdw-fast origin 1"
+TRANSCRIPT_FORMAT = "srdw-fast transcript"
 COMMITMENT_FORMAT = "srdw-fast commitment"

@@ -40,8 +40,8 @@ def reusing(packed: Iterable[bytes]) -> Iterator[None]:
         _earlier.reset(token)
 
 
-def unpack(data: bytes) -> Any:
-    room = _FREE_VALUES + _VALUES_PER_BYTE * len(data)
+def unpack(data: bytes, compressed: bool = True) -> Any:
+    room = _FREE_VALUES + (_VALUES_PER_BYTE if compressed else 1) * len(data)
 
     def counted(container: Any) -> Any:
         nonlocal room
@@ -51,7 +51,7 @@ def unpack(data: bytes) -> Any:
 
     try:
         return msgpack.unpackb(
-            inflate(data, MAX_BYTES),
+            inflate(data, MAX_BYTES) if compressed else data,
             ext_hook=_to_array,
             list_hook=counted,
             object_hook=counted,

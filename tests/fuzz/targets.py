@@ -209,9 +209,10 @@ class Manifest(Target, name="manifest"):
 
     def seeds(self):
         files = file_digests(self.model, ["config.json"])
-        signed = manifest.sign(Checkpoint(self.model), KEY, lambda: self.model, files)
         documents = [
-            zlib.decompress(data[41:-64]) for data in (signed, (VECTORS / "marked.safetensors.sig").read_bytes())
+            msgpack.packb(manifest.describe(Checkpoint(self.model), files, dict, True) | {"licensee": "Acme"}),
+            zlib.decompress((VECTORS / "marked.safetensors.sig").read_bytes()[41:-64]),
+            msgpack.packb(manifest.describe_bytes(self.model, ["config.json", "model.safetensors"])),
         ]
         return [
             *documents,

@@ -17,7 +17,8 @@ from safetensors.torch import load_file, save, save_file
 from samples import cloned, network, same_bits
 
 import srdw_fast as sf
-from srdw_fast.stored import packing
+from srdw_fast.keys import public_keys
+from srdw_fast.stored.manifest import from_bytes
 
 
 @pytest.fixture(autouse=True)
@@ -262,11 +263,13 @@ def test_of_two_runs_to_one_output_none_is_lost_unsaid_and_the_files_belong_toge
 def test_the_manifest_holds_only_what_a_customer_can_compute(key):
     save_file({"w": torch.randn(128, 200)}, "model")
     sf.protect_checkpoint("model", key, "Acme", "out")
-    fields, data = packing.unpack(Path("out.sig").read_bytes()[41:-64]), load_file("out")["w"].numpy().tobytes()
+    fields = from_bytes(Path("out.sig").read_bytes(), "out.sig", public_keys(key.public_pem()))
+    data = load_file("out")["w"].numpy().tobytes()
     digests = blake3.blake3(data[:65536]).digest() + blake3.blake3(data[65536:]).digest()
     assert fields == {
         "parts": {"": [[[["w"], True, "float32", [128, 200], 16384, None, []]], digests]},
         "files": {},
         "rest": [[], b""],
         "settings": {},
+        **{"licensee": "Acme", "product": "model", "date": fields["date"]},
     }

@@ -6,9 +6,8 @@ from pathlib import Path
 import click
 
 from srdw_fast.cli.exits import EXIT_CODES
-from srdw_fast.cli.options import PATH, json_option
+from srdw_fast.cli.options import PATH, json_option, load_key
 from srdw_fast.cli.output import chance, show
-from srdw_fast.keys import Key
 
 
 @click.command()
@@ -20,7 +19,8 @@ def dispute(model: str, first: tuple[Path, str], second: tuple[Path, str], as_js
     """Say who marked MODEL first, when two parties claim it. Exits 4 if that cannot be decided."""
     from srdw_fast.forensics.disputes import Claim, settle
 
-    ruling = settle(model, *(Claim(Key.load(key), original) for key, original in (first, second)))
+    context = click.get_current_context()
+    ruling = settle(model, *(Claim(load_key(context, None, key), original) for key, original in (first, second)))
     lines = [
         f"The {ruling.owner} party is the owner: {ruling.reason}" if ruling.owner else f"Undecided: {ruling.reason}"
     ]

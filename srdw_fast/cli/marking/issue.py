@@ -7,11 +7,13 @@ import click
 
 from srdw_fast.cli.options import (
     PATH,
+    base_option,
     given_files,
     include_option,
     json_option,
     key_option,
     mark_options,
+    product_option,
     receipt_option,
 )
 from srdw_fast.cli.output import note_lines, show
@@ -27,7 +29,9 @@ from srdw_fast.keys import Key
 @receipt_option
 @click.option("--device", help="Mark on cuda, cuda:N or cpu, instead of in the files.")
 @mark_options
+@base_option
 @include_option
+@product_option
 @json_option
 def issue(
     model: str,
@@ -38,7 +42,9 @@ def issue(
     receipt: Path | None,
     device: str | None,
     options: dict[str, Any],
+    base: str | None,
     include: tuple[str, ...],
+    product: str | None,
     as_json: bool,
 ) -> None:
     """Write a marked copy of MODEL for each licensee.
@@ -53,11 +59,13 @@ def issue(
         key,
         licensees,
         output,
+        base=base,
         column=column,
         receipt=receipt,
         device=device,
         include=include,
         inputs=given_files(),
+        product=product,
         **options,
     )
     headline = f"Issued {len(done.written):,} copies; {len(done.skipped):,} were already there. Ledger: {done.ledger}"

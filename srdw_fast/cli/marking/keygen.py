@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from srdw_fast.cli.options import PATH, json_option
+from srdw_fast.cli.options import PATH, ask_passphrase, json_option, load_key
 from srdw_fast.cli.output import show
 from srdw_fast.files import check_new, write_new
 from srdw_fast.keys import Key
@@ -12,16 +12,18 @@ from srdw_fast.keys import Key
 
 @click.command()
 @click.option("-o", "--output", type=PATH, required=True, help="Where to write the secret key.")
+@click.option("--encrypt", is_flag=True, help="Encrypt it with a passphrase: $SRDW_FAST_PASSPHRASE, or one you type.")
+@click.option("--from", "old", type=PATH, callback=load_key, help="Write this key again, instead of making a new one.")
 @json_option
-def keygen(output: Path, as_json: bool) -> None:
+def keygen(output: Path, encrypt: bool, old: Key | None, as_json: bool) -> None:
     """Make a secret key, and OUTPUT.pub for your customers.
 
     An existing key is never replaced: every model marked with it would be lost to you.
     """
-    key, public = Key.generate(), Path(f"{output}.pub")
+    key, public = old or Key.generate(), Path(f"{output}.pub")
     check_new(output)
     check_new(public)
-    key.save(output)
+    key.save(output, ask_passphrase(str(output), new=True) if encrypt else None)
     write_new(public, key.public_pem())
     show(
         as_json,

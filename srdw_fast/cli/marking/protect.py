@@ -5,7 +5,17 @@ from typing import Any
 
 import click
 
-from srdw_fast.cli.options import PATH, force_option, given_files, include_option, json_option, key_option, mark_options
+from srdw_fast.cli.options import (
+    PATH,
+    base_option,
+    force_option,
+    given_files,
+    include_option,
+    json_option,
+    key_option,
+    mark_options,
+    product_option,
+)
 from srdw_fast.cli.output import show_protected
 from srdw_fast.keys import Key
 
@@ -16,7 +26,9 @@ from srdw_fast.keys import Key
 @click.option("--message", required=True, help="Whose copy this is. Up to 24 bytes survive changes to the model.")
 @click.option("-o", "--output", type=PATH, required=True, help="The marked file or folder.")
 @mark_options
+@base_option
 @include_option
+@product_option
 @force_option
 @json_option
 def protect(
@@ -25,7 +37,9 @@ def protect(
     message: str,
     output: Path,
     options: dict[str, Any],
+    base: str | None,
     include: tuple[str, ...],
+    product: str | None,
     force: bool,
     as_json: bool,
 ) -> None:
@@ -35,6 +49,7 @@ def protect(
     """
     from srdw_fast.release.marking import protect_checkpoint
 
-    done = protect_checkpoint(model, key, message, output, force, include=include, inputs=given_files(), **options)
+    options |= {"base": base, "include": include, "inputs": given_files()}
+    done = protect_checkpoint(model, key, message, output, force, product=product, **options)
     need = "the model had no room for its record, so only this can restore it" if done.receipt_required else "keep it"
     show_protected(as_json, done, done.marks, need)

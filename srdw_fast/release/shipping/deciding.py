@@ -23,7 +23,8 @@ from srdw_fast.owners import LEDGER, PUBLIC_KEY, owners_file
 from srdw_fast.release.shipping import private, screening
 from srdw_fast.release.shipping.networks import Bundle, bundles
 from srdw_fast.release.shipping.twins import Twins, is_mask
-from srdw_fast.stored.magic import RECEIPT_MAGIC, SIGNATURE_MAGIC
+from srdw_fast.stored.bundle import SIGNATURE_STARTS
+from srdw_fast.stored.magic import RECEIPT_MAGIC
 
 _DATA_SHARE, _LEAST_ROOM = 0.4, 20_000  # all other files together have room for fewer weights than the network has
 _FEW_NUMBERS = 256  # as in code and settings, which do not share the fate of large files
@@ -189,7 +190,7 @@ class _Decision:
         root, outputs = self._root, set[str]()
         for name in self._source.other_files:
             path, place = root / name, PurePosixPath(name)
-            if place.suffix in (".sig", ".receipt") and head(path).startswith((SIGNATURE_MAGIC, RECEIPT_MAGIC)):
+            if place.suffix in (".sig", ".receipt") and head(path).startswith((*SIGNATURE_STARTS, RECEIPT_MAGIC)):
                 outputs |= {name, str(place.with_suffix(""))}
             elif place.suffix == ".csv" and owners_file(path) == LEDGER:
                 outputs |= {str(place.with_name(own)) for own in ("copies", "receipts", "origin.json")}
