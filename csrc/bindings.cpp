@@ -12,10 +12,12 @@
 #endif
 
 #include "backends.h"
+#include "core/dequantise.h"
 #include "core/digits.h"
 #include "core/elements.h"
 #include "core/find.h"
 #include "core/fingerprint.h"
+#include "core/gradient.h"
 #include "core/hash_blocks.h"
 #include "core/masked_step.h"
 #include "core/pictures.h"
@@ -86,6 +88,13 @@ void call_on_pictures(int threads, const PictureBatch& batch, Rest... rest) {
   const auto run = cpu_runner<Op>(host_backend);
   const py::gil_scoped_release release;
   run({{}, -1, nullptr, usable_threads(threads)}, Op{{pixels, count, height, width}, rest...});
+}
+
+template <class Op, class... Arguments>
+void call_on_host(int threads, Arguments... arguments) {
+  const auto run = cpu_runner<Op>(host_backend);
+  const py::gil_scoped_release release;
+  run({{}, -1, nullptr, usable_threads(threads)}, Op{arguments...});
 }
 
 Found found(const FoundList& list) { return {std::get<0>(list), std::get<1>(list), std::get<2>(list)}; }
@@ -160,6 +169,9 @@ PYBIND11_MODULE(_native, module) {
              [](const Where& where, Address sums, Address masses) { call(where, ReadFingerprint{sums, masses}); });
   module.def("shift_fingerprint",
              [](const Where& where, Address steps, bool undo) { call(where, ShiftFingerprint{steps, undo}); });
+  module.def("bin_gradient", [](const Where& where, Address gradient, Address scale, Address sums) {
+    call(where, BinGradient{gradient, scale, sums});
+  });
   module.def("find_edges", [](const Where& where, const FoundList& list) { call(where, FindEdges{found(list)}); });
   module.def("find_faint", [](const Where& where, const FoundList& list) { call(where, FindFaint{found(list)}); });
   module.def("copy_elements", [](const Where& where, Address positions, Address values, int64_t count, bool write) {
@@ -171,6 +183,9 @@ PYBIND11_MODULE(_native, module) {
                          int64_t largest, bool turned, Address workspace, Address kept) {
     call(where, Prune{amount, margin, selections, count, largest, turned, workspace, kept});
   });
+  module.def("dequantise_blocks", call_on_host<DequantiseBlocks, int, Address, int64_t, Address>);
+  module.def("dequantise_groups", call_on_host<DequantiseGroups, Address, int64_t, int64_t, int, Address, int64_t,
+                                               int64_t, Address, Address, Address, Address>);
   module.def("sum_repeats", call_on_pictures<SumRepeats, Address, float, Address>);
   module.def("cell_variances", call_on_pictures<CellVariances, Address, Address>);
   module.def("add_repeats", call_on_pictures<AddRepeats, Address, Address, Address>);

@@ -9,6 +9,10 @@ class InputError(SrdwError, ValueError):
     """An argument, tensor or file breaks a rule. Nothing was changed."""
 
 
+class UnknownFormatError(InputError):
+    """The weights are in a format that cannot be read. For a suspect, that makes the verdict "inconclusive"."""
+
+
 class NoRoomError(InputError):
     """Too few weights were free to move for the fingerprint's message or payload to read back."""
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from srdw_fast.checkpoints import contents, folder, shards
 from srdw_fast.checkpoints.formats import FOREIGN, SMALLEST_WEIGHTS, Groups, WeightFile, format_by_name, format_of
 from srdw_fast.checkpoints.parts import beside
-from srdw_fast.errors import InputError
+from srdw_fast.errors import InputError, UnknownFormatError
 from srdw_fast.files import head
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.transfers import to_tensor
@@ -95,6 +95,7 @@ class Checkpoint:
         largest = max(sum(entry.nbytes for entry in part.entries) for part in self.parts.values())
         much = sum(sizes.values()) >= max(_UNREAD_SHARE * largest, SMALLEST_WEIGHTS)
         unread = [name for name in names if _is_foreign(name) or self._is_absent(name) or (much and name in sizes)]
+        unread += [name for file in self.opened.values() for name in file.unread]
         return unread + [name for name in self.closed if self._may_hide_weights(name)] + self.raw_bytes
 
     @property
@@ -176,7 +177,7 @@ class Checkpoint:
         if self.faults:
             raise InputError(self.faults[0])
         if foreign := next(filter(_is_foreign, self.other_files), None):
-            raise InputError(
+            raise UnknownFormatError(
                 f"{self.root} has weights only in formats that cannot be read, such as {foreign}: "
                 "convert them to safetensors"
             )
@@ -254,6 +255,8 @@ class Checkpoint:
         for name in (name for name in names if name not in self.opened and len(self.parts) < MAX_PARTS):
             if not (_is_foreign(name) or contents.may_hold_tensors(self.root / name)) and self._has_format(name):
                 continue  # an export may be small, with its tensors in other files
+            if any(self.root / name in file.companions for file in self.opened.values()):
+                continue
             if file := self._open(name):
                 groups = {group: tensors for group, tensors in file.groups.items() if _has_weights(tensors.values())}
                 if groups and any(beside(index, name) for index in indexes):

@@ -80,7 +80,7 @@ def choose(sizes: Sizes, suspect: bool) -> tuple[list[str], list[str]]:
     foreign = sorted({*foreign, *filter(_EXPORTED_BIN.search, names)})
     readable = [name for name, format in formats.items() if format and format.markable and name not in foreign]
     if not any(sizes[name] >= SMALLEST_WEIGHTS for name in readable):
-        foreign = [name for name in foreign if ".onnx" not in name.lower()]
+        foreign = [name for name in foreign if ".onnx" not in name.lower() and not (suspect and formats[name])]
     totals = dict[tuple[str, bool], int]()
     for name in readable:
         totals[_network(name)] = totals.get(_network(name), 0) + sizes[name]

@@ -10,6 +10,7 @@ from srdw_fast.forensics.examining import parts_of, verify
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import names
 from srdw_fast.ops import collector
+from srdw_fast.protection.dequantising import dequantised
 from srdw_fast.protection.receipt import Receipt
 from srdw_fast.protection.recognition import resembles
 from srdw_fast.protection.record import tensor_digests
@@ -109,7 +110,5 @@ def _ruling(
 
 
 def _descends(suspect: Any, original: Any) -> bool:
-    entries, ancestor = (
-        names.in_order(next(iter(parts_of(model).values())).read())[0] for model in (suspect, original)
-    )
+    entries, ancestor = (dequantised(next(iter(parts_of(model).values()))) for model in (suspect, original))
     return resembles(entries, ancestor)

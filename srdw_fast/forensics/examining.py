@@ -6,7 +6,7 @@ from typing import Any
 
 from srdw_fast import progress
 from srdw_fast.checkpoints import Checkpoint, is_stored, label, locate, origin_notes, pair_parts
-from srdw_fast.errors import WrongReceiptError
+from srdw_fast.errors import InputError, UnknownFormatError, WrongReceiptError
 from srdw_fast.files import PathLike
 from srdw_fast.forensics import kinship
 from srdw_fast.keys import Key, checked
@@ -54,15 +54,31 @@ class Opened:
     def __init__(self, model: Any, key: Key | None = None, known: Collection[str] = ()) -> None:
         self.checkpoint, self.notes = None, tuple[str, ...]()
         if not is_stored(model):
-            self.parts = {"": Weights.of(model)}
+            self.parts = {"": _loaded(model)}
             return
-        self.checkpoint = checkpoint = (
-            as_marked(locate(model, suspect=True), key, known) if key else Checkpoint(locate(model))
-        )
+        try:
+            checkpoint = as_marked(locate(model, suspect=True), key, known) if key else Checkpoint(locate(model))
+        except UnknownFormatError as error:
+            if not key:
+                raise
+            self.parts, self.notes = {"": Weights.of_entries([], writable=False)}, (str(error),)
+            return
+        self.checkpoint = checkpoint
         self.parts, self.notes = checkpoint.parts, origin_notes(model, checkpoint.root)
         if not checkpoint.exported:
             self.notes += (*checkpoint.faults, *checkpoint.notes)
         self.notes += tuple(f"{name} may hold weights, and was not examined" for name in checkpoint.unread)
+
+
+def _loaded(model: Any) -> Weights:
+    try:
+        return Weights.of(model)
+    except InputError:
+        from srdw_fast.checkpoints.quantised.loaded import taken_apart  # it imports torch
+
+        if (weights := taken_apart(model)) is None:
+            raise
+        return weights
 
 
 class Examination:

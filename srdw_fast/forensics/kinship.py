@@ -6,11 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from srdw_fast.keys import Key
-from srdw_fast.marks import codes, names
+from srdw_fast.marks import codes
 from srdw_fast.marks.bearers.choosing import is_large
 from srdw_fast.marks.fingerprint import pattern
 from srdw_fast.matching.sketches import patches
 from srdw_fast.ops.tensors.weights import Weights
+from srdw_fast.protection.dequantising import dequantised
 from srdw_fast.protection.receipt import Contents
 from srdw_fast.stored.sketch import anchors
 
@@ -44,7 +45,7 @@ def planned_elsewhere(weights: Weights, original: Weights, key: Key, message: by
     its bins as much as those of any other key. So if the suspect lies far from the original under a control key, while
     the true bins are still on their targets, that distance was there before it was marked.
     """
-    models = [names.in_order(one.read())[0] for one in (weights, original)]
+    models = [dequantised(weights), dequantised(original)]
     slots = list(map(pattern.slots, models))
     signs = codes.pilot(key, "fingerprint"), codes.encode(key, message), codes.copy_codes(key, [message])[0]
     targets = [np.outer(unit, code).ravel() for unit, code in zip(np.eye(3), signs, strict=True)]
@@ -59,7 +60,7 @@ def planned_elsewhere(weights: Weights, original: Weights, key: Key, message: by
 
 def _agreement(weights: Weights, contents: Contents) -> float:
     """How far the signs follow the receipt's sketches, in standard deviations."""
-    entries = names.in_order(weights.read())[0]
+    entries = dequantised(weights)
     placed = {(entries[n].matrix, slot.rank): entries[n] for n, slot in pattern.slots(entries).items()}
     agreeing = compared = 0.0
     for known in contents.reference.matrices.values():
@@ -72,4 +73,4 @@ def _agreement(weights: Weights, contents: Contents) -> float:
 def shared_weights(weights: Weights, contents: Contents) -> int:
     """How many of the weights are in large tensors of a size that the marked model has."""
     sizes = {listing.layout.count for listing in contents.directory.listings}
-    return sum(entry.count for entry in weights.entries if is_large(entry) and entry.count in sizes)
+    return sum(entry.count for entry in dequantised(weights) if is_large(entry) and entry.count in sizes)

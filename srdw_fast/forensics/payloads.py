@@ -9,6 +9,7 @@ from srdw_fast.keys import Key, checked
 from srdw_fast.marks import names
 from srdw_fast.marks.fingerprint import payloads
 from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.protection.dequantising import arrangements
 
 
 def read_payload(model: Any, key: Key) -> bytes | None:
@@ -31,4 +32,4 @@ def payload_error_rate(model: Any, key: Key, payload: bytes) -> float:
 
 def _parts(model: Any) -> Iterator[list[Entry]]:
     for part in parts_of(model).values():
-        yield names.in_order(part.read())[0]
+        yield from arrangements(names.in_order(part.read())[0])

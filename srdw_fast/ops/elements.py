@@ -29,7 +29,14 @@ def find_faint(spans: Sequence[Span], expected: int = 4096) -> tuple[np.ndarray,
 def gather(entries: Sequence[Entry], positions: np.ndarray) -> np.ndarray:
     """The uint64 bit patterns at increasing positions of floating-point tensors."""
     patterns = np.empty(len(positions), np.uint64)
-    _copy(entries, positions, patterns, write=False)
+    if not any(entry.view for entry in entries):
+        _copy(entries, positions, patterns, write=False)
+        return patterns
+    starts = np.cumsum([0, *(entry.count for entry in entries)])
+    cuts = np.searchsorted(positions, starts)
+    for entry, start, first, stop in zip(entries, starts, cuts, cuts[1:], strict=False):
+        own = positions[first:stop] - start
+        patterns[first:stop] = entry.view.at(own).view(np.uint32) if entry.view else gather([entry], own)
     return patterns
 
 

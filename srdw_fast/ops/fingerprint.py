@@ -9,13 +9,23 @@ from srdw_fast.ops.tensors.table import Out, Span, Table
 
 BINS = _native.BINS
 STEP_BITS = 23  # a step times a weight is in 2^-STEP_BITS of a binade
+_ROW_STRIDE = 0x9E3779B97F4A7C15  # a seed that is this much higher gives each row the next one's pattern
 
 
 def read_fingerprint(spans: Sequence[Span]) -> tuple[np.ndarray, np.ndarray]:
     """Each bin's signed sum of scaled, centred magnitudes, and each span's sum of scaled magnitudes."""
     sums, masses = np.zeros(BINS, np.int64), np.zeros(len(spans), np.int64)
-    for segment in Table(spans, rows=True).segments:
-        segment.run(_native.read_fingerprint, Out(sums), Out(masses[segment.spans]))
+    plain = [at for at, span in enumerate(spans) if not span.entry.view]
+    found = masses[plain]
+    for segment in Table([spans[at] for at in plain], rows=True).segments:
+        segment.run(_native.read_fingerprint, Out(sums), Out(found[segment.spans]))
+    masses[plain] = found
+    for at, span in enumerate(spans):
+        for first, slab in span.entry.view.slabs() if span.entry.view else ():
+            seed = (span.seed + first * _ROW_STRIDE) % (1 << 64)
+            more, mass = read_fingerprint([Span(slab, seed=seed, setting=span.setting)])
+            sums += more
+            masses[at] += mass[0]
     return sums, masses
 
 

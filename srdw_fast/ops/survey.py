@@ -24,11 +24,23 @@ class Survey:
 
 def survey(entries: Sequence[Entry]) -> list[Survey]:
     statistics = np.zeros((len(entries), 5), np.uint64)
-    for segment in Table([Span(entry) for entry in entries]).segments:
-        segment.run(_native.survey, Out(statistics[segment.spans]))
+    plain = [at for at, entry in enumerate(entries) if not entry.view]
+    statistics[plain] = _statistics([entries[at] for at in plain])
+    for own, entry in zip(statistics, entries, strict=True):
+        for _, slab in entry.view.slabs() if entry.view else ():
+            (more,) = _statistics([slab])
+            own[:2] |= more[:2]
+            own[2:] += more[2:]
     surveys = []
     for entry, (bits_used, mantissas, count, negatives, exponents) in zip(entries, statistics.tolist(), strict=True):
         stored = entry.format
         grid = next(grid for grid in stored.grids() if not bits_used % (1 << stored.mantissa - grid.mantissa))
         surveys.append(Survey(grid, count, negatives, mantissas.bit_count(), exponents / max(count, 1)))
     return surveys
+
+
+def _statistics(entries: Sequence[Entry]) -> np.ndarray:
+    statistics = np.zeros((len(entries), 5), np.uint64)
+    for segment in Table([Span(entry) for entry in entries]).segments:
+        segment.run(_native.survey, Out(statistics[segment.spans]))
+    return statistics

@@ -11,7 +11,18 @@ from torch import Tensor
 
 from srdw_fast import _native
 from srdw_fast.errors import InputError, first_line
-from srdw_fast.ops import digits, elements, fingerprint, hashing, low_bits, pictures, pruning, survey
+from srdw_fast.ops import (
+    dequantising,
+    digits,
+    elements,
+    fingerprint,
+    gradients,
+    hashing,
+    low_bits,
+    pictures,
+    pruning,
+    survey,
+)
 from srdw_fast.ops.optimising import optimisers
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.formats import FORMATS
@@ -26,6 +37,7 @@ def wrong_kernels(device: str, rows: int = ROWS) -> dict[tuple[str, str], str]:
     trials = {(name, dtype): partial(_outcome, name, dtype, rows) for name in WEIGHT_TRIALS for dtype in FORMATS}
     if device == "cpu":
         trials |= {(name, "uint8"): partial(_picture_outcome, name) for name in PICTURE_TRIALS}
+        trials |= {(name, "uint8"): partial(_code_outcome, name) for name in CODE_TRIALS}
     faults = {}
     for (name, dtype), trial in trials.items():
         with _baseline():
@@ -131,6 +143,9 @@ WEIGHT_TRIALS: dict[str, Callable[[list[Tensor]], Any]] = {
     "shift_fingerprint": lambda own: fingerprint.shift_fingerprint(
         _spans(own, setting=4096), np.arange(fingerprint.BINS) % 41 - 20
     ),
+    "bin_gradient": lambda own: [
+        gradients.bin_gradient(_spans(own)[0], own[0].flip(0), own[0].new_full((1,), 1e8, dtype=torch.float32))
+    ],
     "find_edges": _find_edges,
     "find_faint": _find_faint,
     "copy_elements": _copy_elements,
@@ -146,6 +161,24 @@ PICTURE_TRIALS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "cell_variances": lambda pixels, tile: pictures.cell_variances(pixels, tile[0, 0, 0, :3]),
     "add_repeats": lambda pixels, tile: pictures.add_repeats(pixels, tile, torch.tensor(300.0)),
 }
+
+
+# These run on the CPU alone too, and agree exactly. Each takes rows of random bytes.
+CODE_TRIALS: dict[str, Callable[[np.ndarray], list[np.ndarray]]] = {
+    "dequantise_blocks": lambda codes: [
+        dequantising.dequantise_blocks(kind, codes[:, : 3 * kind.size])
+        for kind in dequantising.BLOCK_TYPES.values()
+        if kind.native
+    ],
+    "dequantise_groups": lambda codes: [
+        dequantising.dequantise_groups(codes[:, :50], codes[:, :2] / 7, codes[:, :4] / 9, codes[:, 4:8] / 3, 100, 32)
+    ],
+}
+
+
+def _code_outcome(name: str, device: str) -> list[bytes]:
+    codes = np.random.default_rng(0).integers(256, size=(256, 640), dtype=np.uint8)
+    return [np.nan_to_num(weights).tobytes() for weights in CODE_TRIALS[name](codes)]
 
 
 def _picture_outcome(name: str, device: str) -> Any:

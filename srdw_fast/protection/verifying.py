@@ -7,12 +7,13 @@ import numpy as np
 
 from srdw_fast.errors import WrongReceiptError
 from srdw_fast.keys import Key
-from srdw_fast.marks import codes, names
+from srdw_fast.marks import chance, codes, names
 from srdw_fast.marks.changes import as_given
 from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops import collector
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.weights import Weights
+from srdw_fast.protection.dequantising import arrangements, dequantised, stored_names
 from srdw_fast.protection.readability import is_readable
 from srdw_fast.protection.readers import read_all
 from srdw_fast.protection.readers.interface import Case
@@ -33,7 +34,7 @@ class Findings:
 
 
 def references_for(key: Key, receipt: Contents | None, original: Weights | None) -> list[Reference]:
-    references = [] if original is None else [Reference.of_original(names.in_order(original.read())[0], key)]
+    references = [] if original is None else [Reference.of_original(dequantised(original), key)]
     return references + ([receipt.reference] if receipt else [])
 
 
@@ -49,7 +50,9 @@ def findings_on(
     """Like `examine`, for weights in any order. The report has their own names."""
     entries, given = names.in_order(weights.read())
     public = None if base is None else names.in_order(base.read())[0]
-    findings = examine(entries, key, receipt, references, seal and seal.for_plain_names(given), public)
+    ways = arrangements(entries)
+    findings = examine(entries, key, receipt, references, seal and seal.for_plain_names(given), public, ways)
+    given = {view: given[stored] for view, stored in stored_names(ways[0]).items()} | given
     matches = tuple(replace(match, tensor=given[match.tensor]) for match in findings.report.matches)
     report = replace(findings.report, changes=as_given(findings.report.changes, given), matches=matches)
     return replace(findings, report=report)
@@ -62,17 +65,26 @@ def examine(
     references: Sequence[Reference] = (),
     settings: SealSettings | None = None,
     base: Sequence[Entry] | None = None,
+    ways: Sequence[Sequence[Entry]] = (),
 ) -> Findings:
-    """Verifies tensors that are in natural order."""
+    """Verifies tensors that are in natural order. The seal reads them as they are, and other marks in these `ways`."""
     sealed = check_seal(entries, key, receipt, settings)
     changes = tuple(sealed.inspection.changes)
     intact = sealed.directory is not None and not changes
     references = () if intact else references
-    seen = recognise(entries, key, sealed.directory, references)
-    log10_p, evidence, held, readings = read_all(Case(entries, key, references, sealed.evidence, seen, base))
+    tried, ways = [], ways or [entries]
+    for way in ways:  # references find their matrices by content, so one way is enough for them
+        known = () if tried else references
+        seen = recognise(way, key, sealed.directory, known)
+        tried.append((seen, *read_all(Case(way, key, known, sealed.evidence, seen, base))))
+        if tried[-1][3]:
+            break
+    found = [one for one in tried if convinces(chance.among(one[1], len(ways)))]
+    seen, log10_p, evidence, held, readings = min(found, key=lambda one: (not one[3], one[1]), default=tried[0])
+    log10_p = chance.among(log10_p, len(ways))
     report = Report("unmarked", log10_p, None, evidence, (), seen.matches, seen.coverage)
     if not convinces(log10_p):
-        compared = is_readable(entries) if seen.coverage is None else seen.reads_as_original
+        compared = is_readable(ways[0]) if seen.coverage is None else seen.reads_as_original
         return Findings(report if compared else replace(report, verdict="inconclusive"), seen, None, sealed, readings)
 
     message = held and codes.short_message(held)

@@ -106,12 +106,14 @@ def test_the_list_of_files_and_the_commit_decide_never_the_cache(mock, tmp_path)
 
 def test_a_repository_of_other_formats_or_bad_paths_is_named_as_such(mock):
     server, ask = mock
-    server.commits = {OLD: {"q4.gguf": b"GGUF", "config.json": b"{}"}, NEW: {"../out.safetensors": weights(99)}}
-    assert "formats that cannot be read, such as q4.gguf" in ask("mock/model", suspect=True)["error"]
+    server.commits = {OLD: {"q4.tflite": b"TFL3", "config.json": b"{}"}, NEW: {"../out.safetensors": weights(99)}}
+    assert "formats that cannot be read, such as q4.tflite" in ask("mock/model", suspect=True)["error"]
     assert "not a path inside" in ask(f"mock/model@{NEW}")["error"]
 
 
 def test_what_is_fetched():
+    assert hub.choose({"q4.gguf": 90000}, True) == (["q4.gguf"], [])
+    assert hub.choose({"q4.gguf": 90000}, False) == ([], ["q4.gguf"])
     exports = {"onnx/model.onnx": 9, "onnx/model.onnx.data": 90000, "tf_model.h5": 90000}
     assert hub.choose(exports, True) == (["onnx/model.onnx", "onnx/model.onnx.data"], ["tf_model.h5"])
     exports["openvino/openvino_model.bin"] = 90000

@@ -245,7 +245,7 @@ def test_other_data_is_no_twin():
 
 ODD = {
     "sparse": lambda w: w.to_sparse(),
-    "quantised": lambda w: torch.quantize_per_tensor(w, 0.1, 0, torch.qint8),
+    "quantised": lambda w: torch.quantize_per_tensor(w, 0.1, 0, torch.qint32),
     "of a subclass": lambda w: w.as_subclass(Wrapped),
     "bytes": lambda w: w.numpy().tobytes(),
 }

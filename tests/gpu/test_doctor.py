@@ -36,7 +36,7 @@ def after_each_call(monkeypatch, name, action):
 
 
 def test_each_kernel_has_a_trial_that_calls_it(monkeypatch):
-    assert trials.WEIGHT_TRIALS.keys() | trials.PICTURE_TRIALS.keys() == KERNELS
+    assert trials.WEIGHT_TRIALS.keys() | trials.PICTURE_TRIALS.keys() | trials.CODE_TRIALS.keys() == KERNELS
     called = set()
     for name in KERNELS:
         after_each_call(monkeypatch, name, lambda _, name=name: called.add(name))
@@ -44,6 +44,8 @@ def test_each_kernel_has_a_trial_that_calls_it(monkeypatch):
         called.clear()
         if name in trials.WEIGHT_TRIALS:
             trials._outcome(name, "float32", 9, "cpu")
+        elif name in trials.CODE_TRIALS:
+            trials._code_outcome(name, "cpu")
         else:
             trials._picture_outcome(name, "cpu")
         assert name in called

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path, PurePosixPath
 
-from srdw_fast.errors import InputError
+from srdw_fast.errors import InputError, UnknownFormatError
 from srdw_fast.files import head
 from srdw_fast.ops.tensors.entry import Entry
 
@@ -28,6 +28,7 @@ class WeightFile(ABC):
         self.path, self.writable = path, writable
         self.notes: list[str] = []
         self.repeats: list[str] = []  # entries that are no groups, since a group holds their weights
+        self.unread: list[str] = []  # what belongs to it, but is not there
 
     @property
     def fault(self) -> str | None:
@@ -87,15 +88,21 @@ class Format:
 
 
 FORMATS = (
-    Format("safetensors", (".safetensors",), rb".{8}\{", "safetensors_file.SafetensorsFile"),
+    Format("safetensors", (".safetensors",), rb"(?!GGUF).{8}\{", "safetensors_file.SafetensorsFile"),
     Format("PyTorch", (".bin", ".pt", ".pth", ".ckpt"), rb"PK\x03\x04|\x80", "torch_file.TorchFile"),
     Format("ONNX", (".onnx",), rb"\x08", "onnx_file.OnnxFile", markable=False),
+    Format("GGUF", (".gguf",), rb"GGUF", "gguf_file.GgufFile", markable=False),
 )
-# The suffixes of weights that cannot be marked: those that are only read, and those that are not even that.
-FOREIGN = {suffix for format in FORMATS if not format.markable for suffix in format.suffixes} | {
-    *(".engine", ".ggml", ".gguf", ".h5", ".keras", ".mlmodel", ".msgpack", ".nemo"),
-    *(".onnx_data", ".ort", ".ot", ".pb", ".pdparams", ".plan", ".pte", ".tflite"),
+# Formats that are known by their suffix, but not read.
+UNREAD = {
+    **{".engine": "TensorRT", ".plan": "TensorRT", ".ggml": "GGML", ".h5": "HDF5", ".keras": "Keras"},
+    **{".mlmodel": "Core ML", ".msgpack": "Flax", ".nemo": "NeMo", ".onnx_data": "ONNX external data"},
+    **{".ort": "ONNX Runtime", ".ot": "tch", ".pb": "TensorFlow", ".pdparams": "PaddlePaddle"},
+    **{".pte": "ExecuTorch", ".tflite": "TensorFlow Lite"},
 }
+_LOOKALIKES = ("Keras", "Core ML", "tch")  # they start as PyTorch's archives or ONNX do
+# The suffixes of weights that cannot be marked.
+FOREIGN = {suffix for format in FORMATS if not format.markable for suffix in format.suffixes} | UNREAD.keys()
 
 
 def format_by_name(name: str) -> Format | None:
@@ -106,7 +113,11 @@ def format_by_name(name: str) -> Format | None:
 def format_of(path: Path) -> Format:
     """Goes by a file's first bytes. Where they fit two formats, its name decides."""
     start = head(path)
-    if fitting := [format for format in FORMATS if format.recognises(start)]:
+    fitting = [format for format in FORMATS if format.recognises(start)]
+    kind = UNREAD.get(path.suffix.lower()) if len(start) > 8 and not start.startswith(b"version https://") else None
+    if kind and (not fitting or kind in _LOOKALIKES):
+        raise UnknownFormatError(f"{path} is in the {kind} format, which cannot be read: convert it to safetensors")
+    if fitting:
         return named if (named := format_by_name(path.name)) in fitting and named else fitting[0]
     if start.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the weights: fetch them with `git lfs pull`")

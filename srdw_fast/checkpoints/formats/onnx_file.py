@@ -1,5 +1,6 @@
 """Reads the weights of an ONNX model, for examining only. Quantised weights are given back their scale."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -45,6 +46,9 @@ class OnnxFile(WeightFile):
         except Exception as error:  # protobuf, onnx and numpy each raise their own
             raise InputError(f"{path} is not a readable ONNX model: {first_line(error)}") from None
         self.groups = {"": {name: _entry(name, array) for name, array in arrays.items()}}
+        for node in (node for node in nodes if node.op_type == "MatMulNBits" and len(node.input) > 2):
+            if entry := self.groups[""].get(node.input[1]):
+                entry.packing = _packing(node)
 
     @property
     def fault(self) -> str:
@@ -104,6 +108,16 @@ class OnnxFile(WeightFile):
 def _entry(name: str, array: np.ndarray) -> Entry:
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     return Entry.of_array(name, array.dtype.name, array.shape, array.itemsize, data)
+
+
+def _packing(node: Any) -> dict[str, Any]:
+    """Exporters number a layer's weights, but the node keeps the layer's name, as in /layers.0/mlp/up_proj/MatMul."""
+    layer = re.fullmatch(r"/(.+)/MatMul\w*", node.name)
+    return {
+        "MatMulNBits": {item.name: item.i for item in node.attribute},
+        "inputs": [*node.input[2:], "", "", ""][:3],
+        "layer": layer and f"{layer[1].replace('/', '.')}.weight",
+    }
 
 
 def _stored(model: Any) -> Iterator[tuple[str, Any]]:

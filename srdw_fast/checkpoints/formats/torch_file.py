@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from srdw_fast.checkpoints.formats import SMALLEST_WEIGHTS, Groups, WeightFile
-from srdw_fast.checkpoints.formats.pytorch import overlaps, settings, twins, writing
+from srdw_fast.checkpoints.formats.pytorch import inner, overlaps, settings, twins, writing
 from srdw_fast.checkpoints.formats.pytorch.archive import Archive
 from srdw_fast.checkpoints.formats.pytorch.naming import Naming, Place, Slot, check_size, is_optimiser, mapping
 from srdw_fast.checkpoints.formats.pytorch.nodes import Tensor, children, total_bytes
@@ -221,6 +221,7 @@ def _entries(slots: Iterable[Slot], made: list[tuple[Tensor, Entry]]) -> dict[st
             known[tensor.identity] = Entry.of_array(
                 slot.name, tensor.dtype, tensor.shape, tensor.itemsize, tensor.read()
             )
+            known[tensor.identity].packing = inner.packing_of(*slot.whole) if slot.whole else None
             made.append((tensor, known[tensor.identity]))
         entries[slot.name] = known[tensor.identity]
     return entries

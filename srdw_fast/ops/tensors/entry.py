@@ -1,6 +1,7 @@
 """One tensor as the kernels see it: a name, a dtype, a shape and an address."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,6 +33,8 @@ class Entry:
     is_buffer: bool = False  # known only for a module's tensors
     turn: tuple[int, int] = (0, 0)  # if set, the memory is a stack of transposed matrices of this logical shape
     pitch: int = 0  # if set, each index of the first dimension has its own run of memory, so many bytes after the last
+    packing: Mapping[str, Any] | None = None  # what its container says of how it is quantised or arranged
+    view: Any = None  # if set, it has no memory, and this `View` dequantises its rows on demand
 
     @classmethod
     def of_array(cls, name: str, dtype: str, shape: tuple[int, ...], itemsize: int, array: np.ndarray) -> "Entry":

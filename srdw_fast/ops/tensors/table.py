@@ -5,11 +5,12 @@ import sys
 from array import array as packed
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import accumulate, groupby, repeat
 from typing import Any
 
 import numpy as np
 
+from srdw_fast.ops.tensors import pages
 from srdw_fast.ops.tensors.entry import HOST, Entry
 from srdw_fast.ops.tensors.formats import BYTES, FORMATS, Format
 
@@ -48,6 +49,8 @@ class Table:
         self.first_elements, self.first_tiles = [0], [0]
         for span in spans:
             entry = span.entry
+            if entry.view:
+                raise TypeError(f"{entry.name} is a view, which a kernel can only read in slabs")
             if raw or entry.dtype not in FORMATS:
                 code, count, size = BYTES, entry.count * entry.itemsize, span.tile_bytes
             else:
@@ -66,10 +69,12 @@ class Table:
         self.element_count, self.tile_count, self.bit_count = first, tiles, offset
         self.segments: list[Segment] = []
         fields, start = np.frombuffer(packed("Q", described), np.uint64).reshape(-1, _SPAN_WORDS), 0
-        for device, run in groupby([span.entry.device for span in spans]):
+        mapped = _mapped_lots(spans) if first * 8 > pages.BUDGET else None
+        for (device, _), run in groupby(zip([span.entry.device for span in spans], mapped or repeat(0), strict=False)):
             own = slice(start, start + len(list(run)))
             if self.first_tiles[own.start] < self.first_tiles[own.stop]:
                 self.segments.append(Segment(self, device, own, fields[own]))
+                self.segments[-1].mapped = [span.entry.memory for span in spans[own]] if mapped else []
             start = own.stop
 
     def find(self, kernel: Callable[..., None], *arguments: Any, expected: int = 4096) -> np.ndarray:
@@ -89,8 +94,17 @@ class Table:
         return joined
 
 
+def _mapped_lots(spans: Sequence[Span]) -> list[int] | None:
+    """Numbers the lots in which a large file is read, so that each one's pages can be let go before the next."""
+    arrays = (span.entry.memory for span in spans)
+    sizes = [own.nbytes if isinstance(own, np.ndarray) and not own.flags.writeable else 0 for own in arrays]
+    return [end // (pages.BUDGET // 2) for end in accumulate(sizes)] if sum(sizes) > pages.BUDGET // 2 else None
+
+
 class Segment:
     """Consecutive spans on one device: one launch."""
+
+    mapped: Sequence[Any] = ()  # its tensors, if they are part of a large file
 
     def __init__(self, table: Table, device: int, spans: slice, fields: np.ndarray) -> None:
         self.device, self.spans = device, spans
@@ -113,6 +127,8 @@ class Segment:
         if self.device == HOST:
             torch = sys.modules.get("torch")
             kernel((*self._where, 0, torch.get_num_threads() if torch else 0), *map(self._on_host, arguments))
+            for memory in self.mapped:
+                pages.was_read(memory)
             return
         stream = self._stream()
         if stream not in self._streams:

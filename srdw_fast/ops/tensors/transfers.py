@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from srdw_fast.ops.tensors import pages
 from srdw_fast.ops.tensors.entry import Entry
 
 if TYPE_CHECKING:
@@ -20,6 +21,13 @@ def to_tensor(entry: Entry, device: str) -> "torch.Tensor":
     import torch
 
     return _bytes(entry).to(device, copy=True).view(getattr(torch, entry.dtype)).view(entry.shape)
+
+
+def to_bytes(entry: Entry) -> np.ndarray:
+    """Its bytes on the host. They are its own memory, unless that is on a GPU."""
+    if isinstance(entry.memory, np.ndarray):
+        return entry.memory.reshape(-1).view(np.uint8)
+    return _bytes(entry).cpu().numpy()
 
 
 def fill(target: Entry, source: Entry) -> None:
@@ -45,7 +53,10 @@ def _bytes(entry: Entry) -> "torch.Tensor":
 
 def to_matrix(entry: Entry, rows: Selection = ALL, columns: Selection = ALL) -> np.ndarray:
     """Some rows and columns of a floating-point tensor, as float32 on the host. It may be the tensor's own memory."""
+    if entry.view:
+        return entry.view.values(rows, columns)
     memory = entry.memory
+    pages.was_read(memory)
     if not isinstance(memory, np.ndarray):
         if not memory.is_cpu:
             return memory.view(entry.matrix)[rows][:, columns].float().cpu().numpy()

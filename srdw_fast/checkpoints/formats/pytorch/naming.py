@@ -27,6 +27,7 @@ class Slot:
     tensor: Tensor
     role: str  # "weights", "optimiser", or "aside" for what a module or a tensor holds outside the state dict
     opaque: str | None = None  # what kind of tensor these are the bytes of
+    whole: tuple[Call, int] | None = None  # for its first storage: that tensor, and how many storages it has
 
     @property
     def is_weight(self) -> bool:
@@ -74,6 +75,8 @@ class Naming:
             return {}
         groups = {}
         for name, place, value in self._edges(self.root)[0]:
+            if name.endswith("._packed_params"):  # a quantised layer's weight and bias, in a state dict
+                return {}
             if self._leaf(value) or opaque_kind(value):
                 if any(slot.is_weight for slot in self._visit(name, place, value, "weights", set(), set())):
                     return {}
@@ -148,8 +151,9 @@ class Naming:
             if id(tensor.state) in self._leading:
                 yield from self._walk(tensor.state, f"{name}.", "aside", above, seen)
         elif kind := opaque_kind(node):
-            for number, tensor in enumerate(self._bytes_in(node)):
-                yield Slot(f"{name}.{number}" if number else name, place, tensor, role, kind)
+            for number, tensor in enumerate(rows := self._bytes_in(node)):
+                whole = None if number else (node, len(rows))
+                yield Slot(f"{name}.{number}" if number else name, place, tensor, role, kind, whole)
         else:
             yield from self._walk(node, f"{name}.", role, above, seen)
 

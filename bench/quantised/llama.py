@@ -1,0 +1,44 @@
+"""Writes a Llama model as GGUF, as llama.cpp's converter does, and quantises it with llama.cpp's own program."""
+
+import importlib
+import subprocess
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+
+def convert(
+    tensors: Mapping[str, Tensor], config: Mapping[str, Any], path: Path, describe: Callable[[Any], None] | None = None
+) -> None:
+    """It has no tokenizer, which quantising does not need, unless `describe` gives the writer one."""
+    gguf = importlib.import_module("gguf")
+    writer, layers = gguf.GGUFWriter(path, "llama"), config["num_hidden_layers"]
+    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    writer.add_block_count(layers)
+    writer.add_context_length(2048)
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(heads["q_proj"])
+    writer.add_head_count_kv(heads["k_proj"])
+    writer.add_layer_norm_rms_eps(1e-5)
+    if describe:
+        describe(writer)
+    else:
+        writer.add_tokenizer_model("none")
+    writer.add_vocab_size(config["vocab_size"])
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
+    for name, tensor in tensors.items():
+        if count := heads.get(name.split(".")[-2]):
+            tensor = tensor.unflatten(0, (count, 2, -1)).transpose(1, 2).flatten(0, 2)
+        stored = tensor.half() if tensor.ndim == 2 else tensor.float()
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), stored.numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def quantise(source: Path, path: Path, kind: str, *options: str) -> None:
+    subprocess.run(["llama-quantize", *options, source, path, kind, "1"], check=True, capture_output=True)
