@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 from PIL import Image
@@ -17,9 +18,11 @@ from torch import Tensor, nn
 
 from srdw_fast.errors import InputError
 from srdw_fast.hidden.codec.architecture import Architecture, require_psnr
+from srdw_fast.hidden.codec.fitting import fit_message
 from srdw_fast.hidden.codec.networks import Decoder, Encoder
 from srdw_fast.hidden.codec.payload import pack, require_bits, unpack
 from srdw_fast.hidden.codec.refinement import margins, refine_tile
+from srdw_fast.hidden.codec.regions import likely_regions
 from srdw_fast.hidden.codec.scales import likely_scales, undo_scale
 from srdw_fast.hidden.codec.tiles import TILE, TileDecoder, TileEncoder, add_tiles_to_pixels, fold_pixels
 from srdw_fast.hidden.images import Picture
@@ -27,8 +30,9 @@ from srdw_fast.vision.modes import evaluating
 
 _BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**21}
 _BATCH_TILES = 32
-_SURE = 0.98
-_CREDIBLE = 0.9  # At a wrong scale the decoder sees noise, and is seldom this confident about it.
+_SURE, _SURE_MARGIN = 0.98, 2.0
+_AMPLE_MARGIN = 4.0  # Enough for both of those.
+_CREDIBLE_FIT, _CONVINCING_FIT = 45.0, 300.0
 _DOUBTFUL_MARGIN = 1.0
 _FULL_STRENGTH_AREA = 256 * 256
 _MAX_EASING = 5.0
@@ -47,6 +51,21 @@ class Reading:
         """The number that `Codec.embed_number` hid, or None if the check fails: there is no such watermark."""
         payload = unpack(self.bits)
         return payload.number if payload.validation == validation else None
+
+
+def _unsure(scores: Tensor, tiles: Tensor) -> Tensor:
+    """A halved mark folds into four equal quarters, which the decoder may misread with confidence."""
+    quarter = tiles.unflatten(3, (2, -1)).unflatten(2, (2, -1)).mean((2, 4))
+    halved = quarter.square().mean((1, 2, 3)) > 0.75 * tiles.square().mean((1, 2, 3))
+    return halved | (scores.abs().amin(1) < _SURE_MARGIN) | (scores.abs().sigmoid().mean(1) < _SURE)
+
+
+def _views(pixels: Tensor) -> Iterator[tuple[Tensor, float]]:
+    """The image and then its likely regions, each as it is and with its likely scales undone."""
+    for region in chain([pixels], likely_regions(pixels)):
+        yield region, 1.0
+        for scale in likely_scales(region):
+            yield Picture.of(undo_scale(region, scale)).pixels, scale
 
 
 class Codec(nn.Module):
@@ -76,7 +95,7 @@ class Codec(nn.Module):
         """
         (marked,), (margin,) = self._embed([image], [bits], psnr, check=True)
         stronger = [] if psnr else [self.default_psnr(image.height, image.width) - by for by in _STRONGER]
-        while not margin > 0:
+        while not (margin >= _AMPLE_MARGIN or (margin > 0 and self.extract(marked) == bits)):
             if not stronger:
                 raise InputError(
                     f"this {image.width} x {image.height} image is too small or too noisy to hold the mark"
@@ -134,7 +153,7 @@ class Codec(nn.Module):
                 for index, planes in zip(indices, pixels, strict=True):
                     marked[index] = planes
             if check and isinstance(self.decoder, TileDecoder):
-                found = margins(self._scores(marked), rows).tolist()
+                found = margins(self._scores(marked)[0], rows).tolist()
                 for index, margin in enumerate(found):
                     if margin < _DOUBTFUL_MARGIN:
                         cover, message = pictures[index].pixels[None].to(self.device), rows[index, None]
@@ -145,12 +164,16 @@ class Codec(nn.Module):
         return [picture.with_pixels(pixels) for picture, pixels in zip(pictures, marked, strict=True)], found
 
     def read_all(self, images: Sequence[Image.Image], *, find_scale: bool = True) -> list[Reading]:
-        """`read` in batches. With `find_scale`, a tiled model that is unsure also looks for a resized mark."""
-        pictures = [Picture.of(image) for image in images]
+        """`read` in batches. With `find_scale`, an unsure tiled model searches for a resized or framed mark."""
+        pixels = [Picture.of(image).pixels for image in images]
+        if not pixels:
+            return []
         with self._inference():
-            readings = self._read(pictures)
-            if find_scale and self.architecture.tiled:
-                readings = [self._read_resized(*pair) for pair in zip(pictures, readings, strict=True)]
+            scores, tiles = self._scores(pixels)
+            readings = self._readings(scores, scores > 0)
+            if find_scale and tiles is not None:
+                for index in _unsure(scores, tiles).nonzero()[:, 0].tolist():
+                    readings[index] = self._search(pixels[index], readings[index])
         return readings
 
     def default_psnr(self, height: int, width: int) -> float:
@@ -168,36 +191,37 @@ class Codec(nn.Module):
                 pixels = torch.stack(batch) if len(batch) > 1 else batch[0][None]
                 yield indices[start : start + count], pixels.to(self.device)
 
-    def _scores(self, images: Sequence[Tensor]) -> Tensor:
+    def _scores(self, images: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:
+        """Also gives a tiled model's folded tiles."""
         if isinstance(self.decoder, TileDecoder):  # Tiles share a batch whatever the sizes of their images.
             tiles = torch.empty(len(images), 3, TILE, TILE, device=self.device)
             for indices, pixels in self._batches(images):
                 tiles[indices] = fold_pixels(pixels)
-            return torch.cat([self.decoder.read_tiles(batch) for batch in tiles.split(_BATCH_TILES)])
+            return torch.cat([self.decoder.read_tiles(batch) for batch in tiles.split(_BATCH_TILES)]), tiles
         scores = torch.empty(len(images), self.bits, device=self.device)
         for indices, pixels in self._batches(images):
             scores[indices] = self.decoder.read(pixels)
-        return scores
+        return scores, None
 
-    def _read(self, pictures: Sequence[Picture]) -> list[Reading]:
-        if not pictures:
-            return []
-        scores = self._scores([picture.pixels for picture in pictures])
+    def _readings(self, scores: Tensor, messages: Tensor, scale: float = 1.0) -> list[Reading]:
         chances = scores.abs().sigmoid() if self.architecture.tiled else scores.abs().add(0.5).clamp(max=1)
-        confidences = chances.mean(1)
         return [
-            Reading("".join("01"[bit] for bit in row), confidence)
-            for row, confidence in zip((scores > 0).tolist(), confidences.nan_to_num(0.5).tolist(), strict=True)
+            Reading("".join("01"[bit] for bit in row), confidence, scale)
+            for row, confidence in zip(messages.tolist(), chances.mean(1).nan_to_num(0.5).tolist(), strict=True)
         ]
 
-    def _read_resized(self, picture: Picture, plain: Reading) -> Reading:
-        if plain.confidence >= _SURE:
-            return plain
-        scales = likely_scales(picture.pixels)
-        others = self._read([Picture.of(undo_scale(picture.pixels, scale)) for scale in scales])
-        resized = [Reading(other.bits, other.confidence, scale) for other, scale in zip(others, scales, strict=True)]
-        credible = (reading for reading in resized if reading.confidence >= _CREDIBLE)
-        return max([plain, *credible], key=lambda reading: reading.confidence)
+    def _search(self, pixels: Tensor, plain: Reading) -> Reading:
+        """Of all the views tried, the reading that explains its view best; the plain one if none is credible."""
+        assert isinstance(self.encoder, TileEncoder) and isinstance(self.decoder, TileDecoder)
+        found = []
+        for view, scale in _views(pixels):
+            tile = fold_pixels(view[None].to(self.device))
+            (scores,) = self.decoder.read_tiles(tile)
+            message, fit = fit_message(self.encoder, tile[0], scores)
+            found.append((fit, self._readings(scores[None], message[None], scale)[0]))
+            if fit >= _CONVINCING_FIT:
+                break
+        return max([(_CREDIBLE_FIT, plain), *found], key=lambda pair: pair[0])[1]
 
     @contextmanager
     def _inference(self) -> Iterator[None]:

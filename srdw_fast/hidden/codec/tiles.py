@@ -176,10 +176,14 @@ class TileEncoder(nn.Module):
         self.correction = nn.Linear(256, size, bias=False)
         nn.init.zeros_(self.correction.weight)
 
+    def planes(self, messages: Tensor) -> Tensor:
+        """Each message's tile in YCbCr, at no set strength: [N, 3, 16, 16]."""
+        planes: Tensor = messages @ self.patterns + self.pilot + self.correction(F.gelu(self.hidden(2 * messages - 1)))
+        return planes.view(-1, 3, TILE, TILE)
+
     def tiles(self, messages: Tensor, grey: Tensor, psnr: float) -> Tensor:
         """The change in RGB, [N, 3, 16, 16]. `grey` holds a bool for each image: those keep equal channels."""
-        planes = messages @ self.patterns + self.pilot + self.correction(F.gelu(self.hidden(2 * messages - 1)))
-        planes = planes.view(-1, 3, TILE, TILE)
+        planes = self.planes(messages)
         return unit_power(torch.where(grey[:, None, None, None], planes[:, :1], to_rgb(planes))) * rms_at(psnr)
 
     def forward(self, cover: Tensor, messages: Tensor, grey: Tensor, psnr: float) -> Tensor:
