@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 
@@ -13,10 +14,14 @@ from srdw_fast import progress
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, check_new
 from srdw_fast.hidden.codec.model import Codec, Reading
-from srdw_fast.hidden.images import open_image, output_format, require_markable, save_image
+from srdw_fast.hidden.codec.payload import VALIDATION_BITS
+from srdw_fast.hidden.formats import output_format
+from srdw_fast.hidden.images import Picture, open_image, require_markable, save_image, to_image
+from srdw_fast.hidden.metadata import dropped
 
 _BATCH_FILES = 64
 _BATCH_PIXELS = 2**23
+_SAME_LEVELS = 12
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,10 @@ class Outcome:
     path: Path
     reading: Reading | None = None
     error: str | None = None
+    dropped: tuple[str, ...] = ()
+    """The source's metadata that the written file lacks."""
+    resumed: bool = False
+    """An earlier run wrote the file, and it was left as it is."""
 
 
 def _open(path: Path) -> Image.Image | Outcome:
@@ -63,21 +72,56 @@ def read_files(codec: Codec, paths: Sequence[PathLike]) -> list[Outcome]:
     return outcomes
 
 
+def _look_alike(first: Image.Image, second: Image.Image) -> bool:
+    one, other = (to_image(Picture.of(image).pixels) for image in (first, second))
+    small = [np.asarray(image.resize((8, 8), Image.Resampling.BOX), int) for image in (one, other)]
+    return one.size == other.size and np.abs(small[0] - small[1]).max() <= _SAME_LEVELS
+
+
+def _earlier_work(codec: Codec, source: Path, target: Path, bits: str) -> Outcome:
+    """A target that exists is done if it shows the source, is no older, and holds these bits."""
+    advice = "choose another name"
+    if target.is_file() and target.stat().st_mtime >= source.stat().st_mtime:
+        cover, marked = _open(source), _open(target)
+        if isinstance(cover, Image.Image) and isinstance(marked, Image.Image) and _look_alike(cover, marked):
+            if (reading := codec.read(marked)).bits == bits:
+                return Outcome(target, reading, dropped=dropped(cover, marked), resumed=True)
+            if codec.bits > VALIDATION_BITS and (number := reading.number()) is not None:
+                advice = f"it holds the number {number}; give that number to go on, or {advice}"
+    return Outcome(source, error=f"{target} already exists: {advice}")
+
+
 def embed_files(
-    codec: Codec, files: Mapping[Any, PathLike], bits: str, *, psnr: float | None = None, overwrite: bool = False
+    codec: Codec,
+    files: Mapping[Any, PathLike],
+    bits: str,
+    *,
+    psnr: float | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
 ) -> list[Outcome]:
     """Mark each source file into its target, making folders as needed, and read the written file back.
 
-    A target that is in the way, or that is one of the sources, is refused before anything is written.
+    A target that is in the way, or that is one of the sources, is refused before anything is written. With `resume`,
+    targets that already are their sources marked with these bits are kept; if there are any, the run goes on past
+    the others.
     """
     targets, outcomes = {Path(source): Path(target) for source, target in files.items()}, []
     sources = {(status.st_dev, status.st_ino) for status in map(Path.stat, targets)}
-    for target in targets.values():
+    existing = []
+    for source, target in targets.items():
         output_format(target)
         if target.exists() and ((status := target.stat()).st_dev, status.st_ino) in sources:
             raise InputError(f"{target} is an input, and is never overwritten: choose another output")
-        if target.parent.exists():
+        if resume and not overwrite and target.exists():
+            existing.append(source)
+        elif target.parent.exists():
             check_new(target, overwrite)
+    if existing:
+        checked = progress.each(existing, "checking", "image")
+        outcomes += [_earlier_work(codec, source, targets.pop(source), bits) for source in checked]
+        if not any(outcome.resumed for outcome in outcomes):
+            raise InputError(str(outcomes[0].error))
 
     def write(source: Path, image: Image.Image) -> Image.Image | Outcome:
         targets[source].parent.mkdir(parents=True, exist_ok=True)
@@ -93,6 +137,7 @@ def embed_files(
             marked = codec.embed_all(list(images.values()), [bits] * len(images), psnr=psnr)
             results = dict(zip(images, pool.map(write, images, marked), strict=True))
             outcomes += [result for result in results.values() if isinstance(result, Outcome)]
-            written = {targets[path]: result for path, result in results.items() if not isinstance(result, Outcome)}
-            outcomes += map(Outcome, written, codec.read_all(list(written.values()), find_scale=False))
+            written = {path: result for path, result in results.items() if not isinstance(result, Outcome)}
+            for (source, image), reading in zip(written.items(), codec.read_all(list(written.values())), strict=True):
+                outcomes.append(Outcome(targets[source], reading, dropped=dropped(images[source], image)))
     return outcomes

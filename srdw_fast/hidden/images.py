@@ -3,9 +3,9 @@
 import struct
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,29 +15,17 @@ from torch import Tensor
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, new_file
 from srdw_fast.hidden.codec.tiles import TILE
+from srdw_fast.hidden.formats import output_format, remedy, usable_formats, usable_suffixes
+from srdw_fast.hidden.metadata import EXIF_ERRORS, Metadata, metadata_of, read_ahead, save_options
 from srdw_fast.vision.datasets import list_images
 
-_JPEG = ("JPEG", {"quality": 95, "subsampling": 0})
-_TIFF = ("TIFF", {"compression": "tiff_deflate"})
-_FORMATS: dict[str, tuple[str, dict[str, Any]]] = {
-    ".bmp": ("BMP", {}),
-    ".jpeg": _JPEG,
-    ".jpg": _JPEG,
-    ".png": ("PNG", {"compress_level": 3}),
-    ".tif": _TIFF,
-    ".tiff": _TIFF,
-    ".webp": ("WEBP", {"quality": 95}),
-}
-_READABLE = sorted({name for name, _ in _FORMATS.values()} | {"GIF", "PPM"})
-_KEPT = ("dpi", "exif", "icc_profile")
-_DESCRIPTIVE = {
-    ExifTags.Base[name] for name in ("Artist", "Copyright", "DateTime", "ImageDescription", "Make", "Model")
-}
+_DAMAGED = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, Image.DecompressionBombError)
 
 
 def find_images(folder: PathLike) -> list[Path]:
-    """The images under the folder that could be written again in their own format."""
-    return [path for path in list_images(Path(folder), _FORMATS, follow_links=False) if path.is_file()]
+    """The images under the folder to train or test on. GIFs are left out, as they are often animated."""
+    suffixes = set(usable_suffixes()) - {".gif"}
+    return [path for path in list_images(Path(folder), suffixes, follow_links=False) if path.is_file()]
 
 
 def open_image(path: PathLike, at_least: int | None = None) -> Image.Image:
@@ -45,41 +33,57 @@ def open_image(path: PathLike, at_least: int | None = None) -> Image.Image:
     with Path(path).open("rb") as file:
         try:
             with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-                image = Image.open(file, formats=_READABLE)
+                image = Image.open(file, formats=usable_formats())
             # A phone's JPEG often holds a preview or a depth map as a second picture.
             several = image.format != "MPO" and getattr(image, "n_frames", 1) > 1
             if at_least:
                 image.draft(None, (at_least, at_least))
+            read_ahead(image)
             image.load()
         except Image.UnidentifiedImageError:
-            raise InputError(f"{path} is not an image in one of these formats: {', '.join(_READABLE)}") from None
-        except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
+            formats = ", ".join(usable_formats())
+            raise InputError(f"{path} is not an image in one of these formats: {formats}{remedy(path)}") from None
+        except _DAMAGED as error:
             raise InputError(f"cannot read the image {path}: {error}") from None
     if several:
         raise InputError(f"{path} is animated or has several pages; save each as an image of its own")
     return image
 
 
-def output_format(path: PathLike) -> tuple[str, dict[str, Any]]:
-    suffix = Path(path).suffix.lower()
-    if suffix not in _FORMATS:
-        raise InputError(f"cannot write {path}: the name must end in one of {', '.join(_FORMATS)}")
-    return _FORMATS[suffix]
+def _loses_transparency(image: Image.Image, name: str) -> bool:
+    if not image.has_transparency_data:
+        return False
+    if name == "GIF":
+        return any(image.convert("RGBA").getchannel("A").histogram()[1:255])
+    return name in ("BMP", "JPEG", "PPM")
 
 
 def save_image(image: Image.Image, path: PathLike, *, overwrite: bool = False) -> None:
-    """Write atomically, with the image's EXIF data, colour profile and resolution."""
+    """Write atomically, with all of the image's metadata that the format holds."""
     name, options = output_format(path)
-    if image.has_transparency_data and name in ("BMP", "JPEG"):
+    if _loses_transparency(image, name):
         raise InputError(f"cannot write {path}: {name} would lose the transparency; use .png")
-    metadata = {label: image.info[label] for label in _KEPT if image.info.get(label)}
-    if name == "TIFF" and "exif" in metadata:
-        options = {}  # Pillow's compressing writer cannot store a camera's tags
     with new_file(Path(path), overwrite=overwrite) as temporary:
         try:
-            image.save(temporary, name, **options, **metadata)
-        except ValueError as error:
+            (_with_palette(image) if name == "GIF" else image).save(
+                temporary, name, **options | save_options(image, name)
+            )
+        except (ValueError, RuntimeError, struct.error) as error:
             raise InputError(f"cannot write {path}: {error}") from None
+
+
+def _with_palette(image: Image.Image) -> Image.Image:
+    """Dithered, since the nearest of 256 colours would round the mark away."""
+    if image.mode == "L":
+        return image
+    colours = image.convert("RGB")
+    indexed = colours.quantize(palette=colours.quantize(255))
+    indexed.info.clear()
+    if image.has_transparency_data:
+        indexed.putpalette((indexed.getpalette() or []) + [0] * (768 - len(indexed.getpalette() or [])))
+        indexed.paste(255, mask=ImageOps.invert(image.convert("RGBA").getchannel("A")))
+        indexed.info["transparency"] = 255
+    return indexed
 
 
 def require_markable(image: Image.Image) -> None:
@@ -99,14 +103,13 @@ class Picture:
     """uint8, [3, H, W]."""
     grey: bool
     alpha: Image.Image | None
-    metadata: dict[str, Any]
+    metadata: Metadata
 
     @classmethod
     def of(cls, image: Image.Image) -> "Picture":
         require_markable(image)
-        image, metadata = _upright(image)
-        if image.mode == "CMYK":
-            metadata.pop("icc_profile", None)
+        source, image = image, _upright(image)
+        metadata = metadata_of(source, image)
         grey = image.mode in ("1", "L", "LA", "La")
         alpha = None
         if image.has_transparency_data:
@@ -123,22 +126,13 @@ class Picture:
         return image
 
 
-def _upright(image: Image.Image) -> tuple[Image.Image, dict[str, Any]]:
-    """Also gives the metadata to keep. EXIF data that cannot be read is dropped."""
-    metadata = {label: image.info[label] for label in _KEPT if label in image.info and label != "exif"}
-    try:
-        exif = Image.Exif()
-        if image.format == "TIFF":  # its tags mostly describe the file's own layout
-            exif.update({tag: value for tag, value in image.getexif().items() if tag in _DESCRIPTIVE})
-        elif "exif" in image.info:
-            exif.load(image.info["exif"])
+def _upright(image: Image.Image) -> Image.Image:
+    read_ahead(image)
+    image.load()  # A PNG's metadata may follow its pixels.
+    with suppress(*EXIF_ERRORS):
         if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-            image = ImageOps.exif_transpose(image)
-    except (SyntaxError, ValueError, struct.error):
-        return image, metadata
-    if exif:
-        metadata["exif"] = image.info.get("exif") or exif.tobytes()
-    return image, metadata
+            return ImageOps.exif_transpose(image)
+    return image
 
 
 def to_image(pixels: Tensor, *, grey: bool = False) -> Image.Image:

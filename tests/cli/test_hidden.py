@@ -1,4 +1,6 @@
 import json
+import os
+import re
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,7 @@ from PIL import Image
 
 import srdw_fast as sf
 from srdw_fast.cli import main
+from srdw_fast.hidden.images import save_image
 from srdw_fast.hidden.training.synthetic import generate_image
 
 BITS = "011010011001011010010110011010"
@@ -34,7 +37,7 @@ def files():
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("suffix", ["png", "jpg", "webp", "tiff", "bmp"])
+@pytest.mark.parametrize("suffix", ["png", "jpg", "webp", "tiff", "bmp", "gif", "jfif", "avif", "ppm"])
 def test_bits_come_back_from_each_format(suffix):
     hidden(f"embed photo.jpg --message {BITS} -o out.{suffix}")
     assert hidden(f"extract out.{suffix} --json")["bits"] == BITS
@@ -61,6 +64,51 @@ def test_a_folder_is_marked_past_a_bad_file():
     }
 
 
+def test_no_image_of_a_folder_is_passed_over():
+    photo = Image.open("photo.jpg")
+    for name in ("c.avif", "d.gif", "e.jfif", "f.tga"):
+        photo.save(f"album/{name}")
+    photo.save("album/download", "JPEG")
+    photo.save("album/film.gif", save_all=True, append_images=[photo.rotate(90)])
+    for name in ("phone.HEIC", "camera.nef", "notes.txt", ".hidden.png"):
+        Path("album", name).write_text("BMW")
+    done = hidden("embed album --number 7 --json", 2)
+    assert {Path(path).name for path in done["written"]} == {"a.png", "b.JPG", "c.avif", "d.gif", "e.jfif"}
+    assert not done["misread"]
+    named = {Path(error.split()[0]).name for error in done["errors"]}
+    assert named == {"f.tga", "download", "film.gif", "phone.HEIC", "camera.nef"}
+    found = hidden("extract album --json", 2)
+    assert (len(found["images"]), len(found["errors"])) == (6, 4)
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_an_interrupted_run_has_shown_its_number_and_goes_on(monkeypatch, flags):
+    def save_one(image, path, overwrite):
+        if path.name != "a.png":
+            raise KeyboardInterrupt
+        save_image(image, path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("srdw_fast.hidden.folders.save_image", save_one)
+        stopped = CliRunner().invoke(main, ["hidden", "embed", "album", *flags])
+    number, before = int(re.search(r"--number (\d+)", stopped.stderr)[1]), files()
+    assert f"holds the number {number}" in hidden(f"embed album --number {number ^ 1}", 2)
+    assert files() == before
+    done = hidden(f"embed album --number {number} --json")
+    assert (len(done["written"]), done["resumed"]) == (2, [str(Path("album.marked/a.png").resolve())])
+    assert [entry["number"] for entry in hidden("extract album.marked --json")["images"]] == [number] * 2
+
+    generate_image(10**6 + 5).save("album/a.png")
+    os.utime("album/a.png", (0, 0))
+    assert "a.png already exists" in hidden(f"embed album --number {number}", 2)
+
+
+def test_metadata_that_a_format_cannot_hold_is_named():
+    Image.open("photo.jpg").save("noted.jpg", comment="mine")
+    assert "dropped from out.bmp: comment" in hidden("embed noted.jpg -o out.bmp")
+    assert hidden("embed noted.jpg -o out.png --json")["dropped"] == {}
+
+
 def test_a_mark_that_does_not_read_back_is_reported():
     Image.effect_noise((16, 16), 90).save("tiny.png")
     assert hidden(f"embed tiny.png --message {BITS} --psnr 55 -o out.png --json", 1)["misread"] == ["out.png"]
@@ -73,8 +121,8 @@ def test_a_mark_that_does_not_read_back_is_reported():
         ("embed photo.jpg -o photo.jpg --force", "is the input"),
         ("embed album -o album/out", "must lie outside"),
         ("embed album -o photo.jpg", "not a folder"),
-        ("embed alpha.png -o out.jpg", "transparency"),
-        ("embed photo.jpg -o out.xyz", "must end in"),
+        ("embed alpha.png --number 1 -o out.jpg", "transparency"),
+        ("embed photo.jpg --number 1 -o out.xyz", "must end in"),
         ("embed photo.jpg --message 0101", "exactly 30 bits"),
         ("embed photo.jpg --number 65536", "0 to 65535"),
         ("embed nothing.jpg", "No such file"),

@@ -65,14 +65,16 @@ def embed(
     """Mark IMAGE, or every image under a folder, and read each result back.
 
     Exits with 1 if a written file does not read back right, and with 2 if a file could not be marked.
+    To go on with an interrupted folder, repeat the command with its --number.
     """
     from srdw_fast.hidden.codec.payload import number_bits
-    from srdw_fast.hidden.images import find_images
+    from srdw_fast.hidden.formats import all_images, remedy, usable_suffixes
     from srdw_fast.release.outputs import check_file
 
     if message is not None and (number is not None or validation):
         raise click.UsageError("--message gives every bit, so it does not go with --number or --validation")
     codec = load_codec(model, device)
+    at_random, refused = message is None and number is None, []
     if message is None:
         number = secrets.randbits(number_bits(codec.bits)) if number is None else number
         message = sf.hidden.pack(number, codec.bits, validation)
@@ -83,21 +85,35 @@ def embed(
             raise InputError(f"the output {output} must lie outside {image}, or marked images would be marked again")
         if output.exists() and not output.is_dir():
             raise InputError(f"the output for a folder is a folder, but {output} is not a folder")
-        targets = {path: output / path.relative_to(image) for path in find_images(image)}
+        targets = {}
+        for path in all_images(image):
+            if path.suffix.lower() in usable_suffixes():
+                targets[path] = output / path.relative_to(image)
+            else:
+                why = remedy(path) or "; save it as PNG, TIFF or JPEG"
+                refused.append(sf.hidden.Outcome(path, error=f"{path} was not marked: its kind cannot be written{why}"))
     else:
         output = output or image.with_stem(f"{image.stem}.marked")
         image.stat()
         check_file(output, force, [image, model])
         targets = {image: output}
 
-    outcomes = sf.hidden.embed_files(codec, targets, message, psnr=psnr, overwrite=force)
-    written, errors = _sorted(outcomes)
+    if at_random:
+        click.echo(
+            f"Picked the number {number}. If this run is interrupted, repeat it with --number {number}", err=True
+        )
+    outcomes = sf.hidden.embed_files(codec, targets, message, psnr=psnr, overwrite=force, resume=image.is_dir())
+    written, errors = _sorted(outcomes + refused)
+    resumed = [str(outcome.path) for outcome in outcomes if outcome.resumed]
+    dropped = {str(outcome.path): outcome.dropped for outcome in outcomes if outcome.dropped}
     misread = [str(path) for path, reading in written.items() if reading.bits != message]
     what = message if number is None else f"number {number} ({message})"
     where = f"{len(written):,} images under {output}" if image.is_dir() else output
     lines = [f"Hid {what} in {where}", *(f"  does not read back right: {path}" for path in misread)]
+    lines += [f"  {len(resumed):,} of them were already marked, and were left as they are"] if resumed else []
+    lines += [f"  dropped from {path}: {', '.join(names)}" for path, names in dropped.items()]
     fields = {"bits": message, "number": number, "written": list(map(str, written)), "misread": misread}
-    _show(as_json, fields, lines, errors)
+    _show(as_json, fields | {"resumed": resumed, "dropped": dropped}, lines, errors)
     sys.exit(EXIT_CODES["changed"] if misread else 0)
 
 
@@ -114,12 +130,12 @@ def extract(image: Path, checked: bool, validation: int, model: Path | None, dev
     An unmarked image gives bits too: only --number can tell that there is no watermark.
     """
     from srdw_fast.hidden.codec.payload import VALIDATION_BITS
-    from srdw_fast.hidden.images import find_images
+    from srdw_fast.hidden.formats import all_images
 
     codec, folder = load_codec(model, device), image.is_dir()
     if checked := checked or validation != 0:
         sf.hidden.pack(0, codec.bits, validation)  # Refuses a model or a value that cannot be checked.
-    readings, errors = _sorted(sf.hidden.read_files(codec, find_images(image) if folder else [image]))
+    readings, errors = _sorted(sf.hidden.read_files(codec, all_images(image) if folder else [image]))
     results, lines = [], []
     for path, reading in readings.items():
         number = reading.number(validation) if codec.bits > VALIDATION_BITS else None
