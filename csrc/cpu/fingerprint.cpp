@@ -1,48 +1,10 @@
 #include "core/fingerprint.h"
 
+#include "cpu/pattern.h"
 #include "cpu/traverse.h"
-#include "cpu/vectors.h"
 
 namespace srdw::SRDW_BACKEND {
 namespace {
-
-constexpr int kVectors = kLanes / kWidth;
-
-// Calls visit(column, bin, signs) on each kLanes columns that start below `columns`. Bins run up to kLanes past kBins
-// and then mean bin - kBins.
-template <class Visit>
-SRDW_INLINE void for_each_run(const RowPattern pattern, int64_t columns, Visit visit) {
-  int bin = pattern.first_bin();
-  for (int64_t stretch = 0; stretch * kStretch < columns; ++stretch) {
-    Words signs[kVectors];
-    SRDW_UNROLL
-    for (int v = 0; v < kVectors; ++v) signs[v] = pattern.signs(stretch, lane_numbers() + v * kWidth);
-    const int64_t end = smaller(columns, (stretch + 1) * kStretch);
-    for (int64_t column = stretch * kStretch; column < end; column += kLanes, bin = next_bin(bin)) {
-      visit(column, bin, signs);
-      SRDW_UNROLL
-      for (int v = 0; v < kVectors; ++v) signs[v] += signs[v];
-    }
-  }
-}
-
-// A row in runs of kLanes columns. A last, short run is a copy, padded with zeros.
-template <class F>
-struct Row {
-  static constexpr int kSize = sizeof(typename F::Bits);
-  char* data;
-  int64_t columns, whole;
-  char* tail;
-
-  SRDW_INLINE Row(char* start, int64_t length, char (&spare)[kLanes * 8])
-      : data(start), columns(length), whole(length / kLanes * kLanes), tail(spare) {
-    if (whole < columns) memcpy(tail, data + whole * kSize, (columns - whole) * kSize);
-  }
-  SRDW_INLINE char* run(int64_t column) const { return column < whole ? data + column * kSize : tail; }
-  SRDW_INLINE void write_tail() const {
-    if (whole < columns) memcpy(data + whole * kSize, tail, (columns - whole) * kSize);
-  }
-};
 
 // The signed weights of vector v of a run, with 0 for those that are not readable.
 template <class F>

@@ -3,11 +3,13 @@
 from srdw_fast.reference.digits import embed_digits, extract_digits
 from srdw_fast.reference.elements import exchange_low_bits, find_edges, find_faint, gather, scatter, survey
 from srdw_fast.reference.fingerprint import read_fingerprint, shift_fingerprint
+from srdw_fast.reference.gradients import bin_gradient
 from srdw_fast.reference.hashing import hash_blocks, hash_tiles
 from srdw_fast.reference.optimisers import MaskedAdam, MaskedSGD
 from srdw_fast.reference.pruning import prune
 
 __all__ = [
+    "bin_gradient",
     "MaskedAdam",
     "MaskedSGD",
     "embed_digits",
