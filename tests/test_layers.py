@@ -19,7 +19,7 @@ LAYERS = [
     {"owners"},
     {"devices", "extras", "files", "progress"},
     {"keys", "staging", "ops"},
-    {"stored"},
+    {"stored", "vision.modes", "vision.precision"},
     {"reference", "checkpoints", "marks", "matching"},
     {"protection"},
     {"release"},

@@ -15,6 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from srdw_fast.checkpoints import label
 from srdw_fast.files import PathLike, check_new, write_new
+from srdw_fast.forensics.answers.verdicts import AnswerTrace
 from srdw_fast.forensics.examining import Examination, Opened
 from srdw_fast.forensics.tracing import Trace, inquire
 from srdw_fast.keys import Key, checked
@@ -51,25 +52,32 @@ def write_report(
 ) -> Trace:
     """Examines a model as `verify` and `trace` do, and writes the page. `key_samples` are PNG files to show.
 
+    `model` may also be the result of `trace_answers`.
     The page holds nothing secret unless key samples are given, and names no licensee but those traced.
     """
     check_new(output, overwrite)
     inputs = [Path(path) for path in (model, receipt, original, ledger) if isinstance(path, str | Path)]
     outputs.check_apart(Path(output), [path for path in inputs if path.exists()])
-    if ledger is None:
+    examination, heard = None, model if isinstance(model, AnswerTrace) else None
+    trace: Trace
+    if heard:
+        trace, ledger_size = heard, heard.ledger_size
+    elif ledger is None:
         known = parts_in(receipt, key)
         examination = Examination(Opened(model, checked(key), known), key, known, original)
-        trace, licensees = Trace((), examination.report), []
+        trace, ledger_size = Trace((), examination.report), 0
     else:
         inquiry = inquire(model, checked(key), ledger, receipt, original)
-        examination, trace, licensees = inquiry.examination, inquiry.trace, inquiry.licensees
-    rows = _map(examination, trace.report)
+        examination, trace, ledger_size = inquiry.examination, inquiry.trace, len(inquiry.licensees)
+    rows = _map(examination, trace.report) if examination else []
+    unnamed = "a service's answers" if heard else "a model in memory"
     page = _template().render(
-        name=Path(model).resolve().name if isinstance(model, str | Path) else "a model in memory",
+        name=Path(model).resolve().name if isinstance(model, str | Path) else unnamed,
+        heard=heard,
         report=trace.report,
         licensees=trace.licensees,
         mixed=trace.mixed,
-        ledger_size=len(licensees),
+        ledger_size=ledger_size,
         rows=rows[:MAX_ROWS],
         more_rows=len(rows) - MAX_ROWS,
         matches=trace.report.matches[:MAX_ROWS],

@@ -4,13 +4,16 @@ from pathlib import Path
 
 import click
 
+from srdw_fast.cli.examining.answers import answers_option, headline, traced
 from srdw_fast.cli.options import PATH, force_option, json_option, key_option, original_option, receipt_option
 from srdw_fast.cli.output import HEADLINES, show
+from srdw_fast.files import check_new
 from srdw_fast.keys import Key
 
 
 @click.command()
-@click.argument("model")
+@click.argument("model", required=False)
+@answers_option
 @key_option
 @receipt_option
 @original_option
@@ -20,7 +23,8 @@ from srdw_fast.keys import Key
 @force_option
 @json_option
 def report(
-    model: str,
+    model: str | None,
+    answers: Path | None,
     key: Key,
     receipt: Path | None,
     original: str | None,
@@ -30,7 +34,7 @@ def report(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Write the evidence on MODEL as one HTML page, for a reader who is no specialist."""
+    """Write the evidence on MODEL, or in a transcript, as one HTML page, for a reader who is no specialist."""
     from srdw_fast.forensics.page import write_report
     from srdw_fast.release.outputs import check_apart
 
@@ -40,7 +44,19 @@ def report(
 
         pictures = KeySamples.of(key, key_samples).as_png()
         check_apart(output, [key_samples])
+    if answers:
+        check_new(output, force)
+        check_apart(output, [answers])
+    heard = traced(model, answers, original, key, ledger, receipt=receipt)
     found = write_report(
-        model, key, output, receipt=receipt, original=original, ledger=ledger, key_samples=pictures, overwrite=force
+        heard or model,
+        key,
+        output,
+        receipt=receipt,
+        original=original,
+        ledger=ledger,
+        key_samples=pictures,
+        overwrite=force,
     )
-    show(as_json, {"output": output, **found.to_dict()}, [f"Wrote {output}. {HEADLINES[found.report.verdict]}"])
+    said = headline(heard) if heard else HEADLINES[found.report.verdict]
+    show(as_json, {"output": output, **found.to_dict()}, [f"Wrote {output}. {said}"])

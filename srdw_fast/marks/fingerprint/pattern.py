@@ -131,11 +131,11 @@ def read(entries: Sequence[Entry], key: Key, chosen: dict[int, Slot], layer: int
 
 def _read(entries: Sequence[Entry], key: Key, chosen: dict[int, Slot], layer: int) -> Reading:
     plain = [number for number, slot in chosen.items() if not slot.mask]
-    sums, found = read_fingerprint([_span(entries[number], key, chosen[number], layer) for number in plain])
+    sums, found = read_fingerprint([span(entries[number], key, chosen[number], layer) for number in plain])
     masses = dict(zip(plain, found.tolist(), strict=True))
     for number, slot in chosen.items():
         if slot.mask:
-            more, found = read_fingerprint([_span(masks.applied(entries[number], slot.mask), key, slot, layer)])
+            more, found = read_fingerprint([span(masks.applied(entries[number], slot.mask), key, slot, layer)])
             sums, masses[number] = sums + more, int(found[0])
     return Reading(chosen, sums, masses)
 
@@ -176,7 +176,7 @@ def shift(tensors: Tensors, key: Key, plan: Plan, kept: Places, undo: bool = Fal
     spared = patches.read(tensors, patches.union(plan.spared, kept))
     for index, layer in enumerate(plan.layers):
         spans = [
-            replace(_span(tensors[number], key, slot, index), grid=FORMATS[plan.grids[number]])
+            replace(span(tensors[number], key, slot, index), grid=FORMATS[plan.grids[number]])
             for number, slot in layer.slots.items()
             if number in tensors
         ]
@@ -184,7 +184,7 @@ def shift(tensors: Tensors, key: Key, plan: Plan, kept: Places, undo: bool = Fal
     patches.write(tensors, spared)
 
 
-def _span(entry: Entry, key: Key, slot: Slot, layer: int) -> Span:
+def span(entry: Entry, key: Key, slot: Slot, layer: int = 0) -> Span:
     place = b"%d %d %d" % (*entry.matrix, slot.rank)
     seed = key.seed("payload slot", b"%d %b" % (layer, place)) if layer else key.seed("fingerprint slot", place)
     return Span(entry, seed=seed, setting=slot.weight)

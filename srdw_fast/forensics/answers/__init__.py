@@ -1,0 +1,1 @@
+"""Tracing a served model from its answers alone."""
