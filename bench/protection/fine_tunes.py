@@ -133,6 +133,8 @@ def adapter(folder: str) -> None:
     for label, one in (("fingerprint", marked(own)[0]), ("pattern", pattern_alone(own, receipt)), ("both", copy)):
         result = run(merged(one))
         print(f"{label}: logit error {error(result.logits, true.logits)}, loss {result.loss:.3f}", flush=True)
+    whole = run(marked(models[1])[0])
+    print(f"a fingerprint in the merged model: logit error {error(whole.logits, true.logits)}, loss {whole.loss:.3f}")
     again = [ExtractAdapter(base, 4)(model) for model in models]
     stages: dict[str, Callable[[int], Tensors]] = {
         "unmerged, int4": lambda at: Quantise(4)((copy, own)[at]),
@@ -197,11 +199,11 @@ def null(figure: str, trials: int = 1000) -> None:
     layer = {name: one for name, one in tuned.items() if ".layer.5." in name}
     projections = planning.plan(sf.Weights(layer).entries, sf.Weights(base).entries, KEY, 0.04).projections
     control = sf.Weights(Quantise(4)(Extract(base, 4)(layer))).entries
-    rows = list(reading.residuals(control, projections))
+    rows = reading.residuals(control, projections)
     scores, bounds, named, innocent = [], [], 0, 0
     for trial in range(trials):
         key = sf.Key(hashlib.sha256(b"null %d" % trial).digest())
-        sums = sum(pattern.binned(key, slot, values) for slot, values in rows)
+        sums = pattern.binned(key, rows)
         score, bound = chance.correlation(sums[PILOT], codes.pilot(key, "fingerprint"))
         scores.append(score)
         bounds.append(bound)

@@ -6,6 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from srdw_fast.attacks.decoders.embedding import NewEmbedding
+from srdw_fast.attacks.decoders.experts import Upcycle
+from srdw_fast.attacks.decoders.resizing import Resize
+from srdw_fast.attacks.decoders.rotating import Rotate, Slice
+from srdw_fast.attacks.graphs.cutting import CutChannels
 from srdw_fast.attacks.graphs.folding import FoldBatchNorm
 from srdw_fast.attacks.graphs.permuting import Permute
 from srdw_fast.attacks.learning import (
@@ -17,6 +22,7 @@ from srdw_fast.attacks.learning import (
     NewHead,
     RecalibrateBatchNorm,
 )
+from srdw_fast.attacks.merging import Extract, MergeAdapter, MergeBase
 from srdw_fast.attacks.overwriting import Overwrite
 from srdw_fast.attacks.preprocessing import Preprocess
 from srdw_fast.attacks.stack import Attack
@@ -27,8 +33,10 @@ from srdw_fast.transfer import Schedule
 
 _SETTING = re.compile(r"([a-z][a-z_-]*)=(.*)", re.DOTALL)
 _TYPES: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("batch", "bits", "classes", "jpeg", "key-samples", "seed", "steps"), int),
+    **dict.fromkeys(("batch", "bits", "classes", "jpeg", "key-samples", "rank", "seed", "steps"), int),
     **dict.fromkeys(("blur", "head-rate", "max-change", "noise", "rate", "resize", "share", "weight-decay"), float),
+    **dict.fromkeys(("heads", "layers", "units", "width"), float),
+    "experts": int,
     "amount": lambda text: int(text) if text.isdigit() else float(text),  # Prune refuses what may be a count
 }
 _SCHEDULE = " ".join(field.name.replace("_", "-") for field in fields(Schedule))
@@ -59,9 +67,18 @@ _FORMS = {
     "cast": _Form(Cast, "dtype"),
     "noise": _Form(Noise, "share", "seed"),
     "average": _Form(Average, "others"),
+    "extract": _Form(Extract, "base", "rank"),
+    "merge-base": _Form(MergeBase, "base", "share"),
+    "merge-adapter": _Form(MergeAdapter, "adapter"),
     "overwrite": _Form(_overwrite, "", "key-samples seed max-change exclude", datasets="data? target?"),
     "permute": _Form(Permute, "", "seed"),
     "fold": _Form(FoldBatchNorm, ""),
+    "cut-channels": _Form(CutChannels, "amount"),
+    "rotate": _Form(Rotate, "", "seed"),
+    "slice": _Form(Slice, "amount", "seed"),
+    "resize": _Form(Resize, "", "width units heads layers seed"),
+    "upcycle": _Form(Upcycle, "", "experts seed"),
+    "new-embedding": _Form(NewEmbedding, "", "seed"),
     "new-head": _Form(NewHead, "", "classes", HEAD_SCHEDULE, "data?"),
     "recalibrate": _Form(RecalibrateBatchNorm, "", "batch", datasets="data"),
     "fine-tune": _Form(FineTune, "", "", Schedule(), "data"),

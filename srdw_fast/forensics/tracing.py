@@ -14,6 +14,7 @@ from srdw_fast.forensics.products import Product
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import chance, codes, names
 from srdw_fast.marks.seal import inspection, tags
+from srdw_fast.protection.applying import bases
 from srdw_fast.protection.receipt import Contents, Receipt, parts_in
 from srdw_fast.protection.report import Evidence, Report, convinces, p_value
 from srdw_fast.results import plain
@@ -151,7 +152,8 @@ class Inquiry:
 
     def _look(self, original: Any) -> Trace:
         given = self._suspect, self._product.key, self._known, original
-        return self.judge(Examination(*given, any_copy=True, tries=self._tries, base=self._base))
+        base = bases.of_original(original) if self._base is None else self._base
+        return self.judge(Examination(*given, any_copy=True, tries=self._tries, base=base))
 
     def _is_the_original(self) -> bool:
         key, issued = self._product.key, self._product.issued.values()

@@ -29,6 +29,7 @@ def protect(
     payload: bytes | None = None,
     seal: SealSettings | None = None,
     exclude: Patterns = (),
+    base: Any = None,
     edits: Sequence[Edit] = (),
     notes: Mapping[str, bytes] | None = None,
     attachments: Mapping[str, bytes] | None = None,
@@ -41,11 +42,13 @@ def protect(
     `max_change`, by default 0.04, is the relative RMS change of the largest matrices that the fingerprint may cost.
     `payload` is up to 4,096 further bytes within that allowance, for `read_payload`. `seal` says how finely tampering
     is located. `exclude` has names or patterns, such as "*.codebook", of tensors that must keep their values.
+    `base` is the public model of which this is a fine-tune or an adapter. A second pattern then goes into the update
+    itself, and outlasts low-rank extraction and merging. For an adapter on disk, it is the one that its config names.
     If anything fails or is interrupted, the model is left as it was. Pipelines pass `edits` to be made first, small
     `notes` to be kept in the record, and `attachments` for the receipt alone.
     """
     options: dict[str, Any] = {"max_change": max_change, "payload": payload, "seal": seal, "exclude": exclude}
-    options |= {"edits": edits, "notes": notes, "attachments": attachments}
+    options |= {"base": base, "edits": edits, "notes": notes, "attachments": attachments}
     if output is None:
         return protecting.protect(_in_memory(model), key, message, **options)
     return Receipt.load(marking.protect_checkpoint(model, key, message, output, **options).receipt)

@@ -188,6 +188,7 @@ def test_an_adapter_takes_its_base_from_its_config_and_is_traced_on_each_journey
     for journey in journeys:
         assert named(sf.trace(sf.attacks.apply(merged, *journey), key, done.ledger)) == ["Bolt"]
         assert not sf.trace(sf.attacks.apply(control, *journey), key, done.ledger).report.owned
+    assert named(sf.trace(merged, key, ["Acme", "Bolt"], original="lora")) == ["Bolt"]
     monkeypatch.setattr(hub, "fetch", lambda *_: pytest.fail("a suspect's config was followed"))
     suspect = saved(Quantise(4)(copy), "suspect", "thief/bait")
     assert named(sf.trace(suspect, key, done.ledger)) == ["Bolt"]
@@ -278,3 +279,17 @@ def test_a_stored_projection_is_refused_or_comes_back_whole(rank, blocks):
         return
     assert projection.to_row() == (0, rank, *blocks[:2], blocks[2:])
     assert all(np.isfinite(projection.update.values + base.values).all() for base in projection.bases)
+
+
+def test_the_original_undoes_a_permutation_after_extraction(key, base, tuned):
+    receipt = sf.protect(marked := cloned(tuned), key, "Acme", base=base)
+    stream, stolen = torch.randperm(256), Extract(base, 4)(marked)
+    stolen = {name: one[stream] if len(one) == 256 else one[:, stream] for name, one in stolen.items()}
+    assert bound(sf.verify(stolen, key, receipt)) > -3 and bound(sf.verify(stolen, key, receipt, tuned)) < -30
+
+
+def test_a_sister_fine_tunes_copy_does_not_read_as_this_ones(key, base, tuned):
+    receipt = sf.protect(cloned(tuned), key, "Acme", base=base)
+    sister = {name: tensor + 1e-4 * torch.randn_like(tensor) for name, tensor in tuned.items()}
+    sf.protect(sister, key, "Acme", base=base)
+    assert bound(sf.verify(ExtractAdapter(base, 4)(sister), key, receipt)) > -3

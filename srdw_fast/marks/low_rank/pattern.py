@@ -4,6 +4,7 @@ A weight moves in proportion to its size, as under the fingerprint, so no sign c
 over a row, that adds the wanted multiple of each direction.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -23,6 +24,7 @@ from srdw_fast.stored.plan import Places
 UNIT_LEVEL = 8
 _LEVELS = (8, 4, 10)  # of the pilot, the message code and the copy code
 _MAX_STEP = 1 << STEP_BITS - 1  # half a binade
+_MOST_RAISED = 4
 _BATCH = 1 << 16  # elements at a time, which stay in the cache
 _NONE = np.empty(0, np.int64)
 
@@ -33,6 +35,14 @@ def levels(key: Key, message: bytes) -> np.ndarray:
     return np.concatenate(signs) * np.repeat(_LEVELS, codes.LENGTH)
 
 
+def heights(strengths: np.ndarray) -> np.ndarray:
+    """How high the pattern is along directions of these strengths.
+
+    The strongest direction meets the largest activations, so an even pattern costs far less for the same evidence.
+    """
+    return np.minimum(math.fsum(strengths) / len(strengths), _MOST_RAISED * strengths)
+
+
 def placement(key: Key, slot: int, rank: int, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The bin and the sign of each row along each direction."""
     words = np.frombuffer(key.stream("low-rank slot", 4 * rank * rows, b"%d %d" % (slot, rows)), "<u4")
@@ -40,10 +50,13 @@ def placement(key: Key, slot: int, rank: int, rows: int) -> tuple[np.ndarray, np
     return (words >> 1) % BINS, 1 - 2 * (words & 1)
 
 
-def binned(key: Key, slot: int, readings: np.ndarray) -> np.ndarray:
-    """The bins' sums of readings that have a row for each direction."""
-    bins, signs = placement(key, slot, *readings.shape)
-    return np.bincount(bins.ravel(), (signs * readings).ravel(), BINS)
+def binned(key: Key, readings: Mapping[int, np.ndarray]) -> np.ndarray:
+    """The bins' sums of each slot's readings, which have a row for each direction."""
+    sums = np.zeros(BINS)
+    for slot, values in readings.items():
+        bins, signs = placement(key, slot, *values.shape)
+        sums += np.bincount(bins.ravel(), (signs * values).ravel(), BINS)
+    return sums
 
 
 def apply(
@@ -67,7 +80,7 @@ def _shift(entry: Entry, key: Key, push: Push, levels: np.ndarray, kept: np.ndar
     stored, grid, (rank, width) = entry.format, FORMATS[push.grid], push.directions.shape
     rows, normal, whole = entry.count // width, stored.normal_range(grid), f"i{max(4, entry.itemsize)}"
     bins, signs = placement(key, push.slot, rank, rows)
-    heights = (levels[bins] * signs).T.astype(np.float64)
+    signed = (levels[bins] * signs).T.astype(np.float64)
     directions = push.directions * np.array(push.gains, np.float64)[:, None]
     # A step that is finer than the grid is rounded up or down by a keyed dither, so that it is right on average.
     fine = max(0, STEP_BITS - grid.mantissa)
@@ -76,7 +89,7 @@ def _shift(entry: Entry, key: Key, push: Push, levels: np.ndarray, kept: np.ndar
     with _patterns(entry) as patterns:
         for top in range(0, rows, batch):
             bottom = min(rows, top + batch)
-            steps = (heights[top:bottom] @ directions).clip(-_MAX_STEP, _MAX_STEP).astype(whole)
+            steps = (signed[top:bottom] @ directions).clip(-_MAX_STEP, _MAX_STEP).astype(whole)
             if fine:
                 steps += (dither[top:bottom, None] + dither[rows:]) & (1 << fine) - 1
                 steps >>= fine

@@ -10,7 +10,7 @@ from srdw_fast import progress
 from srdw_fast.keys import Key
 from srdw_fast.marks.low_rank import exact, updates
 from srdw_fast.marks.low_rank.exact import Rounded
-from srdw_fast.marks.low_rank.pattern import UNIT_LEVEL
+from srdw_fast.marks.low_rank.pattern import UNIT_LEVEL, heights
 from srdw_fast.marks.low_rank.updates import Pair, View
 from srdw_fast.ops.fingerprint import STEP_BITS
 from srdw_fast.ops.survey import survey
@@ -25,7 +25,6 @@ _MAX_ROWS = 1 << 18  # in all, which bounds the record, the receipt and the time
 _SHORT = 256  # directions up to this length are kept finely, and longer ones in about three bits an element
 _HASHED_ROWS = 16
 _LN2 = 0.6931471805599453
-_FULL_SHARE, _ADAPTER_SHARE = 0.75, 1.0  # the change of each direction, against `max_change`
 
 
 @dataclass(frozen=True)
@@ -68,10 +67,10 @@ def _planned(
     """None if the update is zero or not finite."""
     grounds = [view.values() for view in bases]
     if isinstance(source, Pair):
-        moved, matrices, share = source.second, source.factors(), _ADAPTER_SHARE
+        moved, matrices = source.second, source.factors()
         weights = matrices[0]
     else:
-        moved, weights, share = source, to_matrix(source), _FULL_SHARE
+        moved, weights = source, to_matrix(source)
         with np.errstate(over="ignore", invalid="ignore"):
             matrices = [weights - grounds[0]]
     if not all(matrix.any() and np.isfinite(matrix).all() for matrix in (weights, *matrices)):
@@ -94,6 +93,7 @@ def _planned(
     if width > _SHORT:
         units = np.maximum(units, exact.lengths(own) / (2 * math.sqrt(width)))
     change_per_step = exact.mean_magnitude(weights) * _LN2 / 2**STEP_BITS
-    gains = np.rint(units * (share * max_change / (math.sqrt(rows) * UNIT_LEVEL * change_per_step))).clip(0, MAX_GAIN)
+    changes = max_change * heights(strengths[kept]) / strengths[kept]
+    gains = np.rint(units * changes / (math.sqrt(rows) * UNIT_LEVEL * change_per_step)).clip(0, MAX_GAIN)
     coarse = np.rint(own / units[:, None]).astype(np.int8)
     return Push(slot, survey([moved])[0].grid.name, tuple(map(int, gains)), coarse), projection

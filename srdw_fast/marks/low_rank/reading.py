@@ -1,6 +1,6 @@
 """Reads the low-rank pattern: finds each update in the suspect by its contents, and takes away the original's.
 
-Nothing here knows a code, so the bins' sums are as independent of an innocent's codes as the suspect is.
+Nothing here knows a code, so the readings are as independent of an innocent's codes as the suspect is.
 """
 
 from collections import defaultdict
@@ -9,10 +9,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from srdw_fast import progress
-from srdw_fast.keys import Key
 from srdw_fast.marks.low_rank import pattern, updates
 from srdw_fast.marks.low_rank.updates import Pair, View
-from srdw_fast.ops.fingerprint import BINS
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.transfers import ALL
 from srdw_fast.stored.low_rank import Projection
@@ -22,20 +20,14 @@ _LIKENESS = 0.35  # the least cosine over those rows; by chance it is below 0.1
 _LEAST_NOISE = 0.02  # of the update that is left: the rounding of the projections, and the pattern itself
 
 
-def read(entries: Sequence[Entry], key: Key, projections: Sequence[Projection]) -> tuple[np.ndarray, int]:
-    """The bins' sums, and how many of the updates were found."""
-    found = [pattern.binned(key, slot, values) for slot, values in residuals(entries, projections)]
-    return sum(found, np.zeros(BINS)), len(found)
-
-
-def residuals(entries: Sequence[Entry], projections: Sequence[Projection]) -> list[tuple[int, np.ndarray]]:
-    """The slot of each update that is found, and what the suspect adds to it along each direction, weighed."""
-    found = []
+def residuals(entries: Sequence[Entry], projections: Sequence[Projection]) -> dict[int, np.ndarray]:
+    """By slot, for each update that is found: what the suspect adds to it along each direction, weighed."""
+    found = {}
     with np.errstate(all="ignore"):  # a suspect may hold any values
         for projection, candidates in progress.each(list(_located(entries, projections)), "read the update", "matrix"):
             seen = (_along(source, projection.directions.values, ALL) - base for source, base in candidates)
             if fits := [_fitted(one, projection.update.values) for one in seen if np.isfinite(one).all()]:
-                found.append((projection.slot, max(fits, key=lambda fit: fit[1])[0]))
+                found[projection.slot] = max(fits, key=lambda fit: fit[1])[0]
     return found
 
 
@@ -94,6 +86,6 @@ def _fitted(seen: np.ndarray, update: np.ndarray) -> tuple[np.ndarray, float]:
     variances = np.square(rest).mean(1) + _LEAST_NOISE**2 * np.square(explained).mean()
     if not variances.all():
         return np.zeros_like(seen), 0.0
-    gains = mixture * np.sqrt(np.square(update).mean(1))
+    gains = mixture * pattern.heights(np.sqrt(np.square(update).mean(1)))
     worth = float((np.square(gains) / variances[:, None]).sum())
     return gains.T @ (rest / variances[:, None]), worth

@@ -34,3 +34,11 @@ def named_by(adapter: Path) -> str | None:
             case {"base_model_name_or_path": str(name), **rest} if name and rest.get("peft_type", "LORA") == "LORA":
                 return name
     return None
+
+
+def of_original(original: Any) -> Path | None:
+    """Where the base of the owner's unmarked adapter lies, if its config names one that can be had."""
+    with suppress(InputError):
+        if is_stored(original) and (name := named_by(locate(original))):
+            return locate(name)
+    return None
