@@ -43,7 +43,8 @@ def steps(title: str, total: int, unit: str = "step", done: int = 0) -> Iterator
                 logged, level = now, logging.INFO
             if LOG.isEnabledFor(level):
                 detail = f" ({printable(label[:80])})" if label else ""
-                LOG.log(level, "%s: %s %d of %d after %.0f s%s", title, unit, begun, total, now - started, detail)
+                count = f"{begun} of {total}" if total else begun  # 0 stands for an unknown total
+                LOG.log(level, "%s: %s %s after %.0f s%s", title, unit, count, now - started, detail)
 
         yield step
 

@@ -54,7 +54,8 @@ class Reply:
         tokens = [(text, [(other, value) for other, value in top]) for text, top in fields["tokens"]]
         if any(len(top) > MAX_TOP + 1 or not all(math.isfinite(value) for _, value in top) for _, top in tokens):
             raise InputError(f"{where} is not a reply: a token has at most {MAX_TOP:,} log-probabilities, all finite")
-        return cls(**fields | {"tokens": tokens})
+        fields["tokens"] = tokens
+        return cls(**fields)
 
 
 @dataclass(frozen=True)

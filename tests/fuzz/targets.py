@@ -7,6 +7,7 @@ dispute can with a key of their own. They then use the result, since a wrong val
 import gzip
 import hashlib
 import io
+import json
 import struct
 import warnings
 import zipfile
@@ -24,11 +25,13 @@ import srdw_fast as sf
 from srdw_fast.checkpoints import Checkpoint
 from srdw_fast.checkpoints.formats import format_of
 from srdw_fast.marks.seal import frames
+from srdw_fast.protection.dequantising import dequantised
 from srdw_fast.release import manifest
 from srdw_fast.release.ledger import Ledger, read_ledger
 from srdw_fast.release.licensees import licensees_from
 from srdw_fast.release.surroundings import file_digests
 from srdw_fast.srdw.by_hand import read_sheet
+from srdw_fast.stored import transcript
 from srdw_fast.stored.ledger import Row, key_label
 
 VECTORS = Path(__file__).parents[1] / "vectors" / "1"
@@ -73,6 +76,14 @@ class KeyFile(Target, name="key"):
             assert len(sf.Key.load(self.written(data)).id) == 8
             return
         sf.verify_signature(VECTORS / "marked.safetensors", self.written(data))
+
+
+class Transcript(Target, name="transcript"):
+    def seeds(self):
+        return [(VECTORS.parent / "answers/transcript.jsonl").read_bytes()]
+
+    def run(self, data):
+        assert all(reply.line() for reply in transcript.read(self.written(data)).replies)
 
 
 class Marked(Target):
@@ -283,6 +294,68 @@ class TorchPickle(TorchArchive, name="torch-pickle"):
             for name, member in (self.members | {"archive/data.pkl": data}).items():
                 archive.writestr(name, member)
         super().run(out.getvalue())
+
+
+class Quantised(Target, name="gguf"):
+    """Only the start is damaged, since most of a file is codes, of which any are valid."""
+
+    file = "input.gguf"
+
+    def mutate(self, data, dice):
+        return damaged_bytes(data[:1200], dice) + data[1200:]
+
+    def seeds(self):
+        return [(VECTORS.parents[1] / "checkpoints" / "quantised_samples" / "types.gguf").read_bytes()]
+
+    def run(self, data):
+        checkpoint = Checkpoint(self.written(data, self.file))
+        assert all(len(digest) == 32 for digest in checkpoint.settings().values())
+        for entry in (entry for part in checkpoint.parts.values() for entry in dequantised(part)):
+            if entry.view:
+                assert entry.view.values(slice(None), slice(None)).shape == entry.matrix
+            else:
+                assert len(entry.memory.tobytes()) == entry.nbytes
+
+
+class PickledTorchao(Quantised, name="torchao"):
+    file = "input.pt"
+
+    def mutate(self, data, dice):
+        """In place, since the archive's offsets must hold."""
+        return damaged_bytes(data[:2000], dice)[:2000].ljust(2000) + data[2000:]
+
+    def seeds(self):
+        return [(VECTORS.parents[1] / "checkpoints" / "quantised_samples" / "torchao.pt").read_bytes()]
+
+
+class Exported(Quantised, name="pt2"):
+    file, mutate = "input.pt2", staticmethod(damaged_bytes)
+
+    def seeds(self):
+        sides = [{"as_int": 3}, {"as_int": 1}]
+        meta = {"dtype": 7, "sizes": sides, "strides": sides[::-1], "storage_offset": {"as_int": 0}}
+        config = {"config": {"w": {"path_name": "weight_0", "use_pickle": False, "tensor_meta": meta}}}
+        with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
+            archive.writestr("a/data/weights/weight_0", bytes(12))
+            archive.writestr("a/data/weights/model_weights_config.json", json.dumps(config))
+        return [out.getvalue()]
+
+
+class Distributed(Quantised, name="distributed"):
+    """The metadata is damaged."""
+
+    file, mutate = "__0_0.distcp", staticmethod(damaged_bytes)
+
+    def seeds(self):
+        from torch.distributed import checkpoint
+
+        with warnings.catch_warnings(action="ignore"):
+            checkpoint.save({"model": {"w": torch.ones(2, 3)}, "step": 1}, checkpoint_id=self.folder, no_dist=True)
+        return [(self.folder / ".metadata").read_bytes()]
+
+    def run(self, data):
+        self.written(data, ".metadata")
+        super().run((self.folder / self.file).read_bytes())
 
 
 class Licensees(Target, name="licensees"):

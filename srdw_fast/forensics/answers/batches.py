@@ -33,7 +33,6 @@ class Batch:
         self._logged = width > 1 and bool((known >= 0).all() and ((known.sum(1) - 1).abs() < 1e-3).all())
         if indices is not None:
             indices = indices.to(scores.device).reshape(len(scores), -1)[given].long()
-            values = values.where(indices >= 0, torch.nan)
         named = values if self.chosen else indices
         if named is not None and (named >= width).any():
             raise InputError(f"an answer names class or token {int(named.max()):,}, but the original has {width:,}")
@@ -95,7 +94,7 @@ def _checked(answers: Any) -> tuple[Tensor, Tensor | None]:
                     raise ValueError(
                         f"values of shape {tuple(values.shape)} with {indices.dtype} of {tuple(indices.shape)}"
                     )
-                return values.double(), indices
+                return values.double().where(indices.to(values.device) >= 0, torch.nan), indices
         return torch.atleast_1d(torch.as_tensor(answers).detach()), None
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"answers are a tensor, or (values, indices) as torch.topk gives them: {error}") from None

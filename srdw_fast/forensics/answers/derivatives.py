@@ -19,7 +19,7 @@ from srdw_fast.marks.fingerprint import pattern
 from srdw_fast.ops.fingerprint import BINS, shift_fingerprint
 from srdw_fast.ops.gradients import TERM_LIMIT, bin_gradient
 from srdw_fast.ops.tensors.entry import Entry
-from srdw_fast.ops.tensors.table import Span
+from srdw_fast.ops.tensors.table import Span, Table
 from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.vision.modes import evaluating
 from srdw_fast.vision.precision import exact_float32
@@ -65,14 +65,11 @@ class Bins:
         for place, slot in arrangement.items():
             tensor = original.tensors[place.tensor]
             self._spans[id(tensor)][place] = pattern.span(_entry(place.within(tensor)), key, slot)
-        self._largest = {
-            place: _largest(span.entry.memory) for own in self._spans.values() for place, span in own.items()
-        }
+        spans = {place: span for own in self._spans.values() for place, span in own.items()}
+        self._largest = {place: _largest(span.entry.memory) for place, span in spans.items()}
+        self._tables = {place: Table([span], rows=True) for place, span in spans.items()}
         # Equal copies share a slot, and were read once.
-        entries = {
-            (p.shape, slot.rank): (_entry(p.within(original.tensors[p.tensor])), slot)
-            for p, slot in arrangement.items()
-        }
+        entries = {(place.shape, slot.rank): (spans[place].entry, slot) for place, slot in arrangement.items()}
         slots = {number: slot for number, (_, slot) in enumerate(entries.values())}
         self.unmarked = pattern.read([entry for entry, _ in entries.values()], key, slots).sums.astype(np.float64)
         for tensor in self._tensors.values():
@@ -116,7 +113,7 @@ class Bins:
         for place, span in self._spans[id(tensor)].items():
             gradient = place.within(whole)
             scale = (TERM_LIMIT / 2 / (self._largest[place] * _largest(gradient))).float()
-            found = bin_gradient(span, gradient, scale) * (span.setting / scale.double())
+            found = bin_gradient(span, gradient, scale, self._tables[place]) * (span.setting / scale.double())
             sums[tensor.device] = found.nan_to_num(0, 0, 0) + sums.get(tensor.device, 0)
 
 

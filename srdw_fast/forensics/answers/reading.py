@@ -5,7 +5,7 @@ J's transpose applied to that difference. It uses the key's pattern, but never t
 signs are independent of it, however the suspect was made, and the bounds of a reading of the weights hold for it too.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
 import numpy as np
@@ -80,13 +80,13 @@ def read(original: Original, ways: list[Bins], batches: Iterable[Any]) -> Iterat
 
 def _groups(original: Original, batches: Iterable[Any]) -> Iterator[list[Batch]]:
     group: list[Batch] = []
-    with progress.steps("read answers", len(batches) if hasattr(batches, "__len__") else 0, "batch") as step:
+    with progress.steps("read answers", len(batches) if isinstance(batches, Sized) else 0, "batch") as step:
         for pair in batches:
             step("")
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise InputError(f"each batch must be a pair of inputs and answers, not {type(pair).__name__}")
             with torch.inference_mode(False), torch.enable_grad():
-                batch = Batch(*pair, original(pair[0]))
+                batch = Batch(pair[0], pair[1], original(pair[0]))
             if not batch.outputs.requires_grad:
                 raise InputError(
                     "the original's outputs have no gradient: its forward must not detach them or use no_grad"

@@ -123,6 +123,15 @@ def test_the_estimate_of_more_answers_is_about_right(original, leak):
     assert named(late) == ["Acme"] and late.to_dict()["curve"][-1]["log10_licensee"] <= -9
 
 
+def test_gaps_are_not_answers(original, leak):
+    def serve(scores):
+        values, indices = scores.topk(40)
+        return values, indices.where(torch.arange(32)[:, None] % 2 == 0, -1)
+
+    trace = sf.trace_answers(original, KEY, NAMES, asked(leak, serve, size=32))
+    assert named(trace) == ["Acme"] and trace.answers == 32
+
+
 def test_single_answers_are_fitted_together(original, leak):
     trace = sf.trace_answers(original, KEY, NAMES, asked(leak, count=20, size=1))
     assert named(trace) == ["Acme"] and [point.answers for point in trace.curve] == [16, 20]

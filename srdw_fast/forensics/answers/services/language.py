@@ -121,7 +121,9 @@ class Turns:
         inputs, unasked = torch.tensor(prompt + said[:-1]), len(prompt) - 1
         if not scored:
             return _Turn(inputs, torch.tensor([-1] * unasked + said), None)
-        tops = [[]] * unasked + [top[: self._top] for _, top in reply.tokens[: len(said)]]
+        tops: list[list[tuple[str, float]]] = [[]] * unasked + [
+            top[: self._top] for _, top in reply.tokens[: len(said)]
+        ]
         tops = [top + [("", 0.0)] * (self._top - len(top)) for top in tops]
         indices = torch.tensor([[self._ids.get(text, -1) for text, _ in top] for top in tops])
         return _Turn(inputs, indices, torch.tensor([[value for _, value in top] for top in tops], dtype=torch.float64))

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,10 +29,10 @@ class Sheet:
     def __len__(self) -> int:
         return math.ceil(len(self.inputs) / _BATCH)
 
-    def __getitem__(self, number: int) -> tuple[Any, Any]:
-        start = range(0, len(self.inputs), _BATCH)[number]
-        answers = tuple(one[start : start + _BATCH] for one in self.answers)
-        return self.prepare(self.inputs[start : start + _BATCH]), answers if answers[1:] else answers[0]
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        for start in range(0, len(self.inputs), _BATCH):
+            answers = tuple(one[start : start + _BATCH] for one in self.answers)
+            yield self.prepare(self.inputs[start : start + _BATCH]), answers if answers[1:] else answers[0]
 
 
 def read_answers(path: PathLike, prepare: Callable[[list[str]], Any], classes: Sequence[str] = ()) -> Sheet:
