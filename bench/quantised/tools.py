@@ -4,11 +4,13 @@ GPTQ and AWQ need a GPU to search, so their weights are rounded to nearest here,
 """
 
 import importlib
+import re
 import sys
 import types
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -134,6 +136,21 @@ def torchao(weight: Tensor, kind: str) -> Written:
     flatten = importlib.import_module("torchao.prototype.safetensors.safetensors_support").flatten_tensor_state_dict
     tensor = torchao_tensor(weight, kind)
     return {name[2:]: value for name, value in flatten({"x.weight": tensor})[0].items()}, tensor.dequantize()
+
+
+def matmul_nbits(layers: dict[str, Tensor], others: dict[str, Tensor], path: Path) -> None:
+    """A graph of nothing but the layers' products, named as torch's exporter names them, through ONNX Runtime."""
+    onnx, nodes, weights = importlib.import_module("onnx"), [], dict(others)
+    for number, (name, weight) in enumerate(layers.items()):
+        place = "/" + re.sub(r"\.(?!\d)", "/", name.removesuffix("weight")) + "MatMul"
+        nodes.append(onnx.helper.make_node("MatMul", ["x", f"onnx::MatMul_{number}"], [f"y{number}"], place))
+        weights[f"onnx::MatMul_{number}"] = weight.T
+    stored = [onnx.numpy_helper.from_array(value.float().numpy(), name) for name, value in weights.items()]
+    ends = [onnx.helper.make_empty_tensor_value_info(name) for name in ("x", *others, *(n.output[0] for n in nodes))]
+    model = onnx.helper.make_model(onnx.helper.make_graph(nodes, "layers", ends[:1], ends[1:], stored))
+    kind = importlib.import_module("onnxruntime.quantization.matmul_nbits_quantizer").MatMulNBitsQuantizer
+    (quantiser := kind(model, block_size=32)).process()
+    onnx.save(quantiser.model.model, path)
 
 
 TOOLS: dict[str, Callable[[Tensor], Written]] = {

@@ -133,7 +133,7 @@ class Examination:
         checkpoint, notes = self._suspect.checkpoint, self._suspect.notes
         blind = bool(checkpoint and checkpoint.exported and not self._informed)
         if blind:
-            notes += ("ONNX export transposes matrices: give the receipt or the original to find them",)
+            notes += ("export transposes or renames matrices: give the receipt or the original to find them",)
         best = replace(best, log10_p=chance.among(best.log10_p, tries * len(reports)), notes=notes)
         if not convinces(best.log10_p):
             unread = any(report.verdict == "inconclusive" for report in reports.values())

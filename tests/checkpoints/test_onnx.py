@@ -7,6 +7,7 @@ from onnxruntime import quantization
 
 import srdw_fast as sf
 from srdw_fast.checkpoints import Checkpoint
+from srdw_fast.protection.dequantising import dequantised
 
 
 def export(tensors, path, **settings):
@@ -83,12 +84,30 @@ def test_qgemm_scales_each_output_channel(tmp_path, transposed):
     assert ((read.T if transposed else read) == scale).all()
 
 
-def test_packed_weights_stay_packed_whatever_they_are_called(tmp_path, key):
+def test_packed_weights_of_no_stated_layout_stay_unread(tmp_path, key):
     node = helper.make_node("MatMulNBits", ["x", "w_quantized", "w_scale"], ["y"], domain="com.microsoft")
     packed = np.random.default_rng(0).integers(256, size=(2048, 64, 16), dtype=np.uint8)
     path = write_node(tmp_path / "m.onnx", node, w_quantized=packed, w_scale=np.ones(2048 * 64, np.float32))
     assert Checkpoint(path).tensors()["w_quantized"].dtype == torch.uint8
     assert sf.verify_checkpoint(path, key).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("bits", "symmetric"), [(4, True), (4, False), (8, False)])
+def test_matmul_nbits_reads_as_the_runtime_computes_it(tmp_path, bits, symmetric):
+    import onnxruntime
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    weight = np.random.default_rng(0).normal(size=(150, 64)).astype(np.float32)  # its last block is not full
+    node = helper.make_node("MatMul", ["x", "onnx::MatMul_7"], ["y"], name="/layers.3/mlp/up_proj/MatMul")
+    ends = [[helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)] for name in "xy"]
+    graph = helper.make_graph([node], "g", *ends, [onnx.numpy_helper.from_array(weight, node.input[1])])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+    (quantiser := MatMulNBitsQuantizer(model, bits=bits, block_size=32, is_symmetric=symmetric)).process()
+    onnx.save(quantiser.model.model, path := tmp_path / "m.onnx")
+    (expected,) = onnxruntime.InferenceSession(path).run(None, {"x": np.eye(150, dtype=np.float32)})
+    (entry,) = dequantised(Checkpoint(path).parts[""])
+    assert entry.name == "layers.3.mlp.up_proj.weight"
+    np.testing.assert_allclose(entry.view.values(slice(None), slice(None)), expected.T, atol=1e-5)
 
 
 def test_linked_external_data_is_read_but_a_linked_folder_leads_nowhere(tmp_path):

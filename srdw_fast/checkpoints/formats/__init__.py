@@ -1,7 +1,6 @@
 """The table of weight files' formats, and what each offers. A new format is one `WeightFile` and one row."""
 
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
@@ -16,7 +15,7 @@ SMALLEST_WEIGHTS = 8192  # bytes in the smallest tensor that can carry a mark
 Groups = Mapping[str, Mapping[str, Entry]]
 
 
-class WeightFile(ABC):
+class WeightFile:
     """One file's tensors. If it is writable, writes to their memory may reach the file at once: `save` completes it."""
 
     groups: dict[str, dict[str, Entry]]  # each set of weights that could be loaded alone; ties share an entry
@@ -66,9 +65,9 @@ class WeightFile(ABC):
         """Writes the file as its entries are now. `path` may be its own."""
         raise InputError(self.fault)
 
-    @abstractmethod
     def rewrite(self, groups: Groups, path: Path) -> None:
         """Writes a new file in which these entries, of any dtype and shape, replace those of the same names."""
+        raise InputError(f"the tensors in {self.path} cannot be replaced: change the weights, then convert them")
 
 
 @dataclass(frozen=True)
@@ -91,6 +90,8 @@ FORMATS = (
     Format("safetensors", (".safetensors",), rb"(?!GGUF).{8}\{", "safetensors_file.SafetensorsFile"),
     Format("PyTorch", (".bin", ".pt", ".pth", ".ckpt"), rb"PK\x03\x04|\x80", "torch_file.TorchFile"),
     Format("ONNX", (".onnx",), rb"\x08", "onnx_file.OnnxFile", markable=False),
+    Format("torch.export", (".pt2",), rb"PK\x03\x04", "exported_file.ExportedFile", markable=False),
+    Format("torch.distributed", (".distcp",), rb"PK\x03\x04", "distributed_file.DistributedFile", markable=False),
     Format("GGUF", (".gguf",), rb"GGUF", "gguf_file.GgufFile", markable=False),
 )
 # Formats that are known by their suffix, but not read.
@@ -125,4 +126,4 @@ def format_of(path: Path) -> Format:
         raise InputError(f"{path} is {'cut off' if start else 'empty'}: download or copy it again")
     if re.search(r"\.index(\.\w+)?\.json$", path.name):
         raise InputError(f"{path} is the index of a sharded model: give its folder")
-    raise InputError(f"{path} is neither {' nor '.join(format.name for format in FORMATS)}")
+    raise InputError(f"{path} is neither safetensors nor PyTorch nor ONNX nor GGUF")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from srdw_fast.checkpoints.formats import Groups, WeightFile
+from srdw_fast.checkpoints.formats import WeightFile
 from srdw_fast.checkpoints.formats.gguf_header import CUT_OFF, Described, Header
 from srdw_fast.checkpoints.quantised.gguf import can_read
 from srdw_fast.errors import InputError, UnknownFormatError, first_line
@@ -69,11 +69,6 @@ class GgufFile(WeightFile):
             layouts = repr([(tensor.name, tensor.shape, tensor.type) for tensor in header.tensors])
             found[f"(tensor types){suffix}"] = hashlib.sha256(layouts.encode()).digest()
         return found
-
-    def rewrite(self, groups: Groups, path: Path) -> None:
-        raise InputError(
-            f"{self.path} is GGUF, whose tensors cannot be replaced: change the weights, then convert them"
-        )
 
     def _entries(self, data: np.ndarray, header: Header) -> dict[str, Entry]:
         data, entries = data[header.data_start :], {}

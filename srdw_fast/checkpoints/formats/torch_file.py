@@ -134,8 +134,12 @@ class TorchFile(WeightFile):
         self._archive = archive = Archive(self.path, self.writable)
         self._naming, self._unmarkable = Naming(archive.root, archive.room), ""
         self.is_program = "constants.pkl" in archive.extras
+        self.exported = archive.frozen and not any(
+            slot.is_weight and "CONSTANTS" not in slot.name for slot in self._naming.slots
+        )
         self._show_unmarkable()
         check_size(sum(map(_size, self._naming.groups.values())), archive.room)
+        check_size(sum(slot.tensor.nbytes for slot in self._naming.slots if slot.opaque), archive.room)  # not as ties
         self._entries: list[tuple[Tensor, Entry]] = []
         self.groups, self.repeats = {}, [name for name in self._naming.aliases if name not in self._naming.groups]
         for group, slots in self._naming.groups.items():

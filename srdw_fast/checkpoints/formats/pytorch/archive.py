@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from srdw_fast.checkpoints.formats.pytorch.nodes import Storage, itemsize
+from srdw_fast.checkpoints.formats import SMALLEST_WEIGHTS
+from srdw_fast.checkpoints.formats.pytorch.nodes import Call, Storage, itemsize
 from srdw_fast.checkpoints.formats.pytorch.unpickling import Unpickler
 
 MAX_DIRECTORY_BYTES = 64 << 20
@@ -34,6 +35,7 @@ class Archive:
         self.extras: dict[str, np.ndarray] = {}  # members that are neither the pickle nor its storages
         self.slack = 0  # bytes that belong to nothing
         self.compressed = False  # whether some storage is, and so cannot be edited
+        self.frozen = False  # whether it is TorchScript with weights among its constants, which have no names
         self._checksums: dict[Storage, list[int]] = {}  # where each storage's CRC stands
         self._known: dict[Storage, int] = {}
         with path.open("r+b" if writable else "rb") as file:
@@ -105,10 +107,18 @@ class Archive:
         if "byteorder" in members and self._member(*members["byteorder"][:2]).tobytes() != b"little":
             raise ValueError(_BIG_ENDIAN)
         root = self.pickle.load(io.BytesIO(self._member(*members.pop("data.pkl")[:2]).data))
-        for key, storage in self.pickle.storages.items():
-            if f"data/{key}" not in members or members[f"data/{key}"][0].file_size != storage.nbytes:
-                raise ValueError(f"its storage {key!r} is missing, or has the wrong size")
-            info, start, self._checksums[storage] = members.pop(f"data/{key}")
+        storages = {f"data/{key}": storage for key, storage in self.pickle.storages.items()}
+        if "constants.pkl" in members and isinstance(root, Call) and root.name.startswith("__torch__."):
+            frozen = Unpickler()  # freezing a TorchScript module turns its weights into constants
+            constants = frozen.load(io.BytesIO(self._member(*members["constants.pkl"][:2]).data))
+            if frozen.storages:
+                root.states = [{"CONSTANTS": constants} | (root.attributes or {"state": root.states})]
+            storages |= {f"constants/{key}": storage for key, storage in frozen.storages.items()}
+            self.frozen = any(storage.nbytes >= SMALLEST_WEIGHTS for storage in frozen.storages.values())
+        for key, storage in storages.items():
+            if key not in members or members[key][0].file_size != storage.nbytes:
+                raise ValueError(f"its storage {key.partition('/')[2]!r} is missing, or has the wrong size")
+            info, start, self._checksums[storage] = members.pop(key)
             storage.data = self._member(info, start)
             self.compressed |= info.compress_type != zipfile.ZIP_STORED
         for name, (info, start, _) in members.items():

@@ -10,7 +10,7 @@ from srdw_fast.checkpoints.formats.pytorch.tensors import rebuilt
 from srdw_fast.ops.tensors.entry import Entry
 
 _CODES = {"qint8": "int8", "quint8": "uint8"}
-_MOST_ATTRIBUTES = 32
+_PARTS = ("qdata", "int_data", "float8_data", "scale", "zero_point")
 
 
 def packing_of(node: Call, storages: int) -> dict[str, Any] | None:
@@ -50,11 +50,9 @@ def _wrapped(node: Any, depth: int = 0) -> tuple[object, dict[str, Tensor]]:
         case Call(arguments=(_, Global(module=module), (_, _, shape, *_), dict(state))) if module.startswith(
             "torchao."
         ):
-            if len(state) > _MOST_ATTRIBUTES:
-                return (), {}
+            inner = {name: state[name] for name in _PARTS if isinstance(state.get(name), Tensor)}
         case _:
             return (), {}
-    inner = {name: value for name, value in state.items() if isinstance(name, str) and isinstance(value, Tensor)}
     if not depth:  # the older tensors keep theirs one level down
         inner |= _wrapped(state.get("tensor_impl"), 1)[1]
     return shape.arguments[0] if isinstance(shape, Call) and shape.arguments else shape, inner
