@@ -159,17 +159,20 @@ def thieves() -> None:
     def show(label: str, model: Tensors, guilty: tuple[str, ...] = (GUILTY,)) -> None:
         print(f"{label}: {traced(model, receipt, guilty, original=task.tuned)}; {task.cost(model)}", flush=True)
 
-    def changed(change: Callable[[torch.Tensor], torch.Tensor]) -> Tensors:
-        return MergeAdapter({name: change(one) if "lora_B" in name else one for name, one in factors.items()})(emptied)
+    def changed(noise: float = 0, dropped: int = 0) -> Tensors:
+        seconds = {
+            name: (one + noise * one.square().mean(0).sqrt() * torch.randn_like(one)) * (torch.arange(32) >= dropped)
+            for name, one in factors.items()
+            if "lora_B" in name
+        }
+        return MergeAdapter(factors | seconds)(emptied)
 
     torch.manual_seed(0)
     show("rank 32", stolen)
     for share in (0.5, 1, 2, 3):
-        noisy = changed(lambda one, share=share: one + share * one.square().mean(0).sqrt() * torch.randn_like(one))
-        show(f"rank 32, noise of {share} times each direction", noisy)
+        show(f"rank 32, noise of {share} times each direction", changed(noise=share))
     for dropped in (8, 16):
-        kept = torch.arange(32) >= dropped
-        show(f"rank 32, less the leading {dropped}", changed(lambda one, kept=kept: one * kept))
+        show(f"rank 32, less the leading {dropped}", changed(dropped=dropped))
     show("8 copies averaged, rank 16", Extract(task.base, 16)(Average(copies[1:])(copies[0])), (GUILTY, *others))
     show(
         "rank 4, half merge, int4",
@@ -223,4 +226,5 @@ def null(figure: str, trials: int = 1000) -> None:
 
 if __name__ == "__main__":
     torch.set_grad_enabled(False)
-    {"journeys": journeys, "thieves": thieves, "adapter": adapter, "null": null}[sys.argv[1]](*sys.argv[2:])
+    runs: dict[str, Any] = {"journeys": journeys, "thieves": thieves, "adapter": adapter, "null": null}
+    runs[sys.argv[1]](*sys.argv[2:])

@@ -81,7 +81,7 @@ class ExtractAdapter(Extract):
     """The factors alone, for each changed matrix of two dimensions: a mapping with the names of PEFT's files."""
 
     def _apply(self, model: Any) -> dict[str, Tensor]:
-        adapter = {}
+        adapter: dict[str, Tensor] = {}
         for name, own, base in _with_base(model, self.base):
             if own.ndim == 2 and not _EMBEDDING.search(name) and (own != base).any():
                 module = _PEFT + name.removesuffix(".weight")

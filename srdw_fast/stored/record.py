@@ -134,7 +134,7 @@ class Record:
         if "namesake" in fields:
             notes = dict(sorted((notes | {_ALLOWANCE: fields["namesake"]}).items()))
         excluded = tuple(fields.get("excluded", ()))
-        pushed = _unpack_pushes(*fields["low rank"], directory) if "low rank" in fields else ({}, {})
+        pushed = _unpack_pushes(directory, *fields["low rank"]) if "low rank" in fields else ({}, {})
         return cls(fields["digest"], edits, digits, plan, displaced, notes, max_change, payload, excluded, *pushed)
 
 
@@ -170,7 +170,7 @@ def _on_bearers(slots: dict[int, list[Any]], bearers: dict[int, Layout]) -> bool
     return all(number in bearers and grid == bearers[number].grid for number, (_, _, grid) in slots.items())
 
 
-def _unpack_pushes(rows: dict[int, Any], gaps: dict[int, Any], directory: Directory) -> tuple[dict[int, Push], Places]:
+def _unpack_pushes(directory: Directory, rows: dict[int, Any], gaps: dict[int, Any]) -> tuple[dict[int, Push], Places]:
     layouts = {number: item.layout for number, item in enumerate(directory.listings) if number in rows}
     inside = len(layouts) == len(rows) and all(_inside(own, layouts.get(number)) for number, own in gaps.items())
     insist(inside and directory.version >= LOW_RANK_VERSION, "the record of the low-rank pattern")

@@ -53,7 +53,8 @@ class Original:
     @property
     def choices(self) -> list[Any]:
         """What else decides the marks. It is empty by default, which keeps such copies' ids the same."""
-        chosen = [self.options.max_change, self.options.payload, *([self.excluded] if self.excluded else [])]
+        chosen: list[Any] = [self.options.max_change, self.options.payload]
+        chosen += [self.excluded] if self.excluded else []
         chosen += [{number: push.to_row() for number, push in self.pushes.items()}] if self.pushes else []
         return [] if chosen == [MAX_CHANGE, None] else chosen
 
