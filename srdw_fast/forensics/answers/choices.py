@@ -15,6 +15,10 @@ class Choices:
     def __init__(self) -> None:
         self._factors, self._trust = torch.zeros(0), torch.zeros(0)
 
+    @property
+    def shares(self) -> list[float]:
+        return (self._factors[1:] / self._factors[:1]).tolist()
+
     def misfit(self, values: Tensor, columns: Tensor) -> Tensor:
         """Like `Scores.misfit`. `values` holds each choice's column, or -1 if it is in none."""
         used = (values[:, 0] >= 0) & columns.isfinite().all(2).all(0)

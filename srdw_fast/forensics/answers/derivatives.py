@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from srdw_fast.errors import InputError
 from srdw_fast.forensics.answers.arrangement import Arrangement, Place
 from srdw_fast.keys import Key
+from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS
 from srdw_fast.marks.fingerprint import pattern
 from srdw_fast.ops.fingerprint import BINS, shift_fingerprint
 from srdw_fast.ops.gradients import TERM_LIMIT, bin_gradient
@@ -25,6 +26,7 @@ from srdw_fast.vision.modes import evaluating
 from srdw_fast.vision.precision import exact_float32
 
 _NUDGE = 32  # steps, RMS: a change of 0.3% in the largest matrices, which is far above float32's rounding
+_BARELY = 0.3  # of the largest matrices' change
 _LABELS = {"dtype", "device", "shape", "ndim", "is_cuda", "requires_grad", "layout"}
 
 
@@ -72,6 +74,10 @@ class Bins:
         entries = {(place.shape, slot.rank): (spans[place].entry, slot) for place, slot in arrangement.items()}
         slots = {number: slot for number, (_, slot) in enumerate(entries.values())}
         self.unmarked = pattern.read([entry for entry, _ in entries.values()], key, slots).sums.astype(np.float64)
+        heavy = _BARELY * max(slot.weight for slot in arrangement.values())
+        moved = {id(original.tensors[place.tensor]) for place, slot in arrangement.items() if slot.weight >= heavy}
+        matrices = (tensor for tensor in original.tensors.values() if tensor.ndim > 1 and tensor.is_floating_point())
+        self.unmoved = {id(tensor) for tensor in matrices if tensor.numel() >= MIN_ELEMENTS} - moved
         for tensor in self._tensors.values():
             tensor.requires_grad_()
 
@@ -79,6 +85,19 @@ class Bins:
         """The outputs after a small step of each bin. Each matrix is moved in a copy that lasts for one operation."""
         steps = np.rint(direction * (_NUDGE / (np.sqrt(np.square(direction).mean()) or 1)))
         with torch.no_grad(), _Substituting(partial(self._moved, steps)):
+            return self._original(inputs)
+
+    def rounded(self, inputs: Any, by_row: bool) -> Any:
+        """The outputs with the `unmoved` matrices in int8. Those are alike in every copy, and so round alike."""
+
+        def in_int8(tensor: Tensor) -> Tensor:
+            if id(tensor) not in self.unmoved:
+                return tensor
+            rows = tensor.reshape(len(tensor) if by_row else 1, -1)
+            scales = rows.abs().amax(1, keepdim=True).clamp_min(1e-30) / 127
+            return ((rows / scales).round() * scales).view_as(tensor)
+
+        with torch.no_grad(), _Substituting(in_int8):
             return self._original(inputs)
 
     def gradient(self, outputs: Tensor, weights: Tensor) -> np.ndarray:

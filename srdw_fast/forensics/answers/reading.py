@@ -5,7 +5,8 @@ J's transpose applied to that difference. It uses the key's pattern, but never t
 signs are independent of it, however the suspect was made, and the bounds of a reading of the weights hold for it too.
 """
 
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,20 +25,23 @@ from srdw_fast.marks.fingerprint.planning import TARGETS
 from srdw_fast.ops.fingerprint import BINS
 
 _GROUP = 16  # smaller batches are fitted together, until they hold so many answers
+_LEAST_SHARE = 0.2  # a way of rounding that shows less in the answers is not tried again
 _SIZES = np.repeat(TARGETS, codes.LENGTH)  # how far each bin is expected to have moved, whichever way
 
 
 class Reader:
     """Adds up the evidence under one arrangement.
 
-    Each group's answers are first cleared of two changes that are known up to a factor: the part of the mark that
-    cancels the original's own reading, and the steps that the earlier groups suggest. So what the inputs have in
-    common counts once, and each group adds what is new. That whitens the reading without forming J.
+    Each group's answers are first cleared of changes that are known up to a factor: the part of the mark that cancels
+    the original's own reading; the steps that the earlier groups suggest; and, for a service in int8, the rounding of
+    the small matrices, which makes most of its noise. So what the inputs have in common counts once, and each group
+    adds what is new. That whitens the reading without forming J.
     """
 
     def __init__(self, bins: Bins, heads: Heads) -> None:
         self._bins, self._heads, self._sums = bins, heads, np.zeros(BINS)
         self._scores, self._choices = Scores(), Choices()
+        self._roundings = {by_row: list[float]() for by_row in (True, False) if bins.unmoved}  # the shares seen of each
 
     @property
     def reading(self) -> np.ndarray:
@@ -48,10 +52,8 @@ class Reader:
     def add(self, group: list[Batch]) -> None:
         outputs = torch.cat([batch.outputs.detach().cpu() for batch in group]).double()
         columns = [outputs]
-        for direction in (self._bins.unmarked, self.reading * _SIZES):
-            moved = outputs
-            if direction.any():
-                moved = torch.cat([batch.beside(self._bins.nudged(batch.inputs, direction)).cpu() for batch in group])
+        for run in self._runs():
+            moved = torch.cat([batch.beside(run(batch.inputs)).cpu() for batch in group]) if run else outputs
             columns.append(moved - outputs)
         first, values = group[0], torch.cat([batch.values for batch in group])
         if first.chosen:
@@ -60,9 +62,19 @@ class Reader:
             picked = [batch.columns for batch in group if batch.columns is not None]
             axes = self._heads.axes(first.width, torch.cat(picked) if picked else None)
             misfit = self._scores.misfit(values, torch.stack(columns), first.dense, axes)
+        shares = (self._choices if first.chosen else self._scores).shares[2:]
+        for seen, share in zip(self._roundings.values(), shares, strict=False):
+            seen.append(share)
         if (size := float(misfit.abs().max())) > 0:
             for batch, own in zip(group, misfit.split([batch.count for batch in group]), strict=True):
                 self._sums += size * self._bins.gradient(batch.outputs, own / size)
+
+    def _runs(self) -> Iterator[Callable[[Any], Any] | None]:
+        """What gives the outputs under each known change, or None for one that is of no use now."""
+        for direction in (self._bins.unmarked, self.reading * _SIZES):
+            yield partial(self._bins.nudged, direction=direction) if direction.any() else None
+        for by_row, seen in self._roundings.items():
+            yield partial(self._bins.rounded, by_row=by_row) if not seen or np.mean(seen) > _LEAST_SHARE else None
 
 
 def read(original: Original, ways: list[Bins], batches: Iterable[Any]) -> Iterator[Stage]:

@@ -53,6 +53,7 @@ class Scores:
 
     def __init__(self) -> None:
         self._noise: float | None = None
+        self.shares: list[float] = []  # how much of each known change the last group showed
 
     def misfit(self, values: Tensor, columns: Tensor, dense: bool, axes: Axes | None) -> Tensor:
         """The gradient of the answers' log-likelihood in the original's scores.
@@ -94,7 +95,9 @@ class Scores:
         weights = weights / weights[given & used].mean()
         left, scale, freedom, _ = form.fit(columns, weights)
         known = left[:-1] * weights.sqrt()
-        found = rest = _cleared(_ratio(left[-1], scale) * weights.sqrt(), known)
+        rest = _ratio(left[-1], scale) * weights.sqrt()
+        self.shares = _fitted(rest, known).tolist()
+        found = rest = _cleared(rest, known)
         if axes:
             spreads = axes.spreads(axes.along(rest)).sqrt()
             rest = _cleared(axes.along(rest) / spreads, axes.along(known) / spreads)
@@ -109,10 +112,13 @@ class Scores:
 
 
 def _cleared(values: Tensor, known: Tensor) -> Tensor:
-    """The values, less their least-squares fit by the known ones."""
+    return values - torch.tensordot(_fitted(values, known), known, 1)
+
+
+def _fitted(values: Tensor, known: Tensor) -> Tensor:
+    """The factors of the known ones, by least squares."""
     flat = known.flatten(1)
-    factors = torch.linalg.pinv(flat @ flat.T, hermitian=True, rtol=1e-10) @ (flat @ values.flatten())
-    return values - torch.tensordot(factors, known, 1)
+    return torch.linalg.pinv(flat @ flat.T, hermitian=True, rtol=1e-10) @ (flat @ values.flatten())
 
 
 def _forms(values: Tensor, dense: bool) -> Iterator[_Form]:

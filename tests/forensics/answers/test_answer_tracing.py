@@ -123,6 +123,20 @@ def test_the_estimate_of_more_answers_is_about_right(original, leak):
     assert named(late) == ["Acme"] and late.to_dict()["curve"][-1]["log10_licensee"] <= -9
 
 
+@pytest.mark.parametrize("rows", [512, 1])
+def test_the_rounding_of_small_matrices_is_taken_out(rows, monkeypatch):
+    model = nn.Sequential(nn.Linear(24, 512), nn.GELU(), network()).eval()
+    model[0].weight.data[:, 0] *= 100  # so that the other weights round coarsely
+    leak = marked(model)
+    weights = leak[0].weight.data.view(rows, -1)
+    scales = weights.abs().amax(1, keepdim=True) / 127
+    weights.copy_((weights / scales).round() * scales)
+    batches = [(x, leak(x).detach()) for x in (torch.randn(3, 16, 24) * (torch.arange(24) > 0))]
+    assert named(sf.trace_answers(model, KEY, NAMES, batches)) == ["Acme"]
+    monkeypatch.setattr(Bins, "rounded", lambda self, inputs, by_row: model(inputs))
+    assert not named(sf.trace_answers(model, KEY, NAMES, batches))
+
+
 def test_gaps_are_not_answers(original, leak):
     def serve(scores):
         values, indices = scores.topk(40)
