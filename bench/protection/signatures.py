@@ -80,7 +80,7 @@ def beside_model_signing(program: str) -> Rows:
             options = "--signature", f"{path}.sig", "--public_key", "key.pub"
             theirs = partial(passes, program, "verify", "key", path, *options)
             ours = partial(passes, own_program, "verify", path, "--public-key", "key.pub")
-            accepted, times = theirs() and ours(), medians(ours, theirs, rounds=3)
+            accepted, times = theirs() and ours(), medians(ours, theirs, rounds=5)
             with (path / "model.safetensors" if path.is_dir() else path).open("r+b") as file:
                 file.seek(50_000_000)
                 byte = file.read(1)[0]

@@ -5,7 +5,7 @@ import os
 import unicodedata
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from srdw_fast.checkpoints import is_stored, locate
 from srdw_fast.errors import InputError
@@ -13,12 +13,13 @@ from srdw_fast.files import PathLike, read_limited
 from srdw_fast.keys import public_keys
 from srdw_fast.marks.changes import Change
 from srdw_fast.ops import collector
-from srdw_fast.protection.report import Verdict
-from srdw_fast.release.manifest import compare_files, signature_path
-from srdw_fast.release.signing import name_within
+from srdw_fast.release.manifest import compare_files, name_within, signature_path
 from srdw_fast.results import plain
 from srdw_fast.stored import bundle
 from srdw_fast.stored.manifest import Terms, from_bytes
+
+if TYPE_CHECKING:  # loading the marks would take longer than the check
+    from srdw_fast.protection.report import Verdict
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class SignatureReport:
         return self.signed
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> "Verdict":
         return "intact" if self.intact else "changed" if self.signed else "unmarked"
 
     def to_dict(self) -> dict[str, Any]:

@@ -244,7 +244,7 @@ class _Press:
         files, row = self._files(name, ledger), ledger.rows[name]
         earlier = _marks_in(files["receipt"], self._key)
         packed = [piece for contents in earlier for piece in contents.packed]
-        signed = False
+        signed = vouched = False
         with suppress(FileNotFoundError):
             signature = read_limited(files["sig"], bundle.MAX_BYTES, "a signature")
             if signed := f"sha256:{hashlib.sha256(signature).hexdigest()}" == row.digest.lower():
@@ -254,12 +254,15 @@ class _Press:
                 digest = self._make(name, staged, covering)
             # The receipt describes every block and file, so it can vouch for a copy whose signature is gone.
             made = _marks_in(staged / "receipt", self._key)
-            vouched = covering and not files["sig"].exists() and _described(made) == _described(earlier)
-            if digest == row.digest.lower() or vouched:
+            vouched |= covering and not files["sig"].exists() and _described(made) == _described(earlier)
+            if digest == row.digest.lower():
                 return digest
             if signed and checking.verify_signature(staged / "copy", self._key.public_pem(), signature).intact:
                 return row.digest.lower()  # the same contents, under other terms or as 0.2.0 saved them
             shutil.rmtree(staged)
+        if vouched:
+            with packing.reusing(packed):
+                return self._make(name, staged)
         raise InputError(f"{name!r} was issued a different copy before: the model's files have changed since")
 
     def _publish(self, name: str, staged: Path, digest: str, ledger: Ledger) -> bool:

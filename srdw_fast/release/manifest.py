@@ -100,6 +100,12 @@ def signature_path(model: Path) -> Path:
     return Path(f"{model.resolve() if model.name in ('', '..') else model}.sig")
 
 
+def name_within(root: Path, signature: Path) -> str | None:
+    """The signature's name in the model's folder, if it lies there."""
+    place, inside = signature.parent.resolve() / signature.name, root.resolve()
+    return place.relative_to(inside).as_posix() if root.is_dir() and place.is_relative_to(inside) else None
+
+
 def measure(tensors: Sequence[tuple[Entry, Layout]]) -> np.ndarray:
     """The hash of each block."""
     spans = [Span(entry, tile_bytes=layout.block * entry.itemsize) for entry, layout in tensors]

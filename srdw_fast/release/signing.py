@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -52,9 +52,10 @@ class Draft:
     @classmethod
     def of_copy(cls, copy: Checkpoint, files: Mapping[str, bytes], saved: Callable[[], Path]) -> "Draft":
         """`files` has the digests of its other files. `saved` waits for it to be written, and says where."""
-        containers = cache(lambda: file_digests(saved(), copy.weight_files))
         needed = {name: digest for name, digest in files.items() if name not in copy.optimiser_files}
-        return cls(manifest.describe(copy, needed, containers, settings=True), {**files, **containers()})
+        with ThreadPoolExecutor(1) as hasher:  # whole files are hashed while their blocks are
+            containers = hasher.submit(lambda: file_digests(saved(), copy.weight_files)).result
+            return cls(manifest.describe(copy, needed, containers, settings=True), {**files, **containers()})
 
     def signed(self, key: Key, name: str, terms: Terms) -> bytes:
         """`name` is that of the file or folder."""
@@ -99,7 +100,7 @@ def sign(
         raise InputError(f"{root} {'is neither a regular file nor a folder' if root.exists() else 'does not exist'}")
     path = manifest.signature_path(root) if signature is None else Path(signature)
     check_new(path, overwrite)
-    own = name_within(root, path)
+    own = manifest.name_within(root, path)
     if path.exists() and (path.samefile(root) or (own and not head(path).startswith(bundle.SIGNATURE_STARTS))):
         raise InputError(f"cannot write {path}: it is the model, or one of its files")
     draft = _as_it_is(root, own)
@@ -131,12 +132,6 @@ def terms_in(signature: Path, key: Key) -> Terms:
     return Terms()
 
 
-def name_within(root: Path, signature: Path) -> str | None:
-    """The signature's name in the model's folder, if it lies there."""
-    place, inside = signature.parent.resolve() / signature.name, root.resolve()
-    return place.relative_to(inside).as_posix() if root.is_dir() and place.is_relative_to(inside) else None
-
-
 def now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
@@ -158,7 +153,7 @@ def _as_it_is(root: Path, signature: str | None) -> Draft:
         fields = manifest.describe(checkpoint, others, lambda: {n: digests[n] for n in checkpoint.weight_files}, True)
     else:
         fields = manifest.describe_bytes(root, files)
-    places = {root / step for name in files for step in (name, *PurePosixPath(name).parents)}
+    places = {root / step for name in files for step in (Path(name), *Path(name).parents)}
     unlisted = (path for place in places if place.is_dir() for path in place.iterdir() if path not in places)
     litter = [name for path in unlisted if _is_litter(name := path.relative_to(root).as_posix(), path.is_dir())]
     return Draft(fields, digests, [*litter, *filter(None, [signature])], any(map(Path.is_symlink, places)))

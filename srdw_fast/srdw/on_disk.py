@@ -18,7 +18,7 @@ from srdw_fast.ops import Weights
 from srdw_fast.ops.tensors.transfers import fill
 from srdw_fast.protection import Receipt
 from srdw_fast.protection.applying.options import Options, Patterns
-from srdw_fast.release import manifest, marking, outputs
+from srdw_fast.release import manifest, marking, outputs, signing
 from srdw_fast.release.shipping import shipment, whole_copy
 from srdw_fast.srdw.blackbox import query
 from srdw_fast.srdw.core.compensation import NOTE, compensate, restore_core
@@ -92,6 +92,7 @@ def protect_checkpoint(
         exclude=options.exclude,
         include=include,
         inputs=inputs,
+        product=signing.product_of(model, None),
         notes={NOTE: note},
         attachments={ATTACHMENT: samples.to_bytes()},
         check=lambda staged: require_proof(query(load_classifier(staged, architecture).to(device), key, samples)),

@@ -89,6 +89,9 @@ def test_a_copy_that_is_made_again_on_a_later_day_has_the_same_signature(key, se
     assert (Path(f"{copy}.sig").read_bytes(), done.ledger.read_bytes()) == before
     (new,) = sf.issue("tiny", key, ["Initech"], "release").written
     assert sf.verify_signature(f"release/{new.copy}", "key.pub", product="Tiny 2", since="2027-04-01").intact
+    shutil.rmtree(copy), Path(f"{copy}.sig").unlink()
+    sf.issue("tiny", key, ["Acme"], "release", product="Tiny 3")
+    assert sf.verify_signature(copy, "key.pub", product="Tiny 3").date == "2027-03-01"
 
 
 def test_a_killed_protect_goes_on_the_next_day(key, set_day):
