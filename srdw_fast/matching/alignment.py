@@ -6,7 +6,8 @@ solution spreads from layer to layer.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -25,19 +26,18 @@ _MIN_PAIRED = 0.1  # of the units of the smaller matrix
 # An order is given up if it fits none of the first matrices: this many, or as many as the budget of comparisons allows.
 _MIN_TRIED, _BUDGET = 12, 1 << 21
 _GOLDEN = 0.618034
+_MAX_PREFIXES = 16
+_Item = TypeVar("_Item")
 
 
 def unmoved(suspects: Sequence[Entry], originals: Mapping[int, Entry]) -> dict[int, Alignment]:
     """Most suspects were never permuted. These originals lie under their names, with every unit in place."""
-    free = defaultdict(list)
-    for entry in filter(has_units, suspects):
-        free[entry.matrix].append(entry)
-    found = {}
+    named, found, taken = _Namesakes((entry, entry) for entry in suspects if has_units(entry)), {}, set[Entry]()
     for number, original in originals.items():
-        candidates = (entry for entry in free[original.matrix] if _namesakes(entry, original))
+        candidates = (entry for entry in named.of(original) if entry.matrix == original.matrix and entry not in taken)
         if alignment := next(filter(None, (_in_place(entry, original) for entry in candidates)), None):
             found[number] = alignment
-            free[original.matrix].remove(alignment.source.entry)
+            taken.add(alignment.source.entry)
     return found
 
 
@@ -85,6 +85,21 @@ def _in_place(suspect: Entry, original: Entry) -> Alignment | None:
                 strays = ~(error <= _SLIGHT**2 * (energy if axis else energy + energy.mean()))
             unscaled = bool(strays.mean() <= (_STRAYS if axis else 0))
     return Alignment(Sheet(suspect), False, Order.kept(height, height), Order.kept(width, width), unscaled)
+
+
+class _Namesakes(Generic[_Item]):
+    """Finds items by the name of a tensor, to which either side may have added a prefix."""
+
+    def __init__(self, items: Iterable[tuple[Entry, _Item]]) -> None:
+        self._whole, self._ends = defaultdict[str, list[_Item]](list), defaultdict[str, list[_Item]](list)
+        for entry, item in items:
+            self._whole[entry.name].append(item)
+            for end in _ends(entry.name):
+                self._ends[end].append(item)
+
+    def of(self, entry: Entry) -> list[_Item]:
+        found = [self._whole.get(name, ()) for name in (entry.name, *_ends(entry.name))]
+        return [item for items in (*found, self._ends.get(entry.name, ())) for item in items]
 
 
 class _Search:
@@ -144,14 +159,10 @@ class _Search:
 
     def _partners(self, ours: list[Face], theirs: list[Face], known: Order, width: int) -> Iterator[tuple[Face, Face]]:
         """Names usually survive but for a prefix, so namesakes are tried before strangers."""
-        named, fitted = defaultdict(list), False
-        for face in ours:
-            named[face.sheet.entry.name.rpartition(".")[2]].append(face)
+        named, fitted = _Namesakes((face.sheet.entry, face) for face in ours), False
         for face in theirs:
-            entry = face.sheet.entry
-            if face.sheet.origin not in self._taken:
-                same = [own for own in named[entry.name.rpartition(".")[2]] if _namesakes(own.sheet.entry, entry)]
-                for own, _, share in units.partners(same, [face], known, width) if same else ():
+            if face.sheet.origin not in self._taken and (same := named.of(face.sheet.entry)):
+                for own, _, share in units.partners(same, [face], known, width):
                     if share > 0.75:
                         fitted = True
                         yield own, face
@@ -198,5 +209,6 @@ def _signs_of(values: np.ndarray) -> np.ndarray:
     return (values > 0).view(np.int8) - (values < 0).view(np.int8)
 
 
-def _namesakes(one: Entry, other: Entry) -> bool:
-    return f".{one.name}".endswith(f".{other.name}") or other.name.endswith(f".{one.name}")
+def _ends(name: str) -> list[str]:
+    parts = name.split(".", _MAX_PREFIXES)
+    return [".".join(parts[start:]) for start in range(1, len(parts))]

@@ -67,6 +67,9 @@ def attack(
       average:MODEL[,MODEL...]      overwrite[:seed=N,max-change=F,exclude=PATTERN]
     On a network (a timm or transformers folder, or a file with --architecture):
       permute[:SEED]   fold   new-head[:CLASSES]   preprocess:jpeg=Q,resize=F,blur=S,noise=S
+      cut-channels:AMOUNT
+    On a language model that is built like Llama:
+      rotate   slice:AMOUNT   resize:width=F,units=F,heads=F,layers=F   upcycle[:EXPERTS]   new-embedding
     With --data too:
       fine-tune   distil   recalibrate   adapt:dann|mdda|rfa   overwrite:key-samples=N
     Those that train take steps, batch, rate, head-rate, optimiser, weight-decay and seed:
