@@ -22,6 +22,7 @@ MAX_UNITS = 32768  # a longer side is a vocabulary, whose order is fixed
 _MIN_CLARITY = 0.3
 _GLANCE = 32  # places of each unit that show whether it has moved
 _STRAYS, _SLIGHT = 0.02, 0.1  # the share of units that may disagree, and a relative change that needs no fitting
+_ROUNDING = 0.35  # the same for a quantised matrix: fitting cannot remove its noise, and would need all of it in memory
 _MIN_PAIRED = 0.1  # of the units of the smaller matrix
 # An order is given up if it fits none of the first matrices: this many, or as many as the budget of comparisons allows.
 _MIN_TRIED, _BUDGET = 12, 1 << 21
@@ -69,6 +70,7 @@ def align(
 def _in_place(suspect: Entry, original: Entry) -> Alignment | None:
     """A few places of every row and of every column show it, without a search."""
     unscaled, (height, width) = True, original.matrix
+    slight = _ROUNDING if suspect.view else _SLIGHT
     for axis, length in enumerate((height, width)):
         places = slice(None, None, -(-length // _GLANCE))
         ours, theirs = (np.ascontiguousarray(across(entry, axis, places).T) for entry in (original, suspect))
@@ -82,7 +84,7 @@ def _in_place(suspect: Entry, original: Entry) -> Alignment | None:
             with np.errstate(all="ignore"):
                 error, energy = (np.einsum("ij,ij->j", values, values) for values in (theirs - ours, ours))
                 # A reading gives each row its own scale, so there a faint row counts fully, and a large one no more.
-                strays = ~(error <= _SLIGHT**2 * (energy if axis else energy + energy.mean()))
+                strays = ~(error <= slight**2 * (energy if axis else energy + energy.mean()))
             unscaled = bool(strays.mean() <= (_STRAYS if axis else 0))
     return Alignment(Sheet(suspect), False, Order.kept(height, height), Order.kept(width, width), unscaled)
 
