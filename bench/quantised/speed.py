@@ -28,6 +28,7 @@ found = sf.trace(path, sf.Key(bytes(range(32))), [f"Licensee {n:05}" for n in ra
 print([one.name for one in found.licensees], found.report.verdict, file=sys.stderr)"""
 LAYER_70B = {"attn_q": (8192, 8192), "attn_k": (1024, 8192), "attn_v": (1024, 8192), "attn_output": (8192, 8192)}
 LAYER_70B |= {"ffn_gate": (28672, 8192), "ffn_up": (28672, 8192), "ffn_down": (8192, 28672)}
+ROUNDS = 13  # further copies of the layers make the Q4_K_M file ten times as large
 
 Tensors = Callable[[], Iterator[tuple[str, np.ndarray, Any]]]
 
@@ -101,11 +102,10 @@ def write(gguf: Any, path: Path, tensors: Tensors, heads: tuple[int, int]) -> Pa
 def tenfold(gguf: Any, source: Path) -> Tensors:
     tensors = gguf.GGUFReader(source).tensors
     layers = [tensor for tensor in tensors if tensor.name.startswith("blk.")]
-    rounds = round(9 * source.stat().st_size / sum(tensor.n_bytes for tensor in layers))
 
     def made() -> Iterator[tuple[str, np.ndarray, Any]]:
         yield from ((tensor.name, tensor.data, tensor.tensor_type) for tensor in tensors)
-        for turn in range(1, rounds + 1):
+        for turn in range(1, ROUNDS + 1):
             for tensor in layers:
                 _, number, rest = tensor.name.split(".", 2)
                 yield f"blk.{int(number) + 30 * turn}.{rest}", np.roll(tensor.data, turn, 0), tensor.tensor_type

@@ -1,6 +1,7 @@
 #include "core/dequantise.h"
 
 #include "cpu/traverse.h"
+#include "cpu/vectors.h"
 
 namespace srdw::SRDW_BACKEND {
 namespace {
@@ -143,6 +144,30 @@ void one_row(const DequantiseGroups& op, int64_t row) {
   }
 }
 
+// The usual 4-bit layouts, in one pass: both halves of a byte have the same 16 levels, and groups are whole vectors.
+bool in_nibbles([[maybe_unused]] const Launch& launch, [[maybe_unused]] const DequantiseGroups& op) {
+#ifdef __AVX2__
+  if (op.per_byte != 2 || op.owners || op.run % 8 || op.columns % op.run) return false;
+  for (const bool high_first : {false, true}) {
+    float levels[16];
+    for (int code = 0; code < 16; ++code) levels[code] = op.levels[2 * code + high_first];
+    bool fits = true;
+    for (int byte = 0; byte < 256; ++byte)
+      fits &= op.levels[2 * byte + high_first] == levels[byte & 15] &&
+              op.levels[2 * byte + !high_first] == levels[byte >> 4];
+    if (!fits) continue;
+    in_parallel(launch, op.rows * op.groups, 4096, [&](int64_t begin, int64_t end) {
+      const DequantiseGroups own = op;
+      for (int64_t at = begin; at < end; ++at)
+        look_up_nibbles(own.codes + at * own.run / 2, high_first, levels, own.steps[at], own.offsets[at], own.run,
+                        own.weights + at * own.run);
+    });
+    return true;
+  }
+#endif
+  return false;
+}
+
 }  // namespace
 
 template <>
@@ -165,7 +190,9 @@ void run(const Launch& launch, const DequantiseBlocks& op) {
 
 template <>
 void run(const Launch& launch, const DequantiseGroups& op) {
-  in_parallel(sized(launch, op.rows * op.columns, 1 << 20), op.rows, 64, [&](int64_t begin, int64_t end) {
+  const Launch own = sized(launch, op.rows * op.columns, 1 << 20);
+  if (in_nibbles(own, op)) return;
+  in_parallel(own, op.rows, 64, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) one_row(op, row);
   });
 }

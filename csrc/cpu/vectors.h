@@ -74,6 +74,66 @@ SRDW_INLINE Floats load_floats(const char* data) {
 #endif
 }
 
+// Arithmetic that C++ has no operators for.
+struct VectorMath {
+  static SRDW_INLINE Floats fused(Floats a, float b, Floats c) {
+#if defined(__AVX512F__)
+    return _mm512_fmadd_ps(a, _mm512_set1_ps(b), c);
+#elif defined(__AVX2__)
+    return _mm256_fmadd_ps(a, _mm256_set1_ps(b), c);
+#else
+    for (int i = 0; i < kWidth; ++i) a[i] = fmaf(a[i], b, c[i]);
+    return a;
+#endif
+  }
+  static SRDW_INLINE Floats floor(Floats a) {
+#if defined(__AVX512F__)
+    return _mm512_maskz_roundscale_ps(0xFFFF, a, _MM_FROUND_FLOOR);
+#elif defined(__AVX2__)
+    return _mm256_floor_ps(a);
+#else
+    for (int i = 0; i < kWidth; ++i) a[i] = floorf(a[i]);
+    return a;
+#endif
+  }
+  static SRDW_INLINE Floats of_bytes(const uint8_t* bytes) {
+#if defined(__AVX512F__)
+    return __builtin_convertvector(Integers(_mm512_maskz_cvtepu8_epi32(0xFFFF, load<__m128i>(bytes))), Floats);
+#elif defined(__AVX2__)
+    return __builtin_convertvector(Integers(_mm256_cvtepu8_epi32(_mm_loadu_si64(bytes))), Floats);
+#else
+    return Floats{float(bytes[0]), float(bytes[1]), float(bytes[2]), float(bytes[3])};
+#endif
+  }
+  // These compare bit patterns, which more of a core's units can do. Two negative numbers come out the wrong way round.
+  static SRDW_INLINE Floats lower(Floats a, Floats b) { return Floats(smaller(Integers(a), Integers(b))); }
+  static SRDW_INLINE Floats higher(Floats a, Floats b) { return Floats(larger(Integers(a), Integers(b))); }
+};
+
+SRDW_INLINE bool any(Words lanes) {
+#if defined(__AVX512F__)
+  return _mm512_test_epi32_mask(__m512i(lanes), __m512i(lanes));
+#elif defined(__AVX2__)
+  return !_mm256_testz_si256(__m256i(lanes), __m256i(lanes));
+#else
+  return lanes[0] | lanes[1] | lanes[2] | lanes[3];
+#endif
+}
+
+#ifdef __AVX2__
+// Eight weights from each four bytes of 4-bit codes: the code's level x step + offset.
+SRDW_INLINE void look_up_nibbles(const uint8_t* codes, bool high_first, const float* levels, float step, float offset,
+                                 int64_t count, float* out) {
+  const __m256 lower = load<__m256>(levels) * step + offset, upper = load<__m256>(levels + 8) * step + offset;
+  const __m256i shifts = _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28) ^ _mm256_set1_epi32(4 * high_first);
+  for (int64_t at = 0; at < count; at += 8) {
+    const __m256i own = _mm256_srlv_epi32(_mm256_set1_epi32(load<int32_t>(codes + at / 2)), shifts);
+    store(out + at, _mm256_blendv_ps(_mm256_permutevar8x32_ps(lower, own), _mm256_permutevar8x32_ps(upper, own),
+                                     _mm256_castsi256_ps(_mm256_slli_epi32(own, 28))));
+  }
+}
+#endif
+
 // Joins the upper half of the lanes to the lower half, again and again. Join must be commutative.
 template <int kHalf = kWidth / 2, class Vector, class Join, int... i>
 SRDW_INLINE auto fold(Vector lanes, Join join, std::integer_sequence<int, i...> all) {

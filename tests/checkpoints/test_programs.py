@@ -66,7 +66,8 @@ def test_the_weights_are_read_but_not_marked(models, save):
     assert sf.verify(save(original), KEY).verdict == "unmarked"
     with pytest.raises(sf.InputError, match="only read"):
         sf.protect_checkpoint(save(original), KEY, "Acme", "out")
-    assert sf.verify(path := save(marked), KEY).message == "Acme"
+    path = save(marked)
+    assert sf.verify(path, KEY).message == "Acme"
     tensors = Checkpoint(Path(path)).tensors()
     assert tensors.keys() == marked.state_dict().keys()
     assert all(torch.equal(tensors[name], value) for name, value in marked.state_dict().items())

@@ -37,11 +37,17 @@ def test_each_sample_reads_as_its_own_library_reads_it(device):
     views = {}
     for name in ("packed.safetensors", "torchao.pt", "types.gguf"):
         views |= views_in(SAMPLES / name)
-    assert EXPECTED.keys() ^ views.keys() <= {"model.layers.12.self_attn.v_proj.weight"}  # IQ3_S
+    assert views.keys() == EXPECTED.keys()
     for name, view in views.items():
         rounded = name.startswith(("awq", "compressed-nvfp4"))  # these libraries give 16-bit results
         found, expected = view.values(ALL, ALL).ravel()[::29], EXPECTED[name].numpy()
         np.testing.assert_allclose(found, expected, rtol=2**-7 if rounded else 1e-6, atol=1e-7, err_msg=name)
+
+
+def test_a_type_without_a_kernel_asks_for_the_gguf_package(monkeypatch):
+    monkeypatch.setattr("srdw_fast.checkpoints.quantised.gguf.find_spec", lambda name: None)
+    assert len(views_in(SAMPLES / "types.gguf")) == 12
+    assert any("IQ3_S needs the optional package gguf" in note for note in sf.verify(SAMPLES / "types.gguf", KEY).notes)
 
 
 def test_scales_multiply_just_their_groups(tmp_path):

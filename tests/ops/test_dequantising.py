@@ -1,3 +1,4 @@
+import gguf
 import numpy as np
 import pytest
 import torch
@@ -5,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from srdw_fast.checkpoints.quantised.arranging import Floats
+from srdw_fast.checkpoints.quantised.grouped import Codes
 from srdw_fast.ops import dequantising
 from srdw_fast.ops.elements import gather
 from srdw_fast.ops.fingerprint import read_fingerprint
@@ -26,6 +28,14 @@ def test_groups_match_their_twin(device, columns, per_byte, run, shuffled):
     assert np.array_equal(found, dequantise_groups(*tensors, columns, owners if shuffled else run))
 
 
+@pytest.mark.parametrize("high_first", [False, True])
+def test_four_bit_codes_match_their_twin(device, high_first):
+    levels = torch.from_numpy(Codes(None, 4, torch.randn(16).numpy(), high_first).table())
+    tensors = torch.randint(256, (5, 36), dtype=torch.uint8), levels, torch.randn(5, 3), torch.randn(5, 3)
+    found = dequantising.dequantise_groups(*(tensor.numpy() for tensor in tensors), 72, 24)
+    assert np.array_equal(found, dequantise_groups(*tensors, 72, 24))
+
+
 @pytest.mark.parametrize(("columns", "run"), [(17, 8), (16, 4), (16, 0), (16, np.full(16, 2)), (16, np.full(16, -1))])
 def test_what_would_read_out_of_bounds_is_refused(columns, run):
     with pytest.raises(ValueError, match="do not fit"):
@@ -33,8 +43,7 @@ def test_what_would_read_out_of_bounds_is_refused(columns, run):
 
 
 @pytest.mark.parametrize("kind", dequantising.BLOCK_TYPES.values(), ids=lambda kind: kind.name)
-def test_blocks_match_the_gguf_package(kind):
-    gguf = pytest.importorskip("gguf")
+def test_blocks_match_the_gguf_package(device, kind):
     theirs = gguf.GGMLQuantizationType[kind.name]
     assert (theirs.value, *gguf.GGML_QUANT_SIZES[theirs]) == (kind.number, kind.weights, kind.size)
     blocks = np.random.default_rng(0).integers(256, size=(40, kind.size), dtype=np.uint8)

@@ -40,14 +40,16 @@ class FourBits(Grouped):
         super().__init__(name, shape, own, codes, scale_in(own[1], 1, -1), block=(1, math.gcd(width, self._size)))
 
     def groups(self, rows: np.ndarray) -> np.ndarray:
+        if self.run == self._size:
+            return rows[:, None] * (across := self.matrix[1] // self.run) + np.arange(across)
         return (rows[:, None] * self.matrix[1] + np.arange(0, self.matrix[1], self.run)) // self._size
 
     def _steps(self, rows: np.ndarray) -> np.ndarray:
         groups = self.groups(rows)
         if not self._nested:
-            return numbers.values(self._step.patterns[0, groups], self._step.dtype)
+            return numbers.values(self._step.patterns[0].take(groups), self._step.dtype)
         size, offset, steps, levels = self._nested
-        return levels[self._step.patterns[0, groups]] * steps[groups // size] + offset
+        return levels.take(self._step.patterns[0].take(groups)) * steps.take(groups // size) + offset
 
 
 def views_of(name: str, tensors: Mapping[str, Entry]) -> list[View]:
