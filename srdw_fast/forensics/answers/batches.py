@@ -24,10 +24,8 @@ class Batch:
         if not values.numel():
             raise InputError("a batch holds no answers")
         scores = self._scores(outputs)
-        width, values = (
-            scores.shape[1],
-            values.to(scores.device, torch.int64 if self.chosen else None).reshape(len(scores), -1),
-        )
+        width, values = scores.shape[1], values.to(scores.device).reshape(len(scores), -1)
+        values = values.long() if self.chosen else values
         given = (values >= 0 if self.chosen else values.isfinite()).any(1)
         self._rows, values, known = given, values[given], scores.detach()[given]
         self._logged = width > 1 and bool((known >= 0).all() and ((known.sum(1) - 1).abs() < 1e-3).all())

@@ -22,7 +22,6 @@ from srdw_fast.ops.gradients import TERM_LIMIT, bin_gradient
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.table import Span, Table
 from srdw_fast.ops.tensors.weights import Weights
-from srdw_fast.vision.modes import evaluating
 from srdw_fast.vision.precision import exact_float32
 
 _NUDGE = 32  # steps, RMS: a change of 0.3% in the largest matrices, which is far above float32's rounding
@@ -54,8 +53,14 @@ class Original:
             arguments, named = (), dict(inputs)  # type: ignore[assignment]
         elif isinstance(inputs, tuple | list) and not _takes(signature, inputs):
             arguments = tuple(inputs)
-        with evaluating(self.module), exact_float32():
-            return torch.func.functional_call(self.module, self._stand_ins, arguments, named)
+        # Besides each layer's mode, this keeps what hooks derive from the weights, as those of pruning do.
+        attributes = [(vars(layer), dict(vars(layer))) for layer in self.module.modules()]
+        try:
+            with exact_float32():
+                return torch.func.functional_call(self.module.eval(), self._stand_ins, arguments, named)
+        finally:
+            for current, before in attributes:
+                current.update(before)
 
 
 class Bins:

@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 from samples import cloned, same_bits
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils import prune
 
 import srdw_fast as sf
 from srdw_fast.forensics.answers.derivatives import Bins
@@ -164,6 +165,15 @@ def test_the_module_is_left_as_it_was(original, leak):
     assert [part.training for part in model] == [True, False, True, True, True, True]
     assert [(p.requires_grad, p.grad is None) for p in parameters[:3]] == [(False, True), (False, True), (True, False)]
     assert model[3].weight.grad is kept and kept.eq(1).all() and torch.equal(state, torch.get_rng_state())
+
+
+def test_a_pruned_module_keeps_its_derived_weights():
+    model, leak = network(), network()
+    for one in (model, leak):
+        prune.l1_unstructured(one[3], "weight", 0.2)
+    sf.protect(leak, KEY, "Acme")
+    derived = model[3].weight
+    assert named(sf.trace_answers(model, KEY, NAMES, asked(leak))) == ["Acme"] and model[3].weight is derived
 
 
 def test_no_two_gradients_are_held_at_once(original, leak, monkeypatch):
