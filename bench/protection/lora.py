@@ -4,6 +4,7 @@ python -m bench.protection.lora FOLDER      # needs peft; about a minute on one 
 """
 
 import sys
+from importlib import import_module
 from pydoc_data.topics import topics
 
 import torch
@@ -22,11 +23,10 @@ def passages() -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def main(folder: str) -> None:
-    from peft import LoraConfig, get_peft_model
-
+    peft = import_module("peft")  # it is no dependency of the project
     torch.manual_seed(0)
-    config = LoraConfig(r=8, lora_alpha=16, target_modules="all-linear", task_type="CAUSAL_LM")
-    model = get_peft_model(AutoModelForCausalLM.from_pretrained(BASE, dtype=torch.float32), config)
+    config = peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear", task_type="CAUSAL_LM")
+    model = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(BASE, dtype=torch.float32), config)
     optimiser = torch.optim.AdamW([one for one in model.parameters() if one.requires_grad], 2e-3)
     for step, batch in enumerate(passages()[0].split(2)[:_STEPS]):
         loss = model(input_ids=batch, labels=batch).loss
