@@ -7,11 +7,10 @@
 
 namespace srdw::SRDW_BACKEND {
 
-typedef uint8_t ByteVector __attribute__((vector_size(4 * kWidth)));
-
 // One compression has only four independent chains of instructions, too few for a core that issues four a cycle with
-// a latency of two. Two vectors side by side fill it.
-constexpr int kSides = 2;
+// a latency of two. Two vectors side by side fill it. AVX2 does better with one, whose state all but fits its
+// registers.
+constexpr int kSides = kWidth == 8 ? 1 : 2;
 constexpr int kInputs = kSides * kWidth;
 
 struct Wide {
@@ -38,22 +37,36 @@ struct Wide {
 struct Rotate {
   static constexpr int kTogether = kWidth == 16 ? 4 : 1;
 
-  template <int kBytes, int... i>
-  static SRDW_INLINE Words by_bytes(Words word, std::integer_sequence<int, i...>) {
-    return Words(SRDW_SHUFFLE(ByteVector, ByteVector(word), ByteVector(word), (i / 4 * 4 + (i + kBytes) % 4)...));
-  }
-  // AVX2 has no rotation, but a byte shuffle is one instruction.
-  template <int kBy>
-  static SRDW_INLINE Words right(Words word) {
-    if constexpr (kWidth == 8 && kBy % 8 == 0)
-      return by_bytes<kBy / 8>(word, std::make_integer_sequence<int, 4 * kWidth>());
-    else return RotateByShifts::right<kBy>(word);
-  }
   template <int kBy>
   static SRDW_INLINE Wide right(const Wide& wide) {
-    return Wide::of([&](int s) SRDW_LAMBDA { return right<kBy>(wide.side[s]); });
+    return Wide::of([&](int s) SRDW_LAMBDA { return RotateByShifts::right<kBy>(wide.side[s]); });
   }
 };
+
+#if defined(__AVX2__) && !defined(__AVX512F__)
+// AVX2 has no rotation, but a byte shuffle is one instruction. These turn each word right by 16 bits and by 8.
+constexpr Words kByteTurns[2] = {
+    {0x01000302, 0x05040706, 0x09080B0A, 0x0D0C0F0E, 0x01000302, 0x05040706, 0x09080B0A, 0x0D0C0F0E},
+    {0x00030201, 0x04070605, 0x080B0A09, 0x0C0F0E0D, 0x00030201, 0x04070605, 0x080B0A09, 0x0C0F0E0D}};
+
+// compress() prefers this to the general mix(). Sixteen registers cannot hold the state and a temporary, and compilers
+// then spill words that the next instruction waits for. The assembly fixes an order in which one word can always wait.
+template <class, int kTurn>
+SRDW_INLINE void mix(Wide (&s)[16], const Wide (&message)[16], const int* order) {
+  SRDW_UNROLL
+  for (int step = 0; step < 8; ++step) {
+    const int half = step / 4, i = step % 4;
+    Words &a = *s[i].side, &b = *s[4 + (i + kTurn) % 4].side;
+    Words &c = *s[8 + (i + 2 * kTurn) % 4].side, &d = *s[12 + (i + 3 * kTurn) % 4].side;
+    asm volatile("vpaddd %3, %0, %0; vpaddd %2, %0, %0; vpxor %0, %1, %1; vpshufb %4, %1, %1"
+                 : "+&x"(a), "+&x"(d)
+                 : "x"(b), "m"(message[order[2 * i + half]]), "m"(kByteTurns[half]));
+    c += d;
+    b = half ? RotateByShifts::right<7>(b ^ c) : RotateByShifts::right<12>(b ^ c);
+    asm volatile("" : "+x"(b));
+  }
+}
+#endif
 
 // Transposes kWidth x kWidth words: first each square of 4 x 4, then the squares. Each shuffle is one quick
 // instruction.
@@ -151,11 +164,9 @@ class Lanes {
         lengths.side[s] = last ? bytes.side[s] - at : Words{} + 64;
       }
       // The lanes' next inputs, each from start to end, so that memory is read in order.
+      const size_t line = at / 64 * kInputs;
       SRDW_UNROLL
-      for (int i = 0; i < kInputs; ++i) {
-        const uint32_t line = at / 64 * kInputs + i;
-        __builtin_prefetch(ahead_[line / 16] + line % 16 * 64);
-      }
+      for (int i = 0; i < kInputs; ++i) __builtin_prefetch(ahead_[line / 16 + i / 16] + line % 16 * 64 + i % 16 * 64);
       SRDW_UNROLL
       for (int i = 0; i < 8; ++i) next[i] = chain[i];
       asm("" : "+m"(message));  // keeps the message in memory, and the registers for the state
