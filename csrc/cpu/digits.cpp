@@ -1,5 +1,6 @@
 #include "core/digits.h"
 
+#include "cpu/clear_weights.h"
 #include "cpu/magnitudes.h"
 
 namespace srdw::SRDW_BACKEND {
@@ -41,12 +42,36 @@ SRDW_INLINE void look_up(const uint16_t* answers, char* data, const uint8_t* bit
   for (int64_t i = 0; i < count; ++i) BFloat16::store(data, i, one_by_one[places[i]]);
 }
 
+// Marks a whole piece. Returns false, and leaves the weights as they were, unless all are clear.
+SRDW_INLINE bool write_if_clear(const Digits& digits, char* data, const uint8_t* bits) {
+  ClearWeights<kPiece / kWidth> weights(digits, data, bits);
+  if (any(weights.doubt)) return false;
+  alignas(64) char before[4 * kPiece];
+  weights.write(digits, data, before);
+  if (any(weights.doubt)) memcpy(data, before, sizeof before);
+  return !any(weights.doubt);
+}
+
+// Returns false, and leaves the weights as they were, if any of them needs float64.
+template <class F>
+SRDW_INLINE bool write_quickly(const Digits& digits, char* data, const uint8_t* bits, int64_t count) {
+  if (largest_magnitude<F>(data, count) >= digits.quick_limit<F>()) return false;
+  typename F::Bits before[kPiece];
+  uint32_t doubt = 0;
+#pragma omp simd reduction(| : doubt)
+  for (int64_t i = 0; i < count; ++i)
+    F::store(data, i, digits.write_quickly<F>(before[i] = F::load(data, i), bits[i], doubt));
+  if (doubt) memcpy(data, before, count * sizeof *before);
+  return !doubt;
+}
+
 }  // namespace
 
 template <>
 void run(const Launch& launch, const CheckDigits& op) {
   for_each_tile(sized(launch), [&](auto format, const Tile tile) {
     using F = decltype(format);
+    if (all_below<F>(tile, op.digits.safe<F>())) return;
     const uint8_t* bits = op.bits.of(tile);
     FoundBuffer refused(op.refused);
     const auto doubtful = [safe = op.digits.safe<F>()](const char* group, uint64_t)
@@ -69,8 +94,12 @@ void run(const Launch& launch, const EmbedDigits& op) {
     const uint16_t* answers = F::kType == kBFloat16  ? for_bfloat16.get()
                               : F::kType == kFloat16 ? for_float16.get()
                                                      : nullptr;
+    const bool quick = digits.quick_limit<F>();
     for_each_piece<F>(tile, [=](int64_t begin, int64_t end) SRDW_LAMBDA {
-      if (answers) return look_up(answers, tile.data + 2 * begin, bits + begin, end - begin);
+      char* data = tile.data + begin * sizeof(typename F::Bits);
+      if (answers) return look_up(answers, data, bits + begin, end - begin);
+      if (quick && F::kType == kFloat32 && end - begin == kPiece && write_if_clear(digits, data, bits + begin)) return;
+      if (quick && write_quickly<F>(digits, data, bits + begin, end - begin)) return;
 #pragma omp simd
       for (int64_t i = begin; i < end; ++i) F::store(tile.data, i, digits.write<F>(F::load(tile.data, i), bits[i]));
     });

@@ -138,4 +138,22 @@ SRDW_INLINE typename F::Word largest_magnitude(const char* data, int64_t count) 
   return largest;
 }
 
+// Whether every magnitude is below `end`. It reads the tile's quarters side by side, because a core fetches four
+// streams from memory faster than one.
+template <class F>
+SRDW_INLINE bool all_below(const Tile& tile, typename F::Word end) {
+  using Signed = std::make_signed_t<typename F::Bits>;
+  typedef Signed Vector __attribute__((vector_size(sizeof(Words))));
+  constexpr int kSize = sizeof(Signed), kStreams = 4;
+  const int64_t quarter = tile.count * kSize / (kStreams * sizeof(Vector)) * sizeof(Vector);
+  Vector largest = {};
+  for (int64_t at = 0; at < quarter; at += sizeof(Vector)) {
+    SRDW_UNROLL
+    for (int stream = 0; stream < kStreams; ++stream)
+      largest = larger(largest, load<Vector>(tile.data + stream * quarter + at) & Signed(F::kMagnitude));
+  }
+  const int64_t done = kStreams * quarter;
+  return !any(Words(largest >= Signed(end))) && largest_magnitude<F>(tile.data + done, tile.count - done / kSize) < end;
+}
+
 }  // namespace srdw::SRDW_BACKEND

@@ -14,8 +14,10 @@ __global__ void __launch_bounds__(kThreads) check_digits(Table table, CheckDigit
     for_each_element<F, false>(tile, [&](auto& weight, int) { doubtful |= (weight & F::kMagnitude) >= safe; });
     if (!__syncthreads_or(doubtful)) return;
     const uint8_t* bits = op.bits.of(tile);
-    for (int i = threadIdx.x; i < tile.count; i += kThreads)
-      if (!op.digits.holds<F>(F::load(tile.data, i), bits[i])) op.refused.append(tile.first() + i);
+    for (int i = threadIdx.x; i < tile.count; i += kThreads) {
+      const auto weight = F::load(tile.data, i);
+      if ((weight & F::kMagnitude) >= safe && !op.digits.holds<F>(weight, bits[i])) op.refused.append(tile.first() + i);
+    }
   });
 }
 
@@ -26,7 +28,8 @@ __global__ void __launch_bounds__(kThreads, 3) embed_digits(Table table, EmbedDi
   const uint8_t* bits = op.bits.of(tile);
   with_format(tile.span->dtype, [&](auto format) {
     using F = decltype(format);
-    for_each_element<F, true>(tile, [&](auto& weight, int i) { weight = op.digits.write<F>(weight, __ldg(bits + i)); });
+    for_each_element<F, true>(tile,
+                              [&](auto& weight, int i) { weight = op.digits.marked<F>(weight, __ldg(bits + i)); });
   });
 }
 

@@ -65,6 +65,34 @@ def test_reading_beside_each_digit_boundary_equals_the_twin(device, dtype, decim
         assert torch.equal(ours, twin)
 
 
+@pytest.mark.parametrize(("decimal", "pair"), [(1, (0, 5)), (4, (2, 7)), (10, (0, 5))])
+def test_writing_where_float32_arithmetic_is_delicate_equals_the_twin(device, decimal, pair):
+    """One such weight lies in each run of ordinary ones, so that no other sends the run down a slower path."""
+    units = torch.cat([torch.arange(40), torch.logspace(2, 6.6, 40).round()]).double()
+    boundaries = (units / 10**decimal).float()
+    nearest = torch.tensor(pair, dtype=torch.float64) / 10**decimal
+    ulps = torch.nextafter(nearest.float(), torch.tensor(1.0)) - nearest.float()
+    ties = (nearest.float().double() + ulps * (torch.arange(1, 6)[:, None] - 0.5) - nearest).flatten().float()
+    delicate = torch.cat([boundaries, ties.repeat(4)])
+    neighbours = [torch.nextafter(delicate, torch.tensor(towards)) for towards in (-1.0, torch.inf)]
+    delicate = torch.cat([delicate, *neighbours])
+    ours = ((torch.randint(500, (len(delicate), 256)) + 0.1 + 0.8 * torch.rand(256)) / 10**decimal).float()
+    ours[:, 77] = delicate
+    ours, bits = [ours.to(device)], torch.randint(2, (1001,))
+    twins = cloned(ours)
+    sf.ops.embed_digits(ours, bits, decimal, repeat=True, pair=pair)
+    sf.reference.embed_digits(twins, bits, decimal, repeat=True, pair=pair)
+    assert same_bits(ours, twins)
+
+
+@pytest.mark.parametrize("at", [0, 2500, 5000, 7500, 9990, 10002])
+def test_an_unfit_weight_is_found_in_any_part_of_a_tile(device, dtype, at):
+    tensor = torch.full((10003,), 0.01, dtype=dtype, device=device)
+    tensor[at] = -torch.inf
+    with pytest.raises(sf.InputError, match=f"element {at} of"):
+        sf.ops.embed_digits(tensor, "01", 2, repeat=True)
+
+
 @given(st.floats(-50, 50, width=32), st.integers(0, 1), st.integers(1, 4))
 def test_only_that_digit_changes(value, bit, decimal):
     tensor = torch.tensor([value])
