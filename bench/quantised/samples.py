@@ -19,7 +19,7 @@ KINDS = ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K",
 
 def main(folder: Path) -> None:
     torch.manual_seed(0)
-    weight, saved, expected = torch.randn(32, 256) * torch.rand(32, 1) / 10, {}, {}
+    weight, saved, expected = torch.randn(32, 256) * torch.rand(32, 1) / 10, dict[str, torch.Tensor](), {}
     for name, tool in tools.TOOLS.items():
         tensors, expected[f"{name}.weight"] = tool(weight)
         saved |= {f"{name}.{own}": value.contiguous().clone() for own, value in tensors.items()}

@@ -22,7 +22,7 @@ GROUP = 64
 
 
 def _linear(weight: Tensor) -> torch.nn.Linear:
-    layer = torch.nn.Linear(*weight.shape[::-1], bias=False, device="meta")
+    layer = torch.nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")
     layer.weight = torch.nn.Parameter(weight.clone(), requires_grad=False)
     return layer
 
@@ -126,7 +126,7 @@ def torchao_tensor(weight: Tensor, kind: str) -> Any:
     configs = {
         "int8": lambda: package.Int8WeightOnlyConfig(version=2),
         "float8": package.Float8WeightOnlyConfig,
-        "intx": lambda: package.IntxWeightOnlyConfig(torch.int4, package.PerGroup(32), package.MappingType.ASYMMETRIC),
+        "intx": lambda: package.IntxWeightOnlyConfig(vars(torch)["int4"], package.PerGroup(32), package.MappingType.ASYMMETRIC),
     }
     package.quantize_(layer := _linear(weight), configs[kind]())
     return layer.weight

@@ -48,7 +48,7 @@ def _inside(value: Any) -> dict[str, Tensor]:
         return {"qdata": value.int_repr(), "scale": scale, "zero_point": zero}
     if not type(value).__module__.startswith("torchao.") or not hasattr(value, "__tensor_flatten__"):
         return {}
-    found = {}
+    found: dict[str, Tensor] = {}
     for name in value.__tensor_flatten__()[0]:
         found |= _inside(own := getattr(value, name)) or {name: own}
     return found

@@ -24,8 +24,10 @@ def views_of(name: str, tensors: Mapping[str, Entry]) -> list[View]:
     if entry.dtype != "uint32":
         return []
     parts, (height, words) = [entry, tensors[f"{stem}scales"]], lines(entry.shape)
-    shared = 32 * entry.count // max(parts[1].count, 1)
-    if biases := tensors.get(f"{stem}biases"):
+    if not parts[1].count:
+        return []
+    shared = 32 * entry.count // parts[1].count
+    if (biases := tensors.get(f"{stem}biases")) and biases.shape == parts[1].shape:
         parts.append(biases)
         step, bias = scale_in(parts[1], height, -1), scale_in(biases, height, -1)
         bits, levels = _width(step, bias, shared), None

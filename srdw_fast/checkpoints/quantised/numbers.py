@@ -57,7 +57,7 @@ def unpacked(words: np.ndarray, bits: int, wanted: int | np.ndarray) -> np.ndarr
     if not 1 <= bits <= 8 or count * bits > 8 * data.shape[1]:
         raise ValueError(f"the rows do not hold {count} fields of {bits} bits")
     at, shifts = np.divmod((np.arange(count) if isinstance(wanted, int) else wanted) * bits, 8)
-    fields = data.take(at, 1)
+    fields: np.ndarray = data.take(at, 1)
     if 8 % bits:
         fields = fields | data.take(at + 1, 1, mode="clip").astype(np.uint16) << 8
     return (fields >> shifts.astype(np.uint8)).astype(np.uint8, copy=False) & (1 << bits) - 1
