@@ -28,6 +28,7 @@ _CORRELATIONS, _COLLISIONS = 2 * 6, 2
 _LOG10_ANY_COLLISION = codes.LOG10_COLLISION + math.log10(MAX_COLLUDERS / 5)  # with any one of the colluders
 _SHORTLIST, _BATCH = 8192, 4096
 _CLEAR = 0.3  # how far above the best of the innocents a name must stand to be fitted, in standard deviations
+_NET_SHARE = 0.25  # of the largest share; below it, nobody is named for a copy that was subtracted
 _COPY, _SIGNS = slice(0, codes.LENGTH), codes.LENGTH * 3 // 2  # a row has the copy code and half the message code
 
 Named = dict[str, float]  # each name's bound
@@ -144,7 +145,10 @@ def _jointly(rows: np.ndarray, reading: np.ndarray) -> tuple[np.ndarray, np.ndar
         np.einsum("ij,ij->i", rows[names, half], left[:, half]) / np.linalg.norm(left[:, half], axis=1).clip(1e-30)
         for half in (_COPY, slice(None))
     )
-    return names, alone, both
+    # Copies that are mixed have shares that add up to one. Shares that cancel show an original that was itself a copy.
+    shares = np.linalg.lstsq(rows[names].T, reading, rcond=None)[0]
+    kept = (both > 0) | (shares.sum() > _NET_SHARE * shares.max())
+    return names[kept], alone[kept], both[kept]
 
 
 def _fit(rows: np.ndarray, reading: np.ndarray, without: np.ndarray) -> tuple[list[list[int]], np.ndarray]:

@@ -33,6 +33,10 @@ def test_everybody_whose_copy_went_in_is_named_and_nobody_else(decoder, shares):
     assert sorted(named) == sorted(NAMES[7::9][: len(shares)])
 
 
+def test_the_licensee_of_an_original_that_was_itself_a_copy_is_not_named(decoder):
+    assert list(decoder.name([reading({NAMES[1]: 1.1, NAMES[2]: -1})])[0]) == [NAMES[1]]
+
+
 def test_colluders_outside_the_ledger_frame_nobody_in_it(decoder):
     assert decoder.name([reading({f"stranger {number}": 1 / 8 for number in range(8)}), np.zeros(1536)]) == [{}, {}]
 

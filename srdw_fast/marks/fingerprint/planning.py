@@ -88,6 +88,7 @@ class Aim:
     grids: dict[int, str]
     max_change: float
     strength: float | None  # of the message and payload, from 0 for the least to 1 for full; None without the message
+    exact: bool = False  # so that a few per cent of an earlier mark's codes do not stay behind, and name its licensee
 
     def plan(self, measure: Callable[[Plan], Sequence[np.ndarray]]) -> Plan:
         """The steps. `measure` gives each pattern's sums as they would be under a plan.
@@ -95,12 +96,13 @@ class Aim:
         Where few weights share a bin, or several patterns share the weights, bins miss their goals and are corrected.
         """
         pushes, plan = self.pushes, self._plan(self.pushes)
-        if self.strength is None or (self.strength == 1 and plan.change <= MAX_CHANGE and not plan.payload):
+        close = self.strength == 1 and plan.change <= MAX_CHANGE and not plan.payload
+        if self.strength is None or (close and not self.exact):
             return plan
         goals = [lever.own + push for lever, push in zip(self.levers, pushes, strict=True)]
         for _ in range(_ROUNDS):
             misses = [g - sums / lever.spread for g, sums, lever in zip(goals, measure(plan), self.levers, strict=True)]
-            if max(math.fsum(np.square(miss).tolist()) for miss in misses) <= BINS * _TOLERANCE**2:
+            if max(math.fsum(np.square(miss).tolist()) for miss in misses) <= BINS * _TOLERANCE**2 * (not self.exact):
                 break
             pushes = [lever.limited(p + _DAMPING * m) for lever, p, m in zip(self.levers, pushes, misses, strict=True)]
             plan = self._plan(pushes := _within(self.levers, pushes, self.max_change))
@@ -169,11 +171,11 @@ def aim(
             f"max_change={max_change:g}: it needs {math.ceil(1000 * needed) / 1000}"
         )
     strength = 1.0
-    if _cost(levers, pushes(strength)) > max_change:
+    if _cost(levers, pushes(strength)) > (_RESERVE if replacing else 1) * max_change:
         strength = 0.0
         for step in (0.5**power for power in range(1, 8)):
             strength += step * (_cost(levers, pushes(strength + step)) <= _RESERVE * max_change)
-    return Aim(levers, _within(levers, pushes(strength), max_change), grids, max_change, strength)
+    return Aim(levers, _within(levers, pushes(strength), max_change), grids, max_change, strength, replacing)
 
 
 def _cost(levers: Sequence[_Lever], pushes: Sequence[np.ndarray]) -> float:
