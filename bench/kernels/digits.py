@@ -68,11 +68,11 @@ def embed_digits(model: Model) -> Iterator[Contender]:
         compiled(joined := model.joined(), wanted.detach())
         model.assign(joined)
 
+    yield Contender("tuned torch.compile", each(_compiled(_embed_tuned, model.dtype, model.device)))
     yield Contender("torch eager", each(_embed), warms_up=False)
     compiled = _compiled(_embed, model.dtype, model.device)
     yield Contender("torch.compile", each(compiled))
     yield Contender("cat + torch.compile", lambda: together)
-    yield Contender("tuned torch.compile", each(_compiled(_embed_tuned, model.dtype, model.device)))
 
 
 def extract_digits(model: Model) -> Iterator[Contender]:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 import srdw_fast as sf
+from bench.kernels import plain_torch
 from bench.kernels.cases import Model
 from bench.kernels.timing import OURS, Contender, require
 from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS
@@ -15,6 +16,7 @@ from srdw_fast.ops import elements, fingerprint, hashing, low_bits, survey
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.table import Span
 
+PLAIN = "plain torch + blake3"
 _STEPS = np.random.default_rng(0).integers(-20, 20, fingerprint.BINS)
 
 
@@ -85,8 +87,21 @@ def protection(name: str, model: Model) -> Iterator[Contender]:
     owner = _Owner(model)
     owner.protect()
     require(owner.verify(), "a protected model verifies")
+    marked = sf.ops.hash_blocks(model.weights)
     if name == "restore":
         owner.restore()
         require(all(map(torch.equal, model.tensors, model.originals)), "restore gives back the original")
     before = {"protect": model.reset, "verify": lambda: None, "restore": owner.protect_afresh}[name]
     yield Contender(OURS, lambda: getattr(owner, name), before)
+    if name == "restore" or model.device != "cpu":
+        return
+
+    def plainly() -> object:
+        with plain_torch.in_place_of_kernels():
+            return getattr(owner, name)()
+
+    before()
+    require(
+        plainly() is not False and torch.equal(sf.ops.hash_blocks(model.weights), marked), f"torch can {name} alike"
+    )
+    yield Contender(PLAIN, lambda: plainly, before, warms_up=False)

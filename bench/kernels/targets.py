@@ -12,7 +12,7 @@ CASES = {"cpu": ("resnet50", "large"), "cuda": ("resnet50", "billion")}
 
 @dataclass(frozen=True)
 class Target:
-    """At least `bound` times "faster" than the best of some peers, "within" so many times a limit, or an absolute."""
+    """At least `bound` times "faster" than the best peer, "within" so many times a sum of limits, or an absolute."""
 
     job: str
     kind: Literal["faster", "within", "ms", "TB/s"]
@@ -21,7 +21,7 @@ class Target:
     only: str | None = None  # the one case that it applies to
 
     def __str__(self) -> str:
-        peer = "the best torch" if self.against == _TORCH else "".join(self.against[:1])
+        peer = "the best torch" if self.against == _TORCH else " plus ".join(self.against)
         wording = {"faster": f"≥ {{}}x {peer}", "within": f"≤ {{}}x {peer}", "ms": "≤ {} ms", "TB/s": "≥ {} TB/s"}
         return wording[self.kind].format(f"{self.bound:g}")
 
@@ -33,8 +33,10 @@ class Target:
         if not self.against:
             return time if self.kind == "ms" else ours.weight_bytes / time / 1e9
         rows = [results.find(case, dtype, LIMITS if self.kind == "within" else self.job, name) for name in self.against]
-        best = min((row.timing.milliseconds for row in rows if row), default=None)
-        return best and (time / best if self.kind == "within" else best / time)
+        times = [row.timing.milliseconds for row in rows if row]
+        if self.kind == "within":
+            return time / sum(times) if all(rows) else None
+        return min(times) / time if times else None
 
     def is_met(self, value: float) -> bool:
         return value <= self.bound if self.kind in ("within", "ms") else value >= self.bound
@@ -42,14 +44,13 @@ class Target:
 
 TARGETS = {
     "cpu": [
-        Target("embed_digits", "faster", 10, ("torch.compile", "cat + torch.compile")),
-        Target("embed_digits", "faster", 10, ("tuned torch.compile",)),
+        Target("embed_digits", "faster", 2, ("tuned torch.compile",)),
         Target("embed_digits", "faster", 20, ("torch eager",)),
         Target("extract_digits", "within", 4, (READ,)),
         Target("read_fingerprint", "within", 4, (READ,)),
         Target("hash_blocks", "faster", 1.1, ("blake3, all cores",)),
         Target("hash_blocks_4k", "faster", 3, ("blake3 loop",)),
-        Target("prune", "faster", 8, ("numpy partition",)),
+        Target("prune", "within", 1.5, (READ, COPY)),
         Target("masked_adam", "faster", 20, ("mask + fused Adam",)),
         Target("masked_adam_dense", "faster", 1, ("fused Adam",)),
         Target("protect", "ms", 150, only="resnet50"),

@@ -88,6 +88,15 @@ def test_the_pruning_peers_do_the_same_job(dtype):
         assert float((model.joined() == 0).float().mean()) == pytest.approx(0.5, abs=0.005)
 
 
+@pytest.mark.parametrize(("job", "dtype"), [("protect", "float32"), ("protect", "bfloat16"), ("verify", "float32")])
+def test_plain_torch_does_the_whole_job_without_a_kernel(job, dtype):
+    from bench.kernels.cases import Model
+    from bench.kernels.marks import PLAIN, protection
+
+    # A contender is offered only once it has given the library's result.
+    assert [one.name for one in protection(job, Model("hidden", getattr(torch, dtype), "cpu"))] == ["srdw_fast", PLAIN]
+
+
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_misses_are_marked_and_the_page_is_rewritten_in_place(tmp_path, device):
     from bench.kernels import report
@@ -96,6 +105,8 @@ def test_misses_are_marked_and_the_page_is_rewritten_in_place(tmp_path, device):
 
     times = {
         ("limits", "one read"): 1,
+        ("limits", "device copy"): 2,
+        ("prune", "srdw_fast"): 6,
         ("extract_digits", "srdw_fast"): 5,
         ("masked_adam", "srdw_fast"): 1,
         ("masked_adam", "mask + fused Adam"): 30,
@@ -104,6 +115,7 @@ def test_misses_are_marked_and_the_page_is_rewritten_in_place(tmp_path, device):
     Results(device, "hardware", "software", "commit", "command", rows).save(tmp_path / "results.json")
     text = report.markdown(Results.load(tmp_path / "results.json"))
     assert "one read | **5.00 missed** |" in text and "fused Adam | 30.0 |" in text
+    assert ("one read plus device copy | **2.00 missed** |" in text) == (device == "cpu")
     (page := tmp_path / "page.md").write_text(f"before\n<!-- {device} -->\nold\n<!-- /{device} -->\nafter\n")
     report.replace_section(page, device, text)
     assert page.read_text() == f"before\n<!-- {device} -->\n{text}<!-- /{device} -->\nafter\n"
