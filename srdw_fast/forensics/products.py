@@ -45,7 +45,9 @@ class Product(ExitStack):
         if not self.archive:
             return True
         row, sealed = self.archive.rows[licensee], found.sealed
-        directory = sealed.directory if 2 * sealed.inspection.valid > sealed.inspection.tried else None
+        directory = (
+            sealed.directory if sealed.restorable or 2 * sealed.inspection.valid > sealed.inspection.tried else None
+        )
         # Beside tensors that it does not list, a seal may be a decoy.
         decoy = any(change.kind == "added" for change in sealed.inspection.changes)
         stated = directory and not decoy and directory.message in spellings(licensee)

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from srdw_fast.checkpoints.quantised import find_views
 from srdw_fast.checkpoints.quantised.arranging import Turned
 from srdw_fast.marks import names
+from srdw_fast.marks.seal import lodging
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.views import View
 from srdw_fast.ops.tensors.weights import Weights
+from srdw_fast.stored.scales import Window
 
 # GPT-2 keeps these matrices transposed, and quantisers turn them. Other models use the names for linear layers.
 _CONV1D = ("c_attn.weight", "c_proj.weight", "c_fc.weight")
@@ -31,6 +33,11 @@ def arrangements(entries: list[Entry]) -> list[list[Entry]]:
         is_turned = any(view.name.endswith(_CONV1D[0]) and view.matrix[0] == 3 * view.matrix[1] for view in views)
         ways.insert(0 if is_turned else 1, turned)
     return [*(_with(entries, own) for own in ways), entries]
+
+
+def holders(entries: Sequence[Entry]) -> list[Window]:
+    """The scales that could hold the seal's directory."""
+    return lodging.holders(entries, find_views(entries))
 
 
 def stored_names(entries: Sequence[Entry]) -> dict[str, str]:

@@ -75,6 +75,7 @@ class Contents:
             "fingerprint": self.record.fingerprint,
             "payload": self.record.payload,
             "low-rank pattern": self.record.pushes,
+            "scale pattern": self.record.scales,
             "record": self.directory.record,
         }
         return [*(mark for mark, found in present.items() if found), "seal"]

@@ -8,6 +8,7 @@ from srdw_fast.marks import hiding, patches
 from srdw_fast.marks.fingerprint import pattern
 from srdw_fast.marks.low_rank import pattern as low_rank
 from srdw_fast.marks.patches import Tensors
+from srdw_fast.marks.scales import pattern as scales
 from srdw_fast.marks.seal import sealing
 from srdw_fast.ops.hashing import hash_tiles
 from srdw_fast.ops.tensors.entry import Entry
@@ -20,6 +21,8 @@ def undo(record: Record, tensors: Tensors, key: Key, directory: Directory, expon
     """Takes the marks off some or all of an intact model's tensors, last mark first."""
     sealing.undo(tensors, key, directory, record.displaced)
     hiding.move(tensors, exponents)
+    if record.scales:
+        scales.undo(tensors, key, record.scales)
     kept = patches.union(patches.places_of(record.edits), patches.places_of(record.digits))
     low_rank.undo(tensors, key, record.pushes, directory.message, patches.union(kept, record.unpushed))
     if record.fingerprint:

@@ -1,6 +1,7 @@
 """Gives the original back, bit for bit."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 from srdw_fast.errors import RestoreError
@@ -61,7 +62,7 @@ class Restoration:
     def rehearse(self) -> None:
         digests = []
         for batch in self._batches():
-            copies = {number: entry.copy() if self._changes(number) else entry for number, entry in batch.items()}
+            copies = {number: entry.copy() if number in self._changed else entry for number, entry in batch.items()}
             self._undo(copies)
             digests += tensor_digests(list(copies.values()), self._key)
         self._check(digests)
@@ -87,8 +88,11 @@ class Restoration:
     def _undo(self, tensors: dict[int, Entry]) -> None:
         undo(self.record, tensors, self._key, self._directory, self._exponents)
 
-    def _changes(self, number: int) -> bool:
-        return number in self._directory.grids or number in self.record.edits or number in self.record.pushes
+    @cached_property
+    def _changed(self) -> set[int]:
+        record = self.record
+        windows = [*record.displaced.lodged, *(move.window for move in (record.scales.moves if record.scales else ()))]
+        return {*self._directory.grids, *record.edits, *record.pushes, *(window.number for window in windows)}
 
     def _check(self, digests: list[bytes]) -> None:
         if model_digest(digests) != self.record.digest:

@@ -20,8 +20,8 @@ from srdw_fast.protection.readers.interface import Case
 from srdw_fast.protection.readers.seal import Sealed, check_seal
 from srdw_fast.protection.receipt import Contents
 from srdw_fast.protection.recognition import Recognition, Reference, recognise
-from srdw_fast.protection.report import Report, convinces
-from srdw_fast.stored.directory import Directory
+from srdw_fast.protection.report import Evidence, Report, convinces
+from srdw_fast.stored.directory import SCALES_VERSION, Directory
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,14 @@ def examine(
     changes = tuple(sealed.inspection.changes)
     intact = sealed.directory is not None and not changes
     references = () if intact else references
-    tried, ways = [], ways or [entries]
+    # Marking gives no `ways`, and reads the scale pattern for itself. An intact copy says whether it can have one.
+    scales = bool(ways) and not (sealed.directory and intact and sealed.directory.version < SCALES_VERSION)
+    tried: list[tuple[Recognition, float, tuple[Evidence, ...], bytes | None, list[np.ndarray]]] = []
+    ways = ways or [entries]
     for way in ways:  # references find their matrices by content, so one way is enough for them
         known = () if tried else references
         seen = recognise(way, key, sealed.directory, known)
-        tried.append((seen, *read_all(Case(way, key, known, sealed.evidence, seen, base))))
+        tried.append((seen, *read_all(Case(way, key, known, sealed.evidence, seen, base, scales))))
         if tried[-1][3]:
             break
     found = [one for one in tried if convinces(chance.among(one[1], len(ways)))]

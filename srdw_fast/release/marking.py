@@ -19,7 +19,7 @@ from srdw_fast.progress import Step
 from srdw_fast.protection.applying.edits import Edit
 from srdw_fast.protection.applying.options import Options, Patterns
 from srdw_fast.protection.applying.original import Original, refuse_idle_base, refuse_restorable, study
-from srdw_fast.protection.applying.protecting import NO_FINGERPRINT, mark, read_back
+from srdw_fast.protection.applying.protecting import mark, read_back, weakness
 from srdw_fast.protection.messages import encoded
 from srdw_fast.protection.receipt import Contents, Receipt, named_bytes, parts_in
 from srdw_fast.protection.restoring import Restoration
@@ -173,12 +173,10 @@ def notes_on_marks(originals: Mapping[str, Original], receipts: Mapping[str, Con
         subject, plan = name if len(originals) > 1 else "the model", contents.record.fingerprint
         if original.earlier:
             notes.append(f"{subject} bore an earlier mark, which is replaced: restore gives it back as it was given")
-        if original.pushes:  # the low-rank pattern stands in for a weak fingerprint
-            continue
-        if not plan:
-            notes.append(f"{subject} {NO_FINGERPRINT}")
+        if lack := weakness(original, contents.record):
+            notes.append(f"{subject} {lack}")
             warnings.warn(notes[-1], NoFingerprintWarning, stacklevel=3)
-        elif not plan.has_message:
+        elif plan and not (plan.has_message or original.pushes or original.scales):  # those stand in for it
             advice = "a larger --max-change lets it survive fine-tuning"
             notes.append(f"the fingerprint of {subject} has no room for the message: {advice}")
     return tuple(notes)

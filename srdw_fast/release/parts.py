@@ -9,6 +9,7 @@ from srdw_fast.errors import SrdwError
 from srdw_fast.keys import Key
 from srdw_fast.marks.seal import frames
 from srdw_fast.ops.tensors.weights import Weights
+from srdw_fast.protection.dequantising import holders
 from srdw_fast.protection.receipt import Contents
 from srdw_fast.stored.directory import Directory
 
@@ -30,7 +31,8 @@ def as_marked(root: Path, key: Key, known: Collection[str]) -> Checkpoint:
 
 
 def directory_in(weights: Weights, key: Key) -> Directory | None:
-    return next(map(Directory.from_bytes, frames.read(weights.read(), key)[0]), None)
+    entries = weights.read()
+    return next(map(Directory.from_bytes, frames.read(entries, key, holders(entries))[0]), None)
 
 
 def receipts_for(parts: Collection[str], known: dict[str, Contents]) -> dict[str, Contents | None]:

@@ -18,6 +18,7 @@ from srdw_fast.stored.schema import COUNT, fits, insist
 VERSION, PAYLOAD_VERSION = 1, 2  # they differ only in the record, which then has a payload to undo
 INVENTORY_VERSION = 3  # the listing ends with an inventory, and the record may have a payload
 LOW_RANK_VERSION = 4  # the record has a low-rank pattern to undo, and the listing may end with an inventory
+SCALES_VERSION = 5  # the record may also have a scale pattern to undo, and the frames may lie in scales
 _HEAD = struct.Struct("<BQII")  # version, copy id, length of the listing, length of the hidden record
 _ROW = [str], bool, str, [COUNT], COUNT[1:], str | None, [COUNT]
 GRIDS = {name: [grid.name for grid in stored.grids()] for name, stored in FORMATS.items()}
@@ -119,7 +120,7 @@ class Directory:
     def from_bytes(cls, data: bytes) -> "Directory":
         """Reads bytes that have passed authentication."""
         insist(len(data) >= _HEAD.size, "the seal's directory")
-        if data[0] not in (VERSION, PAYLOAD_VERSION, INVENTORY_VERSION, LOW_RANK_VERSION):
+        if data[0] not in (VERSION, PAYLOAD_VERSION, INVENTORY_VERSION, LOW_RANK_VERSION, SCALES_VERSION):
             raise InputError(f"this model's marks are of format version {data[0]}: upgrade srdw_fast to read them")
         _, copy_id, length, hidden = _HEAD.unpack_from(data)
         listing = packing.unpack(packed_listing(data))
@@ -138,7 +139,9 @@ class Directory:
         tops = np.frombuffer(data, "<u2", len(bearers), _HEAD.size + length)
         record = Location(hidden, {number: top for number, top in zip(bearers, tops.tolist(), strict=True) if top})
         tags = np.frombuffer(data[_HEAD.size + length + tops.nbytes :], "<u8")
-        return cls(copy_id, message, listings, tags, record if hidden else None, data[0], inventory)
+        directory = cls(copy_id, message, listings, tags, record if hidden else None, data[0], inventory)
+        directory.__dict__["_packed_listings"] = packed_listing(data)  # another zlib would give other bytes
+        return directory
 
 
 def packed_listing(directory: bytes) -> bytes:

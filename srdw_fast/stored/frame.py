@@ -24,6 +24,14 @@ def length_of(key: Key, elements: int, probe: bytes) -> int | None:
     return length if OVERHEAD < length <= elements // 16 else None
 
 
+def piece_in(key: Key, frame: bytes) -> range | None:
+    """Which bytes of its directory a frame holds, if it is authentic."""
+    if not (plain := key.decrypt("frame", frame[PROBE_BYTES:])) or len(plain) < _HEADER.size:
+        return None
+    start = _HEADER.unpack_from(plain)[2]
+    return range(start, start + len(plain) - _HEADER.size)
+
+
 def directories_in(key: Key, frames: Iterable[bytes]) -> list[bytes]:
     """Each directory that can be put together from those that are authentic."""
     copies = defaultdict(list)

@@ -12,7 +12,7 @@ from srdw_fast.keys import Key
 from srdw_fast.ops.fingerprint import BINS
 from srdw_fast.ops.tensors.entry import matrix_shape
 from srdw_fast.stored import packing
-from srdw_fast.stored.directory import Directory
+from srdw_fast.stored.directory import SCALES_VERSION, Directory
 from srdw_fast.stored.low_rank import PROJECTION, Projection
 from srdw_fast.stored.magic import RECEIPT_MAGIC
 from srdw_fast.stored.record import WEIGHT
@@ -67,6 +67,12 @@ def parts_of(fields: dict[str, Any]) -> tuple[str, dict[str, bytes]]:
 
 def matrices_of(fields: dict[str, Any], directory: Directory) -> list[Known]:
     shapes = {item.names[0]: matrix_shape(item.layout.shape) for item in directory.listings if item.layout.grid}
+    if directory.version >= SCALES_VERSION:  # packed matrices have other names and shapes than their tensors
+        shapes = {name: (height, width) for name, _, _, (height, width), _ in fields["sketches"] if height and width}
+        weights = sum(height * width for *_, (height, width), _ in fields["sketches"])
+        insist(
+            weights <= 32 * sum(item.layout.count for item in directory.listings), "the receipt's sketch of a matrix"
+        )
     for name, _, _, (height, width), signs in fields["sketches"]:
         length = len(anchors((height, width))) * PATCH[0] * PATCH[1]
         insist(shapes.get(name) == (height, width) and 8 * len(signs) == length, "the receipt's sketch of a matrix")

@@ -13,9 +13,10 @@ import numpy as np
 from srdw_fast.ops.fingerprint import BINS
 from srdw_fast.ops.tensors.formats import FORMATS
 from srdw_fast.stored import packing
-from srdw_fast.stored.directory import LOW_RANK_VERSION, Directory, Layout
+from srdw_fast.stored.directory import LOW_RANK_VERSION, SCALES_VERSION, Directory, Layout
 from srdw_fast.stored.low_rank import PUSH, Push
 from srdw_fast.stored.plan import Layer, Places, Plan, Slot
+from srdw_fast.stored.scales import LODGED, SHIFT, Lodged, Shift, lodged_from_rows, lodged_to_rows
 from srdw_fast.stored.schema import COUNT, Fields, fits, insist
 
 # An allowance other than the implied one is stored in the map `notes`, under this name.
@@ -39,6 +40,8 @@ _RECORD = Fields(
         "payload": (bytes, _STEP, _STEP, np.ndarray, _SLOTS),
         "excluded": [COUNT],
         "namesake": bytes,
+        "scales": SHIFT,
+        "lodged": LODGED,
         "low rank": ({COUNT: PUSH}, {COUNT: np.ndarray}),
     },
 )
@@ -58,6 +61,7 @@ class Displaced:
 
     tags: dict[int, bytes]
     frames: dict[int, bytes]
+    lodged: Lodged = field(default_factory=dict)  # by frames in scales
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,7 @@ class Record:
     excluded: tuple[int, ...] = ()  # the tensors that the user excluded
     pushes: dict[int, Push] = field(default_factory=dict)  # of the low-rank pattern
     unpushed: Places = field(default_factory=dict)  # the weights that it spared
+    scales: Shift | None = None
 
     def to_bytes(self) -> bytes:
         allowance = {} if self.max_change == _IMPLIED_ALLOWANCE else {_ALLOWANCE: repr(self.max_change).encode()}
@@ -92,6 +97,10 @@ class Record:
         if self.pushes:
             rows = {number: push.to_row() for number, push in self.pushes.items()}
             fields["low rank"] = (rows, {number: _gaps(indices) for number, indices in self.unpushed.items()})
+        if self.scales:
+            fields["scales"] = self.scales.to_row()
+        if self.displaced.lodged:
+            fields["lodged"] = lodged_to_rows(self.displaced.lodged)
         if plan := self.fingerprint:
             least = int(plan.steps.min())
             slots = _pack_slots(plan.slots, plan.grids)
@@ -125,7 +134,8 @@ class Record:
                 layers = tuple(Layer(row, slots) for row in rows)
                 plan = replace(plan, grids=plan.grids | grids, payload=layers)
         edits, digits = _unpack_patches(fields["edits"]), _unpack_patches(fields["digits"])
-        displaced, notes = Displaced(fields["tags"], fields["frames"]), fields["notes"]
+        lodged = lodged_from_rows(fields.get("lodged", []), directory)
+        displaced, notes = Displaced(fields["tags"], fields["frames"], lodged), fields["notes"]
         try:
             max_change = float(notes.pop(_ALLOWANCE, _IMPLIED_ALLOWANCE))
         except ValueError:
@@ -135,11 +145,14 @@ class Record:
             notes = dict(sorted((notes | {_ALLOWANCE: fields["namesake"]}).items()))
         excluded = tuple(fields.get("excluded", ()))
         pushed = _unpack_pushes(directory, *fields["low rank"]) if "low rank" in fields else ({}, {})
-        return cls(fields["digest"], edits, digits, plan, displaced, notes, max_change, payload, excluded, *pushed)
+        scales = Shift.from_row(fields["scales"], directory) if "scales" in fields else None
+        options = max_change, payload, excluded
+        return cls(fields["digest"], edits, digits, plan, displaced, notes, *options, *pushed, scales)
 
 
 def _check(fields: Any, directory: Directory) -> None:
     insist(fits(fields, _RECORD), "the record")
+    insist(directory.version >= SCALES_VERSION or not fields.keys() & {"scales", "lodged"}, "the record")
     floats = {number: item.layout for number, item in enumerate(directory.listings) if item.layout.dtype in FORMATS}
     bearers = {number: floats[number] for number in directory.grids}
     for number, (gaps, patterns) in (*fields["edits"].items(), *fields["digits"].items()):

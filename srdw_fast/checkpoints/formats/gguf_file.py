@@ -15,6 +15,7 @@ from srdw_fast.errors import InputError, UnknownFormatError, first_line
 from srdw_fast.files import head
 from srdw_fast.ops.dequantising import BLOCK_TYPES
 from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.staging import copy_to_disk
 
 MAX_SPLITS = 1024
 _PLAIN = {0: ("float32", 4), 1: ("float16", 2), 28: ("float64", 8), 30: ("bfloat16", 2)}
@@ -51,7 +52,9 @@ class GgufFile(WeightFile):
 
     @property
     def fault(self) -> str | None:
-        return f"{self.path} is GGUF, which is only read: mark or restore the weights, then convert them"
+        if len(self._files) > 1 or self.unread:
+            return f"{self.path} is part of a split GGUF, which is only read: join it with `llama-gguf-split --merge`"
+        return None
 
     @property
     def companions(self) -> list[Path]:
@@ -62,13 +65,29 @@ class GgufFile(WeightFile):
         return "\n".join(f'"{name}": "{value}"' for name, value in texts if isinstance(value, str)).encode()
 
     def settings(self) -> dict[str, bytes]:
-        found = {}
+        found: dict[str, bytes] = {}
         for number, (data, header) in enumerate(self._files.values()):
             suffix = f"@{number + 1}" if number else ""
-            found |= {f"{name}{suffix}": hashlib.sha256(data[at]).digest() for name, at in header.places.items()}
+            found |= {f"{name}{suffix}": hashlib.sha256(data[at].data).digest() for name, at in header.places.items()}
             layouts = repr([(tensor.name, tensor.shape, tensor.type) for tensor in header.tensors])
             found[f"(tensor types){suffix}"] = hashlib.sha256(layouts.encode()).digest()
+            found[f"(header and padding){suffix}"] = self._rest(data, header)
         return found
+
+    def save(self, path: Path) -> None:
+        if self.fault:
+            raise InputError(self.fault)
+        if not (path.exists() and path.samefile(self.path)):
+            copy_to_disk(self.path, path)
+
+    def _rest(self, data: np.ndarray, header: Header) -> bytes:
+        """The digest of every byte that is neither a setting's value nor a tensor's."""
+        starts = ((header.data_start + tensor.start, self.groups[""][tensor.name].nbytes) for tensor in header.tensors)
+        taken = sorted([*((at.start, at.stop) for at in header.places.values()), *((at, at + n) for at, n in starts)])
+        digest = hashlib.sha256()
+        for (_, start), (stop, _) in pairwise([(0, 0), *taken, (len(data), 0)]):
+            digest.update(data[start:stop])
+        return digest.digest()
 
     def _entries(self, data: np.ndarray, header: Header) -> dict[str, Entry]:
         data, entries = data[header.data_start :], {}

@@ -13,12 +13,17 @@ from srdw_fast.ops.tensors.views import View
 class Floats(View):
     """A tensor that was not quantised, in any shape."""
 
+    is_packed = False
+
     def __init__(self, name: str, shape: Sequence[int], entry: Entry) -> None:
         super().__init__(name, shape, [entry])
         self._entry = Entry.of_array(name, entry.dtype, self.shape, entry.itemsize, entry.memory)
 
     def dequantise(self, rows: np.ndarray) -> np.ndarray:
         return to_matrix(self._entry, rows)
+
+    def values(self, rows: slice | np.ndarray, columns: slice | np.ndarray) -> np.ndarray:
+        return to_matrix(self._entry, rows, columns)
 
 
 class Picked(View):
@@ -33,6 +38,9 @@ class Picked(View):
 
     def groups(self, rows: np.ndarray) -> np.ndarray:
         return self.source.groups(self._own(rows))
+
+    def origin(self, rows: np.ndarray) -> tuple[View, np.ndarray]:
+        return self.source.origin(self._own(rows))
 
     def _own(self, rows: np.ndarray) -> np.ndarray:
         return rows + self._rows.start if isinstance(self._rows, range) else self._rows[rows]

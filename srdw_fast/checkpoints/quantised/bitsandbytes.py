@@ -10,7 +10,7 @@ from srdw_fast.checkpoints.quantised import numbers
 from srdw_fast.checkpoints.quantised.grouped import Codes, Grouped, scale_in
 from srdw_fast.ops.tensors.entry import Entry, matrix_shape
 from srdw_fast.ops.tensors.transfers import to_bytes
-from srdw_fast.ops.tensors.views import View
+from srdw_fast.ops.tensors.views import Scale, View
 
 _MAX_STATE_BYTES = 1024
 
@@ -44,6 +44,15 @@ class FourBits(Grouped):
             return rows[:, None] * (across := self.matrix[1] // self.run) + np.arange(across)
         return (rows[:, None] * self.matrix[1] + np.arange(0, self.matrix[1], self.run)) // self._size
 
+    def coded_scales(self) -> tuple[Scale, np.ndarray] | None:
+        if not self._nested or (np.diff(self._nested[3]) < 0).any():
+            return None
+        size, offset, steps, levels = self._nested
+        at = np.arange(0, self._step.patterns.size, self._step.patterns.size // 4096 | 1)
+        codes, steps = self._step.patterns[0, at], steps[at // size]
+        with np.errstate(all="ignore"):
+            return self._step, np.gradient(levels)[codes] * steps / (levels[codes] * steps + offset)
+
     def _steps(self, rows: np.ndarray) -> np.ndarray:
         groups = self.groups(rows)
         if not self._nested:
@@ -54,7 +63,8 @@ class FourBits(Grouped):
 
 def views_of(name: str, tensors: Mapping[str, Entry]) -> list[View]:
     states = (tensors.get(f"{name}.quant_state.bitsandbytes__{kind}") for kind in ("nf4", "fp4"))
+    state = next(filter(None, states), None)
     try:
-        return [FourBits(name, tensors, state) for state in states if state and state.nbytes <= _MAX_STATE_BYTES][:1]
+        return [FourBits(name, tensors, state)] if state and state.nbytes <= _MAX_STATE_BYTES else []
     except RecursionError:
         return []

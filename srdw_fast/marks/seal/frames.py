@@ -8,12 +8,14 @@ import numpy as np
 from srdw_fast.keys import Key
 from srdw_fast.marks.bearers.choosing import is_large
 from srdw_fast.marks.patches import Tensors
+from srdw_fast.marks.seal import lodging
 from srdw_fast.ops.low_bits import exchange_low_bits
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.formats import FORMATS, Format
 from srdw_fast.ops.tensors.table import Span
 from srdw_fast.stored import frame
 from srdw_fast.stored.directory import Layout
+from srdw_fast.stored.scales import Window
 
 REPLICAS = 3
 _ODD = 1
@@ -55,14 +57,17 @@ def write(tensors: Tensors, grids: Mapping[int, Format], key: Key, frames: Frame
     exchange_low_bits(spans, _ODD, np.unpackbits(np.frombuffer(b"".join(present.values()), np.uint8)))
 
 
-def read(entries: Sequence[Entry], key: Key) -> tuple[list[bytes], int]:
+def read(entries: Sequence[Entry], key: Key, holders: Sequence[Window] = ()) -> tuple[list[bytes], int]:
     """Each directory that can be put together from authentic frames, and how many places were tried."""
     probes = [_span(e, grid, key, frame.PROBE_BYTES) for e in entries if is_large(e) for grid in e.format.grids()]
     framed = []
     for span, (probe, _) in zip(probes, _read(probes), strict=True):
         if length := frame.length_of(key, span.entry.count, probe):
             framed.append(replace(span, bits=8 * length))
-    return frame.directories_in(key, (data for data, _ in _read(framed))), len(probes)
+    lodged = lodging.read(entries, key, holders)
+    return frame.directories_in(key, [*(data for data, _ in _read(framed)), *lodged.values()]), len(probes) + len(
+        holders
+    )
 
 
 def _read(spans: Sequence[Span]) -> list[tuple[bytes, range]]:

@@ -10,11 +10,12 @@ from srdw_fast.keys import Key
 from srdw_fast.marks import chance
 from srdw_fast.marks.bearers.choosing import find_bearers, is_large
 from srdw_fast.marks.changes import Change, in_blocks
-from srdw_fast.marks.seal import tags
+from srdw_fast.marks.seal import lodging, tags
 from srdw_fast.marks.seal.comparison import compare
 from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops.tensors.entry import Entry
-from srdw_fast.stored.directory import Directory, Layout, Listing
+from srdw_fast.stored.directory import SCALES_VERSION, Directory, Layout, Listing
+from srdw_fast.stored.scales import Window
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,22 @@ class Inspection:
     copy_id: int | None
 
 
-def by_directory(entries: Sequence[Entry], key: Key, directory: Directory) -> Inspection:
+def by_directory(
+    entries: Sequence[Entry], key: Key, directory: Directory, holders: Sequence[Window] = ()
+) -> Inspection:
     own = np.empty(0, bool)
 
     def measure(tensors: Sequence[tuple[Entry, Layout]]) -> np.ndarray:
         nonlocal own
         blocks = tags.Blocks(tensors, key)
         own = blocks.own
-        return blocks.values(blocks.carriers())
+        values = blocks.values(blocks.carriers())
+        if directory.version >= SCALES_VERSION:
+            for holder, blank in lodging.blanked(entries, key, holders, directory.copy_id, directory.to_bytes()):
+                for index in (index for index, (entry, _) in enumerate(tensors) if entry is holder):
+                    again = tags.Blocks([(blank, tensors[index][1])], key)
+                    values[blocks.of(index)] = again.values(again.carriers())
+        return values
 
     result = compare(entries, directory.listings, _expected(key, directory), measure)
     # A block that stands in the suspect twice is one coincidence, not two.

@@ -9,13 +9,14 @@ from srdw_fast.errors import InputError
 from srdw_fast.keys import Key
 from srdw_fast.marks.bearers.choosing import Bearers
 from srdw_fast.marks.patches import Tensors
-from srdw_fast.marks.seal import frames, tags
+from srdw_fast.marks.seal import frames, lodging, tags
 from srdw_fast.ops.hashing import MAX_BLOCK_BYTES
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.formats import Format
-from srdw_fast.stored.directory import Directory, Layout, Listing, Location
+from srdw_fast.stored.directory import SCALES_VERSION, Directory, Layout, Listing, Location
 from srdw_fast.stored.inventory import Inventory
 from srdw_fast.stored.record import Displaced
+from srdw_fast.stored.scales import Window
 
 MIN_BLOCK_BYTES = 2048  # a shorter block of float64 could not hold its tag
 
@@ -51,6 +52,7 @@ class Plan:
     directory: Directory  # without its tags yet
     pieces: frames.Pieces
     displaced: Displaced
+    lodged: lodging.Pieces = field(default_factory=dict)  # in place of `pieces`
 
 
 def plan(
@@ -62,8 +64,12 @@ def plan(
     message: bytes,
     settings: SealSettings,
     inventory: Inventory | None = None,
+    holders: Sequence[Window] = (),
 ) -> Plan:
-    """`copies` has the further tensors, equal to a numbered one, that will be given its marks."""
+    """`copies` has the further tensors, equal to a numbered one, that will be given its marks.
+
+    `holders` are scales, which take the directory if the bearers have no room for it.
+    """
     layouts = [settings.layout(entry, bearers[n].grid if n in bearers else None) for n, entry in enumerate(entries)]
     blocks = tags.Blocks([(entries[number], layouts[number]) for number in bearers], key)
     carriers, old = blocks.carriers(), {}
@@ -81,6 +87,8 @@ def plan(
         length = len(directory.to_bytes())
         if dealt := frames.plan(entries, {number: layouts[number] for number in bearers}, key, length):
             return Plan(directory, dealt[0], Displaced(old, dealt[1]))
+        if lodged := lodging.plan(entries, holders, length, frames.REPLICAS):
+            return Plan(replace(directory, version=SCALES_VERSION), {}, Displaced(old, {}, lodged[1]), lodged[0])
     raise InputError(
         f"the model is too small to mark: its weights cannot hold the {length:,} bytes that list its "
         f"{len(entries):,} tensors and the message"
@@ -90,13 +98,19 @@ def plan(
 def write(entries: Sequence[Entry], key: Key, plan: Plan, record: Location | None) -> Directory:
     """Seals the model as it is now: first the directory, with the tags that it lists, then the tags over it."""
     tensors = [(entry, listing.layout) for entry, listing in zip(entries, plan.directory.listings, strict=True)]
+    numbered, copy_id = dict(enumerate(entries)), plan.directory.copy_id
+    if plan.lodged:
+        lodging.write(numbered, lodging.build(key, plan.lodged, copy_id, bytes(len(plan.directory.to_bytes()))))
     listed = tags.Blocks([(entry, layout) for entry, layout in tensors if layout.listed], key)
     directory = plan.directory.completed(listed.values(listed.carriers())[~listed.own], record)
-    built = frames.build(entries, key, plan.pieces, directory.copy_id, directory.to_bytes())
-    frames.write(dict(enumerate(entries)), directory.grids, key, built)
+    data = directory.to_bytes()
+    frames.write(numbered, directory.grids, key, frames.build(entries, key, plan.pieces, copy_id, data))
+    lodging.write(numbered, lodging.build(key, plan.lodged, copy_id, data))
     bearers = tags.Blocks([tensors[number] for number in directory.grids], key)
     pads = [tags.pads(key, entries[number].name, tensors[number][1]) for number in directory.grids]
-    bearers.write(bearers.tags_for(np.concatenate(pads) + np.uint64(directory.copy_id), bearers.carriers()))
+    bearers.write(
+        bearers.tags_for(np.concatenate([np.empty(0, np.uint64), *pads]) + np.uint64(copy_id), bearers.carriers())
+    )
     return directory
 
 
@@ -105,3 +119,4 @@ def undo(tensors: Tensors, key: Key, directory: Directory, displaced: Displaced)
     bearers = tags.Blocks([(tensors[number], directory.listings[number].layout) for number in present], key)
     bearers.write(np.frombuffer(b"".join(displaced.tags[number] for number in present), np.uint64))
     frames.write(tensors, directory.grids, key, displaced.frames)
+    lodging.write(tensors, displaced.lodged)

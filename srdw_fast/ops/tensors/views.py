@@ -34,6 +34,7 @@ class View(ABC):
 
     scales: tuple[Scale, ...] = ()  # all of one shape
     run = 1  # how many consecutive columns are sure to share a group; a row's last run may be shorter
+    is_packed = True  # otherwise its one part holds the floats themselves
 
     def __init__(self, name: str, shape: Sequence[int], parts: Sequence[Entry]) -> None:
         self.name, self.shape = name, tuple(shape)  # as the tensor had them before it was quantised
@@ -47,6 +48,14 @@ class View(ABC):
     def groups(self, rows: np.ndarray) -> np.ndarray:
         """For each run in these rows, its group: a flat index into each scale's patterns."""
         raise NotImplementedError(f"{self.name} has no scales")
+
+    def origin(self, rows: np.ndarray) -> tuple["View", np.ndarray]:
+        """The view in whose order the rows are stored, and these rows' places there."""
+        return self, rows
+
+    def coded_scales(self) -> tuple[Scale, np.ndarray] | None:
+        """If its scales are rising 8-bit codes: those, and for a sample the relative change from one to the next."""
+        return None
 
     def entry(self) -> Entry:
         """It stands among a model's other entries, but has no address: only what reads slabs can read it."""

@@ -20,7 +20,7 @@ from srdw_fast.protection.applying import interrupts
 from srdw_fast.protection.applying.edits import Edit, from_patch
 from srdw_fast.protection.applying.options import Options, Patterns
 from srdw_fast.protection.applying.original import refuse_idle_base, refuse_restorable, study
-from srdw_fast.protection.applying.protecting import NO_FINGERPRINT, mark, read_back
+from srdw_fast.protection.applying.protecting import mark, read_back, weakness
 from srdw_fast.protection.messages import encoded
 from srdw_fast.protection.readers.seal import check_seal
 from srdw_fast.protection.receipt import Contents, Receipt
@@ -55,8 +55,8 @@ def marked_copies(
     refuse_idle_base(base, copier.original)
     for number, message in enumerate(messages):
         with copier.marked(message) as receipt:
-            if not (number or copier.original.pushes) and "fingerprint" not in receipt.open(key).marks:
-                warnings.warn(f"this model {NO_FINGERPRINT}", NoFingerprintWarning, stacklevel=2)
+            if not number and (lack := weakness(copier.original, receipt.open(key).record)):
+                warnings.warn(f"this model {lack}", NoFingerprintWarning, stacklevel=2)
             yield message, receipt
 
 
@@ -130,4 +130,4 @@ def _mirrored(entry: Entry, device: str) -> Entry:
         tensor = to_tensor(entry, device)
     except RuntimeError as error:  # such as too little memory
         raise InputError(f"cannot mark on device {device!r}: {first_line(error, limit=None)}") from None
-    return replace(Weights({entry.name: tensor}).entries[0], names=entry.names)
+    return replace(Weights({entry.name: tensor}).entries[0], names=entry.names, packing=entry.packing)

@@ -13,10 +13,13 @@ from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS, Bearers, find_bearers
 from srdw_fast.marks.fingerprint import pattern
 from srdw_fast.marks.fingerprint.planning import MAX_CHANGE
 from srdw_fast.marks.low_rank import planning as low_rank
+from srdw_fast.marks.scales import planning as scale_planning
 from srdw_fast.ops import collector
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.protection.applying.edits import Edit, to_patches
 from srdw_fast.protection.applying.options import Options, spellings
+from srdw_fast.protection.applying.quantised import Quantised, study_scales
+from srdw_fast.protection.dequantising import arrangements, holders
 from srdw_fast.protection.recognition import sketched
 from srdw_fast.protection.record import model_digest, tensor_digests
 from srdw_fast.protection.verifying import Findings, examine
@@ -24,6 +27,7 @@ from srdw_fast.stored import packing
 from srdw_fast.stored.low_rank import Projection, Push
 from srdw_fast.stored.plan import Places
 from srdw_fast.stored.record import Patches
+from srdw_fast.stored.scales import Window
 from srdw_fast.stored.sketch import Known
 
 _FAINTEST = -3  # log10 of the bound from which an owned model counts as bearing some of its fingerprint
@@ -46,9 +50,15 @@ class Original:
     earlier: Findings | None  # of the marks that it bears already, under this key
     pushes: dict[int, Push]  # of the low-rank pattern
     projections: tuple[Projection, ...]
+    quantised: Quantised | None
+    holders: list[Window]  # scales that could hold the directory
     # Found while marking the first copy:
     edges: dict[tuple[int, ...], Places] = field(default_factory=dict)
     readings: list[pattern.Reading] = field(default_factory=list)  # of each pattern, after the edits
+
+    @property
+    def scales(self) -> scale_planning.Plan | None:
+        return self.quantised.plan if self.quantised else None
 
     @property
     def choices(self) -> list[Any]:
@@ -56,6 +66,7 @@ class Original:
         chosen: list[Any] = [self.options.max_change, self.options.payload]
         chosen += [self.excluded] if self.excluded else []
         chosen += [{number: push.to_row() for number, push in self.pushes.items()}] if self.pushes else []
+        chosen += [["scales", self.scales.size]] if self.scales else []
         return [] if chosen == [MAX_CHANGE, None] else chosen
 
     @property
@@ -102,11 +113,17 @@ def study(
     )
     if clash := next((entries[number] for number in excluded if entries[number] in edited), None):
         raise InputError(f"{given[clash.name]!r} is excluded, so it cannot be edited")
-    bearers = {number: found for number, found in find_bearers(entries).items() if number not in excluded}
-    if not bearers:
+    free = {entry: number for number, entry in enumerate(entries) if number not in excluded}
+    ways = arrangements(everything)
+    scales = {scale.entry for entry in ways[0] if entry.view for scale in entry.view.scales}
+    bearers = {
+        n: found for n, found in find_bearers(entries).items() if entries[n] in free and entries[n] not in scales
+    }
+    spare = [w for w in holders(entries) if entries[w.number] in free and w.number not in copies]
+    if not (bearers or spare):
         raise InputError(
             f"the model is too small to mark: it needs a floating-point tensor of {MIN_ELEMENTS:,} or more trained, "
-            f"unquantised weights{' that is not excluded' if excluded else ''}"
+            f"unquantised weights{' that is not excluded' if excluded else ''}, or packed ones with floats for scales"
         )
     reading = findings.recognition.blind.renumbered(renumbering(everything, entries))
     sketches = list(sketched(entries, {n: slot for n, slot in reading.slots.items() if n in bearers}).values())
@@ -114,7 +131,10 @@ def study(
     read = bearers, model_digest(kept), reading, sketches
     earlier = findings if findings.report.owned else None
     second = _low_rank(entries, key, options, {entries[number] for number in excluded})
-    return Original(everything, entries, dict(copies), *read, new_values, options, excluded, earlier, *second)
+    floats = () if options.payload or new_values else bearers  # those need the fingerprint, and their exact values
+    quantised = study_scales(ways, findings.recognition.blind, free, floats, key, options.max_change)
+    rest = new_values, options, excluded, earlier, *second, quantised, spare
+    return Original(everything, entries, dict(copies), *read, *rest)
 
 
 def _low_rank(

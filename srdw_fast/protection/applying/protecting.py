@@ -1,4 +1,4 @@
-"""Applies the marks in order: edits, digits, fingerprint, low-rank pattern, record, seal."""
+"""Applies the marks in order: edits, digits, fingerprint, low-rank pattern, scale pattern, record, seal."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,7 @@ from srdw_fast.marks import codes, digits, hiding, patches
 from srdw_fast.marks.fingerprint import pattern, payloads, planning
 from srdw_fast.marks.fingerprint.planning import Cost
 from srdw_fast.marks.low_rank import pattern as low_rank
+from srdw_fast.marks.scales import pattern as scales
 from srdw_fast.marks.seal import sealing
 from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops import collector
@@ -25,11 +26,12 @@ from srdw_fast.protection.applying import interrupts
 from srdw_fast.protection.applying.edits import Edit
 from srdw_fast.protection.applying.options import Options, Patterns
 from srdw_fast.protection.applying.original import Original, refuse_idle_base, refuse_restorable, renumbering, study
+from srdw_fast.protection.applying.quantised import NO_SCALE_PATTERN
 from srdw_fast.protection.messages import encoded
 from srdw_fast.protection.receipt import Receipt, named_bytes
 from srdw_fast.protection.verifying import examine
 from srdw_fast.stored import packing
-from srdw_fast.stored.directory import LOW_RANK_VERSION, PAYLOAD_VERSION
+from srdw_fast.stored.directory import LOW_RANK_VERSION, PAYLOAD_VERSION, SCALES_VERSION
 from srdw_fast.stored.inventory import Inventory
 from srdw_fast.stored.plan import Places, Plan
 from srdw_fast.stored.receipt import fields_of, with_projections
@@ -66,8 +68,8 @@ def protect(
         refuse_restorable(original)
         refuse_idle_base(base, original)
         receipt = mark(original, key, text, *extras, undo=undo, step=lambda _: safe_point())
-        if not read_back(original, key, receipt):  # inside the block, in case warnings are errors
-            warnings.warn(f"this model {NO_FINGERPRINT}", NoFingerprintWarning, stacklevel=_CALLER)
+        if lack := weakness(original, read_back(original, key, receipt)):  # inside the block: warnings may be errors
+            warnings.warn(f"this model {lack}", NoFingerprintWarning, stacklevel=_CALLER)
         if receipt.required:
             advice = "this model has no room to hide its record: keep the receipt, which alone can restore the original"
             warnings.warn(advice, ReceiptRequiredWarning, stacklevel=_CALLER)
@@ -85,6 +87,8 @@ def fingerprint_cost(model: Any, key: Key, payload_bytes: int = 0, exclude: Patt
     options.check_names({"": entries})
     original = study(entries, checked(key), options)
     refuse_restorable(original)
+    if original.scales and not options.payload:
+        return original.scales.allowances
     return planning.cost(_readings(original, key), original.bearers)
 
 
@@ -113,8 +117,12 @@ def mark(
     step("fingerprint")
     old_edits, new_digits, plan = overwrite(original.edits), {}, None
     limits = options.payload, options.max_change, original.has_fingerprint
-    aim = planning.aim(_readings(original, key), bearers, key, message, *limits)
-    if original.earlier or not (aim and aim.strength == 1):  # earlier digits must not outlast the new fingerprint
+    # The scale pattern takes the fingerprint's place, unless that has a payload to carry.
+    replaced = original.scales and not options.payload
+    aim = None if replaced else planning.aim(_readings(original, key), bearers, key, message, *limits)
+    if original.earlier or not (
+        replaced or (aim and aim.strength == 1)
+    ):  # earlier digits must not outlast the new marks
         new_digits = _without(digits.plan(entries, bearers, key, message), original.edits)
     old_digits = overwrite(new_digits)
     places = patches.union(patches.places_of(old_edits), patches.places_of(old_digits))
@@ -124,16 +132,22 @@ def mark(
         pattern.shift(tensors, key, plan, places)
         undo.callback(pattern.shift, tensors, key, plan, places, undo=True)
     unpushed = low_rank.apply(tensors, key, original.pushes, message, places, undo)
+    shift = None
+    if original.scales:
+        shift = scales.apply(tensors, key, original.scales.shift(tensors, key, message, options.max_change))
+        undo.callback(scales.undo, tensors, key, shift)
 
     step("record")
     chunks = sorted(options.seal.chunks.items())
     identity = [original.digest, message, list(original.edits.items()), notes, options.seal.block_bytes, chunks]
     identity += [[entry.names for entry in original.everything], *original.choices]
     copy_id = key.seed("copy id", packing.plain(identity))
-    seal = sealing.plan(entries, original.copies, bearers, key, copy_id, message, options.seal, inventory)
-    if options.payload or original.pushes:
-        version = LOW_RANK_VERSION if original.pushes else PAYLOAD_VERSION
-        seal = replace(seal, directory=replace(seal.directory, version=version))
+    seal = sealing.plan(
+        entries, original.copies, bearers, key, copy_id, message, options.seal, inventory, original.holders
+    )
+    if options.payload or original.pushes or shift:
+        version = SCALES_VERSION if shift else LOW_RANK_VERSION if original.pushes else PAYLOAD_VERSION
+        seal = replace(seal, directory=replace(seal.directory, version=max(version, seal.directory.version)))
     record = Record(
         original.digest,
         old_edits,
@@ -146,6 +160,7 @@ def mark(
         original.excluded,
         original.pushes,
         unpushed,
+        shift,
     ).to_bytes()
     location, moves = hiding.plan(entries, bearers, patches.read(tensors, places), key, record) or (None, {})
     hiding.move(tensors, moves)
@@ -155,13 +170,16 @@ def mark(
     undo.callback(sealing.undo, tensors, key, seal.directory, seal.displaced)
     directory = sealing.write(entries, key, seal, location)
     _fill_copies(original)
-    fields = fields_of(directory, record, attachments, original.sketches if plan else (), original.reading.sums)
+    known = original.quantised and original.quantised.known
+    fields = fields_of(
+        directory, record, attachments, *known or (original.sketches if plan else (), original.reading.sums)
+    )
     return Receipt.seal(key, with_projections(fields, original.projections), required=location is None)
 
 
 @collector.paused()
-def read_back(original: Original, key: Key, receipt: Receipt) -> bool:
-    """Checks, as a verifier with the key alone would, that the marks are there. Says whether a fingerprint is one."""
+def read_back(original: Original, key: Key, receipt: Receipt) -> Record:
+    """Checks, as a verifier with the key alone would, that the marks are there. It gives their record."""
     findings, contents = examine(original.everything, key), receipt.open(key)
     plan = contents.record.fingerprint
     if not findings.report.intact or findings.report.message != contents.message:
@@ -170,7 +188,20 @@ def read_back(original: Original, key: Key, receipt: Receipt) -> bool:
         raise NoRoomError("the fingerprint did not read back: too few of the large matrices' weights can be moved")
     if original.options.payload and payloads.read(original.everything, key) != original.options.payload:
         raise NoRoomError("the payload did not read back: raise max_change, or shorten the payload")
-    return plan is not None or bool(original.pushes)
+    if original.scales:
+        held = codes.decode(key, original.scales.read(key)[pattern.MESSAGE])
+        if held != codes.summary(key, contents.directory.message):
+            raise NoRoomError(
+                "the scale pattern did not read back: too few of the groups can be moved; raise max_change"
+            )
+    return contents.record
+
+
+def weakness(original: Original, record: Record) -> str | None:
+    """Why the marks may not outlast a change to the model, if that is so."""
+    if original.quantised and not record.scales and original.options.max_change:
+        return NO_SCALE_PATTERN
+    return None if record.fingerprint or record.pushes or record.scales else NO_FINGERPRINT
 
 
 def _read(original: Original, key: Key, layers: range) -> list[pattern.Reading]:

@@ -7,13 +7,14 @@ stays, since models that bear the old version must still be read.
 import numpy as np
 
 from srdw_fast.marks import chance
-from srdw_fast.protection.readers import digits, fingerprint, low_rank, seal
+from srdw_fast.protection.readers import digits, fingerprint, low_rank, scales, seal
 from srdw_fast.protection.readers.interface import Case, Reader
 from srdw_fast.protection.report import Evidence
 
 READERS = (
     Reader("fingerprint", 1, fingerprint.read),
     Reader(low_rank.MARK, 1, low_rank.read),
+    Reader(scales.MARK, 1, scales.read, fallback=True),
     Reader("digits", 1, digits.read, fallback=True),
     Reader("seal", 1, seal.read),
 )

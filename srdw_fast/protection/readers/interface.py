@@ -21,6 +21,7 @@ class Case:
     seal: Evidence  # the seal is checked first, since its directory helps to find matrices
     recognition: Recognition
     base: Sequence[Entry] | None = None  # the public model of which the original is a fine-tune, in natural order
+    scales: bool = True  # whether to seek the scale pattern, which costs a pass of its own
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from srdw_fast.marks.seal import frames, inspection
 from srdw_fast.marks.seal.inspection import Inspection
 from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.protection.dequantising import holders
 from srdw_fast.protection.readers.interface import Case, Found
 from srdw_fast.protection.report import Evidence
 from srdw_fast.stored.directory import Directory
@@ -34,11 +35,12 @@ def read(case: Case) -> Found:
 
 
 def check_seal(entries: Sequence[Entry], key: Key, receipt: Directory | None, settings: SealSettings | None) -> Sealed:
-    found, probes = frames.read(entries, key)
+    scales = holders(entries)
+    found, probes = frames.read(entries, key, scales)
     own = [Directory.from_bytes(data) for data in found]
     # The same copy may have been packed by another zlib, or shipped with other files, so its own directory goes first.
     candidates = [next((d for d in own if d.copy_id == receipt.copy_id), receipt)] if receipt else own
-    inspections = [inspection.by_directory(entries, key, directory) for directory in candidates]
+    inspections = [inspection.by_directory(entries, key, directory, scales) for directory in candidates]
     if inspections:
         best = max(range(len(candidates)), key=lambda index: inspections[index].valid)
         directory, result = candidates[best], inspections[best]

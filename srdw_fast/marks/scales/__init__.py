@@ -1,0 +1,1 @@
+"""The scale pattern: the mark of a quantised model, which moves whole groups of weights through their scales."""
