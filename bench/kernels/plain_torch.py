@@ -229,7 +229,7 @@ def exchange_low_bits(
     return np.concatenate(outgoing), np.concatenate(runs)
 
 
-def hash_tiles(spans: Sequence[Span], key: bytes | None, cleared: np.ndarray | None = None) -> np.ndarray:
+def hash_tiles(spans: Sequence[Span], key: bytes, cleared: np.ndarray | None = None) -> np.ndarray:
     digests, tile = [], 0
     for span in spans:
         data, size = span.entry.memory.view(-1).view(torch.uint8), span.tile_bytes
