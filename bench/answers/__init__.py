@@ -1,0 +1,1 @@
+"""Tracing from answers alone, on real models."""
