@@ -17,6 +17,7 @@ from torch.nn.functional import cross_entropy
 import srdw_fast as sf
 from bench.protection import subjects
 from srdw_fast.attacks import NewEmbedding, Noise, Quantise, Resize, Rotate, Slice, Upcycle, apply
+from srdw_fast.extras import require
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NAMES = [f"Licensee {number}" for number in range(10_000)]
@@ -56,8 +57,7 @@ def tuned(model: Any) -> Any:
 
 
 def channels_removed(model: Any) -> Any:
-    import torch_pruning
-
+    torch_pruning = require("torch_pruning", "removing channels")
     model, example = copy.deepcopy(model), torch.zeros(1, 3, 64, 64)
     importance = torch_pruning.importance.GroupMagnitudeImportance(p=2)
     torch_pruning.pruner.BasePruner(model, example, importance, pruning_ratio=0.3, ignored_layers=[model.fc]).step()
@@ -73,6 +73,14 @@ def units_shuffled(model: Any) -> Any:
         order = torch.randperm(model.config.intermediate_size, generator=torch.Generator().manual_seed(number))
         for linear, dim in ((block.mlp.gate_proj, 0), (block.mlp.up_proj, 0), (block.mlp.down_proj, 1)):
             linear.weight.data = linear.weight.data.index_select(dim, order)
+    return model
+
+
+def words_shuffled(model: Any) -> Any:
+    """In place. With its tokeniser renumbered to match, the model answers as it did."""
+    order = torch.randperm(model.config.vocab_size, generator=torch.Generator().manual_seed(0))
+    for table in (model.model.embed_tokens, model.lm_head):
+        table.weight.data = table.weight.data[order]
     return model
 
 
@@ -102,6 +110,7 @@ JOURNEYS: Journeys = CONTROLLED | {
     "SmolLM2 rotated, with a new embedding": (smol, stack(Rotate(), NewEmbedding())),
     "SmolLM2 rotated, with MLP units shuffled": (smol, lambda m: units_shuffled(Rotate()(m))),
     "SmolLM2 with a basis for each block, and MLP units shuffled": (smol, lambda m: units_shuffled(sliced(0)(m))),
+    "SmolLM2 rotated, with MLP units and words shuffled": (smol, lambda m: words_shuffled(units_shuffled(Rotate()(m)))),
     "Random weights of SmolLM2's shapes": (smol, stranger),
 }
 

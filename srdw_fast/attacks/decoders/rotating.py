@@ -70,7 +70,7 @@ class Slice(Attack):
         shortcuts = [(after.T @ before).to(model.dtype) for before, after in pairwise(bases)]
         for number, block in enumerate(sliced.model.layers):
             sliced.model.layers[number] = _SlicedLayer(block, *shortcuts[2 * number : 2 * number + 2])
-        sliced.__class__ = _sliced_class(type(model))
+        sliced.__class__ = _sliced_class(model.__class__)
         return sliced
 
     def _moments(self, model: Any) -> list[Tensor]:
