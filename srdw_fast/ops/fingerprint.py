@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from srdw_fast import _native
+from srdw_fast import _native, progress
 from srdw_fast.ops.tensors.table import Out, Span, Table
 
 BINS = _native.BINS
@@ -20,8 +20,9 @@ def read_fingerprint(spans: Sequence[Span]) -> tuple[np.ndarray, np.ndarray]:
     for segment in Table([spans[at] for at in plain], rows=True).segments:
         segment.run(_native.read_fingerprint, Out(sums), Out(found[segment.spans]))
     masses[plain] = found
-    for at, span in enumerate(spans):
-        for first, slab in span.entry.view.slabs() if span.entry.view else ():
+    viewed = [(at, span) for at, span in enumerate(spans) if span.entry.view]
+    for at, span in progress.each(viewed, "dequantise", "matrix") if viewed else ():
+        for first, slab in span.entry.view.slabs():
             seed = (span.seed + first * _ROW_STRIDE) % (1 << 64)
             more, mass = read_fingerprint([Span(slab, seed=seed, setting=span.setting)])
             sums += more
