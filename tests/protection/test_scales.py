@@ -20,6 +20,7 @@ from srdw_fast.marks.scales import grids, pattern
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.transfers import to_matrix
 from srdw_fast.protection.dequantising import dequantised
+from srdw_fast.protection.readers import READERS
 from srdw_fast.stored.directory import Directory, Layout, Listing
 from srdw_fast.stored.scales import MAX_STEP, Move, Place, Shift, Window
 
@@ -190,11 +191,11 @@ def test_the_seal_covers_every_byte_of_a_gguf():
 
 def test_a_folder_ships_no_unmarked_gguf():
     Path("model").mkdir()
-    for kind in ("Q8_0", "Q4_K"):
-        Path(f"model/{kind}.gguf").write_bytes(gguf(floats(), kind))
-    for output in ("alone", "beside"):
+    Path("model/Q8_0.gguf").write_bytes(gguf(floats(3)))
+    Path("model/mmproj.gguf").write_bytes(gguf(floats(3), "F16"))
+    for output, shipped in (("alone", {"Q8_0.gguf", "mmproj.gguf"}), ("beside", {"model.safetensors"})):
         sf.protect("model", KEY, "Acme", output=output)
-        assert sf.verify(output, KEY).intact
+        assert sf.verify(output, KEY).intact and {file.name for file in Path(output).iterdir()} == shipped
         assert all(sf.verify(file, KEY).owned for file in Path(output).iterdir())
         save_file(floats(), "model/model.safetensors")
 
@@ -215,7 +216,7 @@ def test_other_keys_find_no_more_than_the_bound_allows():
 
 
 def test_what_cannot_be_marked_is_said():
-    with pytest.raises(sf.InputError, match="too small to mark"):
+    with pytest.raises(sf.InputError, match="no place for the seal"):
         sf.protect(packed(floats(4, 256, 4096), "rows"), KEY, "Acme")
     with pytest.warns(sf.NoFingerprintWarning, match="scales are too few"):
         sf.protect(packed(floats(), "rows") | {"head.weight": torch.randn(512, 512)}, KEY, "Acme")
@@ -229,6 +230,13 @@ def test_an_intact_copy_is_traced_by_its_seal_alone():
     with pytest.warns(sf.NoFingerprintWarning):
         issued = sf.issue("a.gguf", KEY, NAMES[:1], "out")
     assert named(Path("out", issued.written[0].copy), ledger=issued.ledger) == NAMES[:1]
+
+
+def test_the_report_page_explains_every_reader():
+    page = Path(sf.__file__).parent / "forensics" / "page.html"
+    assert all(f'"{reader.mark}": (' in page.read_text() for reader in READERS)
+    sf.write_report(VECTORS / "marked.gguf", KEY, "report.html")
+    assert "Scale pattern" in Path("report.html").read_text()
 
 
 def test_excluded_scales_stay():

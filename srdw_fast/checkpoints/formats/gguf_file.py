@@ -86,7 +86,7 @@ class GgufFile(WeightFile):
         taken = sorted([*((at.start, at.stop) for at in header.places.values()), *((at, at + n) for at, n in starts)])
         digest = hashlib.sha256()
         for (_, start), (stop, _) in pairwise([(0, 0), *taken, (len(data), 0)]):
-            digest.update(data[start:stop])
+            digest.update(data[start:stop].data)
         return digest.digest()
 
     def _entries(self, data: np.ndarray, header: Header) -> dict[str, Entry]:

@@ -18,7 +18,7 @@ from srdw_fast.ops import collector
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.protection.applying.edits import Edit, to_patches
 from srdw_fast.protection.applying.options import Options, spellings
-from srdw_fast.protection.applying.quantised import Quantised, study_scales
+from srdw_fast.protection.applying.quantised import NO_ROOM_FOR_SEAL, Quantised, study_scales
 from srdw_fast.protection.dequantising import arrangements, holders
 from srdw_fast.protection.recognition import sketched
 from srdw_fast.protection.record import model_digest, tensor_digests
@@ -121,9 +121,11 @@ def study(
     }
     spare = [w for w in holders(entries) if entries[w.number] in free and w.number not in copies]
     if not (bearers or spare):
+        if any(entry.view and entry.view.is_packed for entry in ways[0]):
+            raise InputError(NO_ROOM_FOR_SEAL)
         raise InputError(
             f"the model is too small to mark: it needs a floating-point tensor of {MIN_ELEMENTS:,} or more trained, "
-            f"unquantised weights{' that is not excluded' if excluded else ''}, or packed ones with floats for scales"
+            f"unquantised weights{' that is not excluded' if excluded else ''}"
         )
     reading = findings.recognition.blind.renumbered(renumbering(everything, entries))
     sketches = list(sketched(entries, {n: slot for n, slot in reading.slots.items() if n in bearers}).values())
@@ -133,8 +135,8 @@ def study(
     second = _low_rank(entries, key, options, {entries[number] for number in excluded})
     floats = () if options.payload or new_values else bearers  # those need the fingerprint, and their exact values
     quantised = study_scales(ways, findings.recognition.blind, free, floats, key, options.max_change)
-    rest = new_values, options, excluded, earlier, *second, quantised, spare
-    return Original(everything, entries, dict(copies), *read, *rest)
+    chosen = new_values, options, excluded, earlier
+    return Original(everything, entries, dict(copies), *read, *chosen, *second, quantised, spare)
 
 
 def _low_rank(

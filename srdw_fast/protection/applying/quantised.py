@@ -19,6 +19,10 @@ NO_SCALE_PATTERN = (
     "is quantised, but its scales are too few, or of a kind that cannot be moved: only its unquantised tensors can "
     "name a licensee once it has changed, and a larger max_change may help"
 )
+NO_ROOM_FOR_SEAL = (
+    "this quantised model has no place for the seal: its scales are too few, excluded, or no floats of 16 bits or "
+    "more; leave one large tensor, such as the embedding, unquantised"
+)
 _MARKED_BEFORE = (
     "this quantised model bears this key's fingerprint, which would go on naming the earlier copy: restore it, or "
     "quantise the unmarked original"

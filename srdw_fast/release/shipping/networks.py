@@ -1,5 +1,6 @@
 """Tells a folder's networks, which get marks, from its files of data, which keep every bit."""
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -46,8 +47,10 @@ class Bundle:
 
     @property
     def count(self) -> int:
-        """Of trained weights."""
-        return sum(entry.count for entry in self.bearers)
+        """Of trained weights, with those in a GGUF's blocks that have scales to mark."""
+        packings = [entry.packing for entry in self.entries if entry.packing and entry.packing.get("gguf")]
+        packed = sum(math.prod(one["shape"]) for one in packings if one["gguf"].scales)
+        return packed + sum(entry.count for entry in self.bearers)
 
     @property
     def is_named_network(self) -> bool:
