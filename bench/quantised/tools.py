@@ -126,7 +126,9 @@ def torchao_tensor(weight: Tensor, kind: str) -> Any:
     configs = {
         "int8": lambda: package.Int8WeightOnlyConfig(version=2),
         "float8": package.Float8WeightOnlyConfig,
-        "intx": lambda: package.IntxWeightOnlyConfig(vars(torch)["int4"], package.PerGroup(32), package.MappingType.ASYMMETRIC),
+        "intx": lambda: package.IntxWeightOnlyConfig(
+            vars(torch)["int4"], package.PerGroup(32), package.MappingType.ASYMMETRIC
+        ),
     }
     package.quantize_(layer := _linear(weight), configs[kind]())
     return layer.weight
