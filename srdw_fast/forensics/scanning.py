@@ -41,7 +41,8 @@ def scan(suspects: Iterable[Any], key: Key, ledgers: Iterable[PathLike]) -> Iter
     a result for each, and one that cannot be read gives the verdict "error".
     """
     models = [suspects] if isinstance(suspects, str | os.PathLike) else list(suspects)
-    paths = list(dict.fromkeys(map(os.fspath, [ledgers] if isinstance(ledgers, str | os.PathLike) else ledgers)))
+    given = [ledgers] if isinstance(ledgers, str | os.PathLike) else ledgers
+    paths = list(dict.fromkeys(os.fspath(ledger) for ledger in given))
     if not paths:
         raise InputError("give at least one ledger")
     with ExitStack() as stack, progress.steps("scan", len(models), "suspect") as step:

@@ -159,7 +159,7 @@ def test_edits_are_made_exactly_and_undone(key):
 )
 def test_refusals_change_nothing(key, arguments, cause):
     arguments = {"model": network(256), "key": key, "message": MESSAGE} | arguments
-    before = None if isinstance(arguments["model"], str) else cloned(arguments["model"])
+    before = None if isinstance(arguments["model"], str | int) else cloned(arguments["model"])
     with pytest.raises(sf.InputError, match=cause):
         sf.protect(**arguments)
     assert before is None or same_bits(cloned(arguments["model"]), before)

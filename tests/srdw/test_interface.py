@@ -12,7 +12,7 @@ from torch import nn
 
 import srdw_fast as sf
 from srdw_fast.cli import main
-from srdw_fast.protection.options import Options
+from srdw_fast.protection.applying.options import Options
 from srdw_fast.srdw.exclusions import excluded_in
 
 pytestmark = pytest.mark.filterwarnings(
