@@ -9,9 +9,9 @@ from srdw_fast.reference.optimisers import MaskedAdam, MaskedSGD
 from srdw_fast.reference.pruning import prune
 
 __all__ = [
-    "bin_gradient",
     "MaskedAdam",
     "MaskedSGD",
+    "bin_gradient",
     "embed_digits",
     "exchange_low_bits",
     "extract_digits",
