@@ -11,7 +11,6 @@ import srdw_fast as sf
 from srdw_fast.stored import magic
 
 # Lowest first. Packages on one line may not import each other. "__init__" is the public names: `import srdw_fast`.
-# `vision.precision` holds only torch's settings, which reading answers needs too.
 # Two layouts lie below the rest of `stored`: the owner's files must be recognised before anything is written.
 LAYERS = [
     {"errors", "_native", "results", "text"},
@@ -20,7 +19,7 @@ LAYERS = [
     {"owners"},
     {"devices", "extras", "files", "progress"},
     {"keys", "staging", "ops"},
-    {"stored", "vision.precision"},
+    {"stored"},
     {"reference", "checkpoints", "marks", "matching"},
     {"protection"},
     {"release"},

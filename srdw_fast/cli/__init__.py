@@ -5,6 +5,7 @@ import gc
 import json
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -44,6 +45,7 @@ _MODULES = [
 ]
 _COMMANDS = {module.rpartition(".")[2]: module for module in _MODULES}
 _JSON = "srdw_fast.json"
+_SECRET = re.compile("[0-9a-fA-F]{64,}")  # a key's text may have been given where no argument was expected
 
 
 class _Commands(click.Group):
@@ -71,6 +73,7 @@ class _Commands(click.Group):
         except click.exceptions.Exit:
             raise
         except click.ClickException as error:
+            error.message = _SECRET.sub("...", error.message)
             _show_json(ctx, error, error.format_message(), error.exit_code)
             raise
         except (KeyboardInterrupt, click.Abort) as error:

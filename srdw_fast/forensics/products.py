@@ -28,12 +28,13 @@ class Product(ExitStack):
             self.archive = Archive(Path(ledger), key)
             self.issued, ledger = self.archive.any_receipt(), self.archive.rows
         self.decoder = Decoder(key, ledger)
+        self.unconfirmed = False  # whether the last answer of `made` had to do without the original
 
     @cached_property
     def original(self) -> Path | None:
         if not (self.archive and self.issued):
             return None
-        return self._source or self.enter_context(self.archive.restored(self.issued))
+        return self.archive.source(self.issued) or self.enter_context(self.archive.restored(self.issued))
 
     @cached_property
     def copy_ids(self) -> dict[int, str]:
@@ -42,6 +43,7 @@ class Product(ExitStack):
     def made(self, weights: Weights, found: Findings, licensee: str, described: bool) -> bool:
         """Whether a part that bears a licensee's codes came from this product. `described` says that it was read by
         this product's receipt."""
+        self.unconfirmed = bool(self.archive and not self.issued)
         if not self.archive:
             return True
         row, sealed = self.archive.rows[licensee], found.sealed
@@ -69,14 +71,11 @@ class Product(ExitStack):
     def _of_a_sister(self, weights: Weights, licensee: str) -> bool:
         contents = self.issued[like := kinship.likest(weights, self.issued)]
         original = self._originals.get(like) or next(iter(self._originals.values()), None)
-        if not original or not (plan := contents.record.fingerprint):
-            return False
-        return kinship.planned_elsewhere(weights, original, self.key, licensee.encode(), plan.change)
-
-    @cached_property
-    def _source(self) -> Path | None:
-        return self.archive.source(self.issued) if self.archive else None
+        self.unconfirmed = not original
+        return bool(
+            original and kinship.planned_elsewhere(weights, original, self.key, licensee.encode(), contents.record)
+        )
 
     @cached_property
     def _originals(self) -> dict[str, Weights]:
-        return parts_of(self._source) if self._source else {}
+        return parts_of(self.original) if self.original else {}

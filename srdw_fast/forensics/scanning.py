@@ -9,7 +9,6 @@ from typing import Any, Literal
 from srdw_fast import progress
 from srdw_fast.errors import InputError, SrdwError, first_line
 from srdw_fast.files import PathLike
-from srdw_fast.forensics import kinship
 from srdw_fast.forensics.examining import Examination, Opened
 from srdw_fast.forensics.products import Product
 from srdw_fast.forensics.tracing import LOOKS, Inquiry, Suspect, Trace
@@ -37,7 +36,7 @@ def scan(suspects: Iterable[Any], key: Key, ledgers: Iterable[PathLike]) -> Iter
     """Traces each suspect through each ledger, and yields its result as soon as it is known.
 
     A suspect is opened once, and one reading with the key alone serves all ledgers. If that names nobody, it is traced
-    as `trace` would, through the products with which it shares a tensor's size. One that holds several products gives
+    as `trace` would, through each product in turn. One that holds several products gives
     a result for each, and one that cannot be read gives the verdict "error".
     """
     models = [suspects] if isinstance(suspects, str | os.PathLike) else list(suspects)
@@ -60,10 +59,7 @@ def _scanned(name: str, suspect: Opened, key: Key, products: dict[str, Product],
     inquiries = {path: Inquiry(suspect, product, tries) for path, product in products.items()}
     traces = {path: inquiry.judge(blind) for path, inquiry in inquiries.items()}
     if not blind.report.intact and not any(trace.licensees for trace in traces.values()):
-        for path, product in products.items():
-            pairs = ((part, contents) for part in suspect.parts.values() for contents in product.issued.values())
-            if any(kinship.shared_weights(*pair) for pair in pairs):
-                traces[path] = inquiries[path].run()
+        traces = {path: inquiry.run() for path, inquiry in inquiries.items()}
     if naming := {path: trace for path, trace in traces.items() if trace.licensees}:
         return [_result(name, trace, path) for path, trace in naming.items()]
     # A product that was not found in the suspect says nothing of it, unless it found the mark.

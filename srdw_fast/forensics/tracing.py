@@ -22,7 +22,7 @@ from srdw_fast.results import plain
 LOOKS = 3  # with a receipt; with the original; at each licensee's seal
 _NO_ORIGINAL = "the original was not found, and no copy could be restored: give it, to find a faint mark"
 _OTHER_MODEL = "{} bears the mark of {!r}, but is not the model that this ledger records"
-_UNCONFIRMED = "nothing but the ledger was found, so this may be the same licensee's copy of another model"
+_UNCONFIRMED = "neither the original nor a copy was found, so this may be the same licensee's copy of another model"
 
 _Named = dict[tuple[str, str], float]  # the bound for a licensee in a part
 
@@ -142,11 +142,12 @@ class Inquiry:
             described = product.is_described_by(self._known)
             if product.made(self._suspect.parts[part], found, best := min(bounds, key=bounds.__getitem__), described):
                 named |= {(name, part): bound for name, bound in bounds.items()}
+                notes |= {_UNCONFIRMED: None} if product.unconfirmed else {}
             else:
                 notes[_OTHER_MODEL.format(part or "it", best)] = None
-        if named and product.archive and not product.issued:
-            notes[_UNCONFIRMED] = None
         report = replace(examination.report, notes=(*examination.report.notes, *notes))
+        if named and report.verdict == "unmarked":  # a licensee's codes show, though the pilot does not
+            report = replace(report, verdict="inconclusive")
         self.examination, self.trace = examination, Trace(self._suspects(named), report)
         return self.trace
 

@@ -69,8 +69,10 @@ def verify_signature(
     """
     publics, earliest = public_keys(public_key), _day(since)
     root = locate(model, suspect=True) if is_stored(model) else None
-    if isinstance(signature, bytes):
-        path, fields = None, from_bytes(signature, "what was given as the signature", publics)
+    if isinstance(signature, str) and signature.lstrip().startswith("{"):
+        signature = signature.encode()
+    if isinstance(signature, bytes | bytearray | memoryview):
+        path, fields = None, from_bytes(bytes(signature), "what was given as the signature", publics)
     else:
         path = _find_signature(model) if signature is None else Path(signature)
         fields = from_bytes(read_limited(path, bundle.MAX_BYTES, "a signature"), str(path), publics)

@@ -139,6 +139,8 @@ class _Loaded:
         for name in self.tensors.keys() - signed.keys():
             shape = tuple(getattr(self.tensors[name], "shape", ()))
             sources = filter(_EMBEDDING.search, signed) if _HEAD.search(name) else ()
+            if _EMBEDDING.search(name):  # safetensors' save_model may keep the head in its place
+                sources = filter(_HEAD.search, signed)
             if name.endswith(".decoder.bias"):
                 sources = filter(signed.__contains__, [name.removesuffix("decoder.bias") + "bias"])
             if source := next((source for source in sources if signed[source][0].shape == shape), None):

@@ -54,8 +54,8 @@ def to_bare_bytes(key: Key, fields: dict[str, Any]) -> bytes:
 
 def from_bytes(data: bytes, source: str, publics: Sequence[PublicKey]) -> Any:
     """A signature file's fields, or None if none of these keys signed it. They are not parsed before that is known."""
-    vouched = False
-    if not data.startswith(MANIFEST_MAGIC):
+    vouched, wrapped = False, not data.startswith(MANIFEST_MAGIC)
+    if wrapped:
         data, vouched = bundle.manifest_in(data, source, (k for k in publics if isinstance(k, EllipticCurvePublicKey)))
     if not data.startswith(MANIFEST_MAGIC) or len(data) < _HEAD.size + _SIGNATURE_BYTES:
         raise InputError(f"{source} is not a signature, or is cut off")
@@ -64,6 +64,8 @@ def from_bytes(data: bytes, source: str, publics: Sequence[PublicKey]) -> Any:
         public = next((k for k in publics if isinstance(k, Ed25519PublicKey) and k.public_bytes_raw() == signer), None)
         if public is None:
             return None
+        if wrapped and any(isinstance(k, EllipticCurvePublicKey) for k in publics):  # its holder signs both or neither
+            raise InputError(f"{source} is damaged or forged: the bundle round its manifest is not signed by this key")
         try:
             public.verify(data[-_SIGNATURE_BYTES:], data[:-_SIGNATURE_BYTES])
         except InvalidSignature:

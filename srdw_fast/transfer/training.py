@@ -13,11 +13,11 @@ from torch.nn import functional as F
 from srdw_fast import progress
 from srdw_fast.errors import InputError
 from srdw_fast.ops import torch_private
+from srdw_fast.ops.precision import autocast
 from srdw_fast.transfer.ranges import check_number
 from srdw_fast.vision.classifier import Classifier, copy_of, logits_of, unwrap
 from srdw_fast.vision.datasets import UNLABELLED
 from srdw_fast.vision.pixels import Images, InputFormat, infer_format, read_images
-from srdw_fast.vision.precision import autocast
 from srdw_fast.vision.seeding import seeded
 
 MAX_PIXEL_BYTES = 2**33

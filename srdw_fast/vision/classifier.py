@@ -13,8 +13,8 @@ from torch.overrides import TorchFunctionMode
 
 from srdw_fast.errors import InputError, first_line
 from srdw_fast.ops import torch_private
+from srdw_fast.ops.precision import autocast
 from srdw_fast.vision.pixels import Images, InputFormat
-from srdw_fast.vision.precision import autocast
 
 aten = torch.ops.aten
 LINEAR = (nn.functional.linear, aten.linear.default)

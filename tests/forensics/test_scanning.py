@@ -33,6 +33,7 @@ def place(tmp_path_factory):
     save_file({name: weight.half() for name, weight in text.items()}, place / "cast")
     save_file({name: weight.T.contiguous() for name, weight in text.items()}, place / "transposed")
     save_file({name: weight.lerp(text[name], 0.1) for name, weight in original.items()}, place / "merged")
+    save_file({name: weight[:500].contiguous() for name, weight in text.items()}, place / "cut")
     save_file(weights(), place / "unrelated")
     sf.protect(weights(576), KEY, "Initech", output=place / "unlisted")
     (place / "broken").write_bytes(b"no model at all")
@@ -56,6 +57,7 @@ def test_each_suspect_gets_its_product_and_licensee_and_a_bad_file_stops_nothing
         ("cast", "changed", "text", ["Globex"]),
         ("transposed", "changed", "text", ["Globex"]),
         ("merged", "changed", "text", ["Globex"]),
+        ("cut", "changed", "text", ["Globex"]),
         ("text.safetensors", "unmarked", None, []),
         ("unrelated", "unmarked", None, []),
         ("unlisted", "intact", None, []),

@@ -7,7 +7,7 @@ import torch
 
 import srdw_fast as sf
 from srdw_fast.hidden import FAST, PAPER, noise
-from srdw_fast.vision.precision import fast_dtype
+from srdw_fast.ops.precision import fast_dtype
 
 TINY_FAST = replace(FAST, steps=4, batch=8, patch=64)
 TINY_PAPER = replace(PAPER, steps=4, batch=2, patch=24)

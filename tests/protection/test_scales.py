@@ -174,6 +174,20 @@ def test_a_gguf_is_issued_traced_and_restored(kind):
     assert Path("c.gguf").read_bytes() == copy.read_bytes()
 
 
+@pytest.mark.parametrize("kind", ["Q8_0", "F16"])
+def test_a_leak_with_rescaled_rows_is_traced_but_not_through_a_sisters_ledger(kind):
+    model = floats()
+    sister = {name: weight + 0.4 * weight.std() * torch.randn_like(weight) for name, weight in model.items()}
+    for name, weights in (("a", model), ("b", sister)):
+        Path(f"{name}.gguf").write_bytes(gguf(weights, kind))
+        issued = sf.issue(f"{name}.gguf", KEY, NAMES[:1], name)
+    leak = unpacked(Path("b", issued.written[0].copy))
+    Path("a.gguf").unlink()  # so that its original must come from a copy
+    assert named(leak, ledger="b/ledger.csv") == NAMES[:1] and named(leak, ledger="a/ledger.csv") == []
+    even = {name: weight / weight.norm(dim=-1, keepdim=True) for name, weight in leak.items()}
+    assert named(even, ledger="b/ledger.csv") == NAMES[:1]
+
+
 def test_the_seal_covers_every_byte_of_a_gguf():
     Path("a.gguf").write_bytes(gguf(floats(3, 256, 512)))
     sf.protect("a.gguf", KEY, "Acme", max_change=0.1, output="b.gguf")

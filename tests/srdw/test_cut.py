@@ -5,11 +5,11 @@ import torch
 from torch import nn
 
 import srdw_fast as sf
+from srdw_fast.ops import precision
 from srdw_fast.srdw import InputFormat, Settings
 from srdw_fast.srdw.core import cache, cut
 from srdw_fast.srdw.core.candidates import core_layers
 from srdw_fast.srdw.core.sparse import SparseModel
-from srdw_fast.vision import precision
 from srdw_fast.vision.classifier import Classifier
 
 

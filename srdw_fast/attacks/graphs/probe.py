@@ -11,8 +11,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from srdw_fast.errors import InputError, first_line
 from srdw_fast.ops import torch_private
+from srdw_fast.ops.precision import exact_float32
 from srdw_fast.vision.modes import evaluating
-from srdw_fast.vision.precision import exact_float32
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _BATCH, _TOKENS = 2, 8

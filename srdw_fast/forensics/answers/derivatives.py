@@ -19,10 +19,10 @@ from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS
 from srdw_fast.marks.fingerprint import pattern
 from srdw_fast.ops.fingerprint import BINS, shift_fingerprint
 from srdw_fast.ops.gradients import TERM_LIMIT, bin_gradient
+from srdw_fast.ops.precision import exact_float32
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.table import Span, Table
 from srdw_fast.ops.tensors.weights import Weights
-from srdw_fast.vision.precision import exact_float32
 
 _NUDGE = 32  # steps, RMS: a change of 0.3% in the largest matrices, which is far above float32's rounding
 _BARELY = 0.3  # of the largest matrices' change

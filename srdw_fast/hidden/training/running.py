@@ -23,7 +23,7 @@ from srdw_fast.hidden.training.dataset import TrainingImages
 from srdw_fast.hidden.training.processes import is_first_process, process_group
 from srdw_fast.hidden.training.recipes import FAST, Recipe
 from srdw_fast.hidden.training.trainer import Regulariser, Trainer
-from srdw_fast.vision.precision import fast_dtype
+from srdw_fast.ops.precision import fast_dtype
 
 _CHECKPOINT_FORMAT = "srdw-fast hidden checkpoint 1"
 _STALLED_BELOW = 55.0

@@ -110,7 +110,9 @@ def plan(
     }
     masses = {size: _mass(own) for size, own in movable.items() if 2 * _mass(own) > _mass(matrices)}
     most = max((mass for size, mass in masses.items() if size != pattern.ROWS), default=0)
-    sums = pattern.read(matrices, key, [size for size, mass in masses.items() if mass >= 0.9 * most])
+    # Rescaling rows would cancel a pattern in whole rows, so that is the last resort.
+    sizes = [size for size, mass in masses.items() if mass >= 0.9 * most and not (most and size == pattern.ROWS)]
+    sums = pattern.read(matrices, key, sizes)
     units = {
         window: _unit(tensors[window.number], window) if handle.unit is None else (handle.unit, 0)
         for handle in (handles.values() if sums else ())

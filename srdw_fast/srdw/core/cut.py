@@ -13,8 +13,8 @@ from torch import Tensor, fx
 from torch.fx.node import map_aggregate
 
 from srdw_fast.errors import first_line
+from srdw_fast.ops.precision import autocast, fast_dtype, precision_untouched
 from srdw_fast.vision.classifier import Classifier, aten, logits_of
-from srdw_fast.vision.precision import autocast, fast_dtype, precision_untouched
 
 Weights = Mapping[str, Tensor]
 Features = list[Tensor]

@@ -16,11 +16,11 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from srdw_fast import progress
+from srdw_fast.ops.precision import autocast
 from srdw_fast.srdw.core.cache import Cache, jittered
 from srdw_fast.srdw.core.cut import Cut, Features, Variant
 from srdw_fast.srdw.samples.pool import grain_of
 from srdw_fast.vision.classifier import is_matrix_product
-from srdw_fast.vision.precision import autocast
 
 LEVELNESS = 0.1
 TASK_IMAGES, TASK_DIRECTIONS = 2000, 256

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from srdw_fast import progress
+from srdw_fast.ops.precision import autocast
 from srdw_fast.vision.datasets import UNLABELLED
-from srdw_fast.vision.precision import autocast
 
 SIDE = 32
 LATENT = 32
