@@ -135,6 +135,12 @@ def extractor(codec: Codec, find_scale: bool = True) -> Callable[[list[Image.Ima
     return lambda images: [reading.bits for reading in codec.read_all(images, find_scale=find_scale)]
 
 
+def decoder_accuracy(codec: Codec, covers: Sequence[Image.Image]) -> float:
+    """On unharmed images, and without the reader's search, which can fit a message that the decoder cannot read."""
+    trial = prepare_trial(partial(codec.embed_all, check=False), codec.bits, covers, {"clean": DISTORTIONS["clean"]}, 0)
+    return trial.score(extractor(codec, find_scale=False)).accuracy["clean"]
+
+
 def evaluate(
     codec: Codec, covers: Sequence[Image.Image], distortions: Mapping[str, Distortion] = DISTORTIONS, seed: int = 0
 ) -> Evaluation:

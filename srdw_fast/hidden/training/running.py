@@ -18,7 +18,7 @@ from srdw_fast.devices import choose_device
 from srdw_fast.errors import InputError, SrdwError
 from srdw_fast.files import PathLike, check_new, new_file
 from srdw_fast.hidden.codec.model import Codec
-from srdw_fast.hidden.evaluation import Evaluation, evaluate
+from srdw_fast.hidden.evaluation import Evaluation, decoder_accuracy, evaluate
 from srdw_fast.hidden.training.dataset import TrainingImages
 from srdw_fast.hidden.training.processes import is_first_process, process_group
 from srdw_fast.hidden.training.recipes import FAST, Recipe
@@ -108,7 +108,7 @@ def train(
                 with new_file(checkpoint, overwrite=True) as temporary:
                     torch.save({"format": _CHECKPOINT_FORMAT, **run, "trainer": trainer.state_dict()}, temporary)
             validation = Validation(trainer.steps_done, loss, evaluate(codec, images.validation))
-            _warn_if_stalled(validation, recipe)
+            _warn_if_stalled(codec, images, validation.step, recipe)
             if on_validation:
                 on_validation(validation)
             else:
@@ -129,9 +129,9 @@ def _mean_loss(trainer: Trainer, count: int, shown: bool) -> float:
     return float(total) / count
 
 
-def _warn_if_stalled(validation: Validation, recipe: Recipe) -> None:
+def _warn_if_stalled(codec: Codec, images: TrainingImages, step: int, recipe: Recipe) -> None:
     patience = 100 if recipe.architecture.tiled else 2000
-    if validation.step >= patience and validation.evaluation.accuracy["clean"] < _STALLED_BELOW:
+    if step >= patience and decoder_accuracy(codec, images.validation) < _STALLED_BELOW:
         advice = (
             "check the images and the learning rate" if recipe.architecture.tiled else "the fast preset starts sooner"
         )
