@@ -34,8 +34,11 @@ echo 'import sys; sys.meta_path[:] = [f for f in sys.meta_path if "srdw_fast" no
 install=("$python" -m pip install --no-index --target "$work")
 
 needed="blake3 click cryptography huggingface_hub hypothesis jinja2 matplotlib msgpack pybind11 pytest reedsolo safetensors"
-needed+=" onnx onnxruntime psutil scikit_build_core timm torchvision tqdm transformers"
-read -ra missing <<<"$("$python" -c 'import importlib.util as u, sys; print(*(n for n in sys.argv[1:] if not u.find_spec(n)))' $needed)"
+needed+=" filelock gguf onnx onnxruntime psutil scikit_build_core timm torchvision tqdm transformers"
+read -ra missing <<<"$("$python" -c '
+import importlib.util as u, sys
+old = lambda name: name == "filelock" and not hasattr(__import__(name), "SoftFileLease")  # torch brings an older one
+print(*(name for name in sys.argv[1:] if not u.find_spec(name) or old(name)))' $needed)"
 if [ ${#missing[@]} -gt 0 ]; then
   [ -n "${WHEELS:-}" ] || { echo "install these, or set WHEELS to a folder from \`pip download\`: ${missing[*]}"; exit 2; }
   within wheels 1 1 "${install[@]}" --find-links "$WHEELS" "${missing[@]}"

@@ -29,6 +29,7 @@ def api() -> Iterator[str]:
     modules = dict(namespaces("sf", sf))
     yield "# Python reference"
     yield "Every public name, after `import srdw_fast as sf`. The [guides](../README.md#documentation) have examples."
+    yield "`__version__` is the installed version, and `verify_checkpoint` is another name for `verify`."
     yield table(
         ["Module", "For"], [[f"[`{name}`](#{name.replace('.', '')})", summary(one)] for name, one in modules.items()]
     )
