@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NATIVE := pyproject.toml CMakeLists.txt $(shell find csrc tests/cuda_emulator -type f)
+NATIVE := pyproject.toml CMakeLists.txt $(shell find csrc tests/cuda_emulator -type f -not -name '*.py*')
 SOURCES := $(filter %.h %.cpp %.cu %.cuh,$(NATIVE))
 
 # Each core gets a worker of one thread. A worker takes neighbouring tests, which share fixtures, until it has none left.
