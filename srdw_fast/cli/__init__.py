@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import json
 import logging
 import os
@@ -73,9 +74,10 @@ class _Commands(click.Group):
         except click.exceptions.Exit:
             raise
         except click.ClickException as error:
-            error.message = _SECRET.sub("...", error.message)
-            _show_json(ctx, error, error.format_message(), error.exit_code)
-            raise
+            error.show(shown := io.StringIO())
+            click.echo(_SECRET.sub("...", shown.getvalue()), err=True, nl=False)
+            _show_json(ctx, error, _SECRET.sub("...", error.format_message()), error.exit_code)
+            sys.exit(error.exit_code)
         except (KeyboardInterrupt, click.Abort) as error:
             _fail(ctx, error, "interrupted", INTERRUPTED)
         except SrdwError as error:
