@@ -2,6 +2,7 @@
 
 import torch
 from torch import nn
+from torch.utils.data import TensorDataset
 
 
 def raw(tensor):
@@ -66,3 +67,12 @@ def flip(tensor, element, bit=0):
 
 def with_matrices(tensors, change):
     return {name: change(t) if t.dim() > 1 and t.numel() else t.clone() for name, t in tensors.items()}
+
+
+def blobs(count, seed):
+    """Ten classes of 16x16 images, each a coarse pattern under noise, on the 8-bit grid."""
+    patterns = torch.rand(10, 3, 4, 4, generator=torch.Generator().manual_seed(0))
+    labels = torch.arange(count) % 10
+    coarse = patterns[labels] + 0.15 * torch.randn(count, 3, 4, 4, generator=torch.Generator().manual_seed(seed))
+    images = nn.functional.interpolate(coarse, 16, mode="bilinear").clamp(0, 1)
+    return TensorDataset((images * 255).round() / 255, labels)

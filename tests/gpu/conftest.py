@@ -2,19 +2,10 @@ import copy
 
 import pytest
 import torch
+from samples import blobs
 from torch import nn
-from torch.utils.data import TensorDataset
 
 import srdw_fast as sf
-
-
-def blobs(count, seed):
-    """Ten classes of 16x16 images, each a coarse pattern under noise, on the 8-bit grid."""
-    patterns = torch.rand(10, 3, 4, 4, generator=torch.Generator().manual_seed(0))
-    labels = torch.arange(count) % 10
-    coarse = patterns[labels] + 0.15 * torch.randn(count, 3, 4, 4, generator=torch.Generator().manual_seed(seed))
-    images = nn.functional.interpolate(coarse, 16, mode="bilinear").clamp(0, 1)
-    return TensorDataset((images * 255).round() / 255, labels)
 
 
 @pytest.fixture(scope="session")

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from samples import blobs
 from torch import nn
-from torch.utils.data import TensorDataset
 
 import srdw_fast as sf
 
@@ -25,15 +25,6 @@ class SmallNet(nn.Module):
     def forward(self, images):
         features = self.norm(self.conv(self.stem(images).relu_())).relu_()
         return self.head(self.dropout(self.hidden(features.view(len(images), -1)).relu_()))
-
-
-def blobs(count, seed):
-    """Ten classes of 16x16 images, each a coarse pattern under noise, on the 8-bit grid."""
-    patterns = torch.rand(10, 3, 4, 4, generator=torch.Generator().manual_seed(0))
-    labels = torch.arange(count) % 10
-    coarse = patterns[labels] + 0.15 * torch.randn(count, 3, 4, 4, generator=torch.Generator().manual_seed(seed))
-    images = nn.functional.interpolate(coarse, 16, mode="bilinear").clamp(0, 1)
-    return TensorDataset((images * 255).round() / 255, labels)
 
 
 @pytest.fixture(scope="session")
