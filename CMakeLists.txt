@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
 project(srdw_fast LANGUAGES CXX)
 
-# Settings come from the environment, so that they pass through pip. docs/building.md lists them.
+# Settings come from the environment, so that they pass through pip. docs/development/building.md lists them.
 function(setting name default)
   if("$ENV{${name}}" STREQUAL "")
     set(${name} "${default}" PARENT_SCOPE)

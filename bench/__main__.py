@@ -32,7 +32,7 @@ from srdw_fast.ops.tensors.formats import FORMATS
 @click.option("--quick", is_flag=True, help="The smallest case and three repeats: a check that everything runs.")
 @click.option("--out", type=click.Path(path_type=Path), help="A new folder. Default: build/bench/DATE-TIME.")
 @click.option("--load", type=click.Path(exists=True, path_type=Path), help="Report this results.json; time nothing.")
-@click.option("--docs", is_flag=True, help="Also rewrite this device's tables and plot in docs/benchmarks.md.")
+@click.option("--docs", is_flag=True, help="Also rewrite this device's tables and plot in docs/results/benchmarks.md.")
 def main(
     device: str | None,
     cases: tuple[str, ...],
@@ -78,8 +78,8 @@ def main(
         figure = f"figures/bench-{results.device}.png"
         (ROOT / "docs" / "figures").mkdir(exist_ok=True)
         report.plot(results, ROOT / "docs" / figure)
-        section = f"![Each operation beside its peers]({figure})\n\n{text}"
-        report.replace_section(ROOT / "docs" / "benchmarks.md", results.device, section)
+        section = f"![Each operation beside its peers](../{figure})\n\n{text}"
+        report.replace_section(ROOT / "docs/results/benchmarks.md", results.device, section)
     click.echo(f"Wrote results.json, table.md and plot.png in {out}", err=True)
 
 

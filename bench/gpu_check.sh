@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # On a machine with a GPU: builds for it, tests, sanitises and benchmarks, in under nine minutes and with no network.
 #   bench/gpu_check.sh [--rehearse] [STEP...]
-# docs/kernels.md describes the steps and the settings: OUT, BUDGET, PYTHON, WHEELS and BENCH.
+# docs/development/kernels.md describes the steps and the settings: OUT, BUDGET, PYTHON, WHEELS and BENCH.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

@@ -28,7 +28,7 @@ def pages() -> dict[str, str]:
 def api() -> Iterator[str]:
     modules = dict(namespaces("sf", sf))
     yield "# Python reference"
-    yield "Every public name, after `import srdw_fast as sf`. The [guides](../README.md#documentation) have examples."
+    yield "Every public name, after `import srdw_fast as sf`. The [guides](../../README.md) have examples."
     yield "`__version__` is the installed version, and `verify_checkpoint` is another name for `verify`."
     yield table(
         ["Module", "For"], [[f"[`{name}`](#{name.replace('.', '')})", summary(one)] for name, one in modules.items()]
@@ -181,7 +181,7 @@ def commands() -> Iterator[str]:
     yield (
         "`python -m srdw_fast` is the same as `srdw-fast`, and every command takes `--help`.\n"
         "[Checkpoints](checkpoints.md) says what `MODEL` may be, and\n"
-        "[Protecting](protecting.md#commands) has the exit codes."
+        "[Protecting](../guide/protecting.md#commands) has the exit codes."
     )
     titles = [context.command_path.removeprefix("srdw-fast ") for context in found]
     links = [f"[`{title}`](#{title.replace(' ', '-')})" for title in titles]
@@ -225,4 +225,4 @@ def table(headings: list[str], rows: list[list[str]]) -> str:
 
 if __name__ == "__main__":
     for page, text in pages().items():
-        Path(__file__).with_name(page).write_text(text, "utf-8")
+        (Path(__file__).parent / "reference" / page).write_text(text, "utf-8")

@@ -1,1 +1,1 @@
-"""The commands behind docs/hidden-results.md."""
+"""The commands behind docs/results/hidden.md."""

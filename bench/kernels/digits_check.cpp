@@ -1,5 +1,5 @@
 // Compares the float32 digit arithmetic with the float64 that defines the format, for each decimal and each digit.
-// docs/kernels.md has the command. An argument n tries only one in n of the float32 patterns that are tried in bulk.
+// docs/development/kernels.md has the command. An argument n tries only one in n of the float32 patterns that are tried in bulk.
 #include <cstdio>
 #include <cstdlib>
 

@@ -54,7 +54,7 @@ def _timed(subject: str, paths: Iterable[Path], steps: Mapping[str, float], only
 @click.option("--only", default="", metavar="REGEX", help="Time only the paths whose names match.")
 @click.option("--seconds", default=0.25, show_default=True, help="Repeat each path for so long, and keep the best.")
 @click.option("--json", "saved", type=click.File("x"), help="Also write the rows to this new file.")
-@click.option("--docs", is_flag=True, help="Also rewrite the tables in docs/speed.md.")
+@click.option("--docs", is_flag=True, help="Also rewrite the tables in docs/results/speed.md.")
 def main(subjects: tuple[str, ...], only: str, seconds: float, saved: TextIO | None, docs: bool) -> None:
     warnings.simplefilter("ignore", sf.ReceiptRequiredWarning)
     compileall.compile_dir(pathlib.Path(sf.__file__).parent, quiet=1)  # as pip does
@@ -73,7 +73,7 @@ def main(subjects: tuple[str, ...], only: str, seconds: float, saved: TextIO | N
     if saved:
         saved.write(json.dumps([asdict(row) for row in rows], indent=1))
     if docs:
-        replace_section(ROOT / "docs" / "speed.md", "paths", text)
+        replace_section(ROOT / "docs/results/speed.md", "paths", text)
 
 
 if __name__ == "__main__":

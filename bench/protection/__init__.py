@@ -1,1 +1,1 @@
-"""Measures protection on real models. Each module prints the tables of docs/results.md."""
+"""Measures protection on real models. Each module prints the tables of docs/results/protection.md."""

@@ -1,4 +1,4 @@
-// The fingerprint: a keyed sign and bin for each weight of a matrix. docs/formats.md defines it.
+// The fingerprint: a keyed sign and bin for each weight of a matrix. docs/reference/formats.md defines it.
 #pragma once
 
 #include "core/table.h"

@@ -1,4 +1,4 @@
-"""Every byte layout that the library writes, with its version and its validation. docs/formats.md describes them.
+"""Every byte layout that the library writes, with its version and validation. See docs/reference/formats.md.
 
 The plain types that the layouts hold are here too; what is done with them is in the layers above. Two layouts lie
 beside their only users: the note in `srdw.core.compensation`, and the model file in `hidden.codec.storage`.

@@ -119,4 +119,4 @@ def test_misses_are_marked_and_the_page_is_rewritten_in_place(tmp_path, device):
     (page := tmp_path / "page.md").write_text(f"before\n<!-- {device} -->\nold\n<!-- /{device} -->\nafter\n")
     report.replace_section(page, device, text)
     assert page.read_text() == f"before\n<!-- {device} -->\n{text}<!-- /{device} -->\nafter\n"
-    assert f"<!-- {device} -->\n" in (ROOT / "docs" / "benchmarks.md").read_text()
+    assert f"<!-- {device} -->\n" in (ROOT / "docs/results/benchmarks.md").read_text()

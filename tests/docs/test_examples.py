@@ -1,4 +1,4 @@
-"""Runs the manual's examples. docs/building.md says how to write one. test_real_models.py runs the README's."""
+"""Runs the manual's examples. docs/development/building.md has the rules. test_real_models.py runs the README's."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Runs the programs in docs/recipes.md as they stand."""
+"""Runs the programs in docs/guide/recipes.md as they stand."""
 
 import json
 import subprocess
@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 import srdw_fast as sf
 
-TRAINER, FSDP, SERVER = (block.text for block in blocks(ROOT / "docs/recipes.md"))
+TRAINER, FSDP, SERVER = (block.text for block in blocks(ROOT / "docs/guide/recipes.md"))
 pytestmark = pytest.mark.slow
 
 

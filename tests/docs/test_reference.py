@@ -11,7 +11,7 @@ from srdw_fast.cli import main
 
 
 def text(name):
-    return (ROOT / "docs" / name).read_text("utf-8")
+    return (ROOT / "docs/reference" / name).read_text("utf-8")
 
 
 def test_the_generated_pages_are_current():

@@ -1,7 +1,8 @@
 """Two strict pretend GPUs, made of host memory. Turn them on with `pytest -p pretend_gpu`, or with `install()`.
 
 A "CUDA" tensor is a CPU tensor whose storage bears a tag. A function mode shows the tag as the device. A dispatch mode
-hands it on, and raises where CUDA would. The kernels run on the CUDA emulator. docs/building.md says what this shows.
+hands it on, and raises where CUDA would. The kernels run on the CUDA emulator.
+docs/development/building.md says what this shows.
 """
 
 import threading
