@@ -30,8 +30,8 @@ _OVERSAMPLING, _ROUNDS = 16, 4
 class MergeBase(WeightAttack):
     """Keeps `share` of the model's update to `base`, as a linear merge of the two does."""
 
-    base: Any
-    share: float = 0.5
+    base: Any  # the public model of which this one is a fine-tune
+    share: float = 0.5  # 0 gives the base, and 1 the fine-tune
 
     def __post_init__(self) -> None:
         check_number("share", self.share, 0, 2)
@@ -48,8 +48,8 @@ class MergeBase(WeightAttack):
 class Extract(WeightAttack):
     """The base plus the leading `rank` directions of each matrix's update. Embeddings become the base's."""
 
-    base: Any
-    rank: int = 16
+    base: Any  # the public model of which this one is a fine-tune
+    rank: int = 16  # how many directions of each update to keep
 
     def __post_init__(self) -> None:
         check_number("rank", self.rank, 1, 4096, whole=True)
@@ -99,7 +99,7 @@ class MergeAdapter(WeightAttack):
     A folder's `adapter_config.json` gives the scale and the orientation, as in PEFT. Otherwise the scale is 1.
     """
 
-    adapter: Any
+    adapter: Any  # a path, a hub id or a mapping of tensors
 
     def _apply(self, model: Any) -> Any:
         path = locate(self.adapter) / "adapter_config.json" if is_stored(self.adapter) else None

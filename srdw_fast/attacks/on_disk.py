@@ -50,8 +50,11 @@ class Finding:
     step: int
     """How many attacks have been made: 0 for the model as it was given."""
     report: Report | None
+    """What `verify` found, if a key was given."""
     key_samples: KeyReport | None
+    """How many key samples match, if the receipt holds any."""
     accuracy: float | None
+    """The accuracy on the test images, if there are any."""
 
     @property
     def log10_p(self) -> float | None:
@@ -61,10 +64,12 @@ class Finding:
 
     @property
     def p_value(self) -> float | None:
+        """`log10_p` as a probability."""
         return None if self.log10_p is None else p_value(self.log10_p)
 
     @property
     def owned(self) -> bool | None:
+        """Whether `p_value` is at most `THRESHOLD`."""
         return None if self.log10_p is None else convinces(self.log10_p)
 
     def to_dict(self) -> dict[str, Any]:

@@ -17,17 +17,17 @@ from srdw_fast.vision.pixels import InputFormat
 class Overwrite(Attack):
     """`sf.protect` under the thief's `key` or, with `source`, `sf.srdw.protect`, which also embeds key samples."""
 
-    key: Key = field(repr=False)
-    source: Any = field(default=None, repr=False)
-    target: Any = field(default=None, repr=False)
-    key_samples: int = 40
-    settings: srdw.Settings | None = None
-    message: str = field(default="Thief", kw_only=True)
-    input_format: InputFormat | None = field(default=None, kw_only=True)
-    max_change: float | None = field(default=None, kw_only=True)
-    payload: bytes | None = field(default=None, kw_only=True, repr=False)
-    seal: SealSettings | None = field(default=None, kw_only=True)
-    exclude: Patterns = field(default=(), kw_only=True)
+    key: Key = field(repr=False)  # the thief's key
+    source: Any = field(default=None, repr=False)  # the task's images; without them no key samples are embedded
+    target: Any = field(default=None, repr=False)  # images of a second domain, as for `sf.srdw.protect`
+    key_samples: int = 40  # how many to embed
+    settings: srdw.Settings | None = None  # how to embed them
+    message: str = field(default="Thief", kw_only=True)  # the text of the thief's mark
+    input_format: InputFormat | None = field(default=None, kw_only=True)  # the model's input, if it declares none
+    max_change: float | None = field(default=None, kw_only=True)  # as for `sf.protect`
+    payload: bytes | None = field(default=None, kw_only=True, repr=False)  # as for `sf.protect`
+    seal: SealSettings | None = field(default=None, kw_only=True)  # as for `sf.protect`
+    exclude: Patterns = field(default=(), kw_only=True)  # as for `sf.protect`
 
     def __post_init__(self) -> None:
         checked(self.key)
@@ -38,6 +38,7 @@ class Overwrite(Attack):
 
     @property
     def needs_network(self) -> bool:
+        """Only key samples need a model that can be run."""
         return self.source is not None
 
     def _apply(self, model: Any) -> Any:

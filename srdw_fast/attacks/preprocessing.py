@@ -28,6 +28,7 @@ class Preprocess(Attack):
     noise: float | None = None
     """The standard deviation, in levels of 255. The same image always gets the same noise."""
     seed: int = 0
+    """Seeds the noise."""
     input_format: InputFormat | None = None
     """The model's mean and std. By default a timm model's own, or else pixels from 0 to 1."""
 

@@ -36,8 +36,8 @@ class WeightAttack(Attack):
 class Prune(WeightAttack):
     """Zeroes the `amount` of least magnitude, among all matrices or (scope="tensor") in each."""
 
-    amount: float
-    scope: str = "global"
+    amount: float  # the share of the weights to zero, from 0 to 1
+    scope: str = "global"  # "global" or "tensor"
 
     def __post_init__(self) -> None:
         pruning.check_settings(self.amount, self.scope)
@@ -52,7 +52,7 @@ class Prune(WeightAttack):
 class Cast(WeightAttack):
     """Stores every floating-point tensor as float16, bfloat16, float32 or float64."""
 
-    dtype: torch.dtype | str
+    dtype: torch.dtype | str  # a torch dtype, or its name
 
     def __post_init__(self) -> None:
         if str(self.dtype).removeprefix("torch.") not in DTYPES:
@@ -68,7 +68,7 @@ class Cast(WeightAttack):
 class Quantise(WeightAttack):
     """Rounds the matrices to signed integers of `bits` bits, with a scale for each row. They keep their dtype."""
 
-    bits: int
+    bits: int  # from 2 to 16
 
     def __post_init__(self) -> None:
         check_number("bits", self.bits, 2, 16, whole=True)
@@ -87,8 +87,8 @@ class Quantise(WeightAttack):
 class Noise(WeightAttack):
     """Adds Gaussian noise to each matrix: `share` times its root mean square."""
 
-    share: float
-    seed: int = 0
+    share: float  # the noise's standard deviation, over the matrix's root mean square
+    seed: int = 0  # seeds the noise
 
     def __post_init__(self) -> None:
         check_number("share", self.share, 0, 100)
@@ -110,7 +110,7 @@ class Noise(WeightAttack):
 class Average(WeightAttack):
     """The mean of the model and `others`: modules, mappings or checkpoints with the same floating-point tensors."""
 
-    others: Sequence[Any]
+    others: Sequence[Any]  # the further copies, each of which weighs as much as the model
 
     def __post_init__(self) -> None:
         if not isinstance(self.others, list | tuple) or not self.others:

@@ -46,7 +46,7 @@ def check_commitment(text: str, original: Any, key: Key, receipt: Receipt | Path
 class Claim:
     """What one party brings to a dispute."""
 
-    key: Key
+    key: Key  # the party's secret key
     original: Any  # a path or tensors; `restore` gives it from any intact copy
 
 
@@ -55,9 +55,9 @@ class Ruling:
     """What `settle` decided."""
 
     owner: Party | None  # "first", "second", or None for a draw
-    reason: str
-    in_suspect: tuple[Report, Report]  # each party's mark
-    in_rivals_original: tuple[Report, Report]
+    reason: str  # why, in a sentence
+    in_suspect: tuple[Report, Report]  # what the first party's key and the second's find in the suspect
+    in_rivals_original: tuple[Report, Report]  # what each party's key finds in the other's original
 
     def to_dict(self) -> dict[str, Any]:
         marks = zip(("first", "second"), self.in_suspect, self.in_rivals_original, strict=True)

@@ -21,10 +21,10 @@ from srdw_fast.results import plain
 class Scanned:
     """One suspect, and one product that it came from."""
 
-    path: str
-    verdict: Verdict | Literal["error"]
-    ledger: str | None = None  # that names the licensees
-    licensees: tuple[Suspect, ...] = ()
+    path: str  # which suspect this is
+    verdict: Verdict | Literal["error"]  # as in a `Report`, or "error" if the suspect could not be read
+    ledger: str | None = None  # the path of the ledger that names the licensees
+    licensees: tuple[Suspect, ...] = ()  # those who are named, if any
     log10_p: float = 0.0  # of ownership; like the licensees' bounds, it counts every suspect and ledger of the scan
     notes: tuple[str, ...] = ()  # with the verdict "error", what kept it from being read
 

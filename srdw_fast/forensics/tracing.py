@@ -31,12 +31,13 @@ _Named = dict[tuple[str, str], float]  # the bound for a licensee in a part
 class Suspect:
     """A licensee whom `trace` names."""
 
-    name: str
+    name: str  # as it stands in the ledger
     log10_p: float  # bounds the chance that any innocent name in the ledger would match this well
     parts: tuple[str, ...] = ()  # where their copy was found, if the model has several sets of weights
 
     @property
     def p_value(self) -> float:
+        """`log10_p` as a probability."""
         return p_value(self.log10_p)
 
     def to_dict(self) -> dict[str, Any]:
@@ -48,7 +49,7 @@ class Trace:
     """What `trace` found."""
 
     licensees: tuple[Suspect, ...]  # strongest first; several in one part if they averaged or mixed their copies
-    report: Report
+    report: Report  # whether the model is owned, as `verify` reports it
 
     @property
     def mixed(self) -> bool:

@@ -85,7 +85,7 @@ class Contents:
 class Receipt:
     """Useless without the key. It pins down every change, and restores a model that had no room for its record."""
 
-    data: bytes = field(repr=False)
+    data: bytes = field(repr=False)  # the bytes of a receipt's file, which are encrypted
 
     def __post_init__(self) -> None:
         layout.check(self.data)

@@ -26,25 +26,28 @@ if TYPE_CHECKING:  # loading the marks would take longer than the check
 class SignatureReport:
     """The result of the customer's check. A signature of version 0.2.0 or earlier states no terms."""
 
-    signed: bool  # by the holder of this public key; if not, nothing was compared
-    changes: tuple[Change, ...]
-    notes: tuple[str, ...] = ()
+    signed: bool  # whether the holder of this public key signed it; if not, nothing was compared
+    changes: tuple[Change, ...]  # each block, tensor, file or setting that differs from what was signed
+    notes: tuple[str, ...] = ()  # remarks on the checkpoint's files
     unchecked: tuple[str, ...] = ()  # what an old manifest does not cover, or a loaded model does not hold
-    licensee: str | None = None
-    product: str | None = None
-    date: str | None = None  # YYYY-MM-DD, in UTC
+    licensee: str | None = None  # whose copy the signature says it is
+    product: str | None = None  # the product that the signature names
+    date: str | None = None  # the day of signing, as YYYY-MM-DD in UTC
     unmet: tuple[str, ...] = ()  # each term that was insisted on, and that the signature does not meet
 
     @property
     def intact(self) -> bool:
+        """Whether it is signed and unchanged, and meets every term that was insisted on."""
         return self.signed and not self.changes and not self.unmet
 
     @property
     def owned(self) -> bool:
+        """The same as `signed`, under the name that a `Report` uses."""
         return self.signed
 
     @property
     def verdict(self) -> "Verdict":
+        """One of "intact", "changed" and, if another key signed it, "unmarked"."""
         return "intact" if self.intact else "changed" if self.signed else "unmarked"
 
     def to_dict(self) -> dict[str, Any]:

@@ -30,11 +30,11 @@ _IGNORED = (".git", ".gitattributes", ".github", ".gitignore", ".cache", ".DS_St
 class Signed:
     """What `sign` wrote, and what it states."""
 
-    signature: Path
-    licensee: str | None
-    product: str
-    date: str  # YYYY-MM-DD, in UTC
-    notes: tuple[str, ...]
+    signature: Path  # the file that was written
+    licensee: str | None  # whose copy it says this is, if anybody's
+    product: str  # the product that it names
+    date: str  # the day of signing, as YYYY-MM-DD in UTC
+    notes: tuple[str, ...]  # remarks on the files that were signed
 
     def to_dict(self) -> dict[str, Any]:
         return plain(self)

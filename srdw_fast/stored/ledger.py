@@ -26,13 +26,13 @@ _NOT_TEXT = re.compile(r"true|false|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov
 class Row:
     """One issued copy, as the ledger records it."""
 
-    licensee: str
-    copy: str  # relative to the ledger's folder
+    licensee: str  # the name, which is also the copy's message
+    copy: str  # the copy's path, relative to the ledger's folder
     model: str  # a keyed digest of the original weights
-    digest: str  # of the copy's signature
-    key: str
-    issued: str
-    format: str = LEDGER_FORMAT  # last, so that a row cut short shows it
+    digest: str  # the SHA-256 of the copy's signature
+    key: str  # the id of the key that marked it
+    issued: str  # when it was made, in UTC
+    format: str = LEDGER_FORMAT  # the layout's version; last, so that a row cut short shows it
 
 
 COLUMNS = [field.name for field in fields(Row)]

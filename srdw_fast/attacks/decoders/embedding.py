@@ -15,7 +15,7 @@ from srdw_fast.transfer.ranges import check_number
 class NewEmbedding(Attack):
     """Draws the embedding and the head afresh. The model is of no use until they are trained."""
 
-    seed: int = 0
+    seed: int = 0  # seeds the new weights
 
     def __post_init__(self) -> None:
         check_number("seed", self.seed, 0, MAX_SEED, whole=True)

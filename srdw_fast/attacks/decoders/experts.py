@@ -23,8 +23,8 @@ class Upcycle(Attack):
     Each expert has its units in an order of its own.
     """
 
-    experts: int = 4
-    seed: int = 0
+    experts: int = 4  # how many experts each MLP becomes
+    seed: int = 0  # seeds the routers and the orders of the units
 
     def __post_init__(self) -> None:
         check_number("experts", self.experts, _ACTIVE, _MOST, whole=True)

@@ -23,11 +23,11 @@ class Resize(Attack):
     nothing to the stream until it is trained. Heads that share their keys come and go together.
     """
 
-    width: float = 1
-    units: float = 1
-    heads: float = 1
-    layers: float = 1
-    seed: int = 0
+    width: float = 1  # the factor for the residual stream's width
+    units: float = 1  # the factor for each MLP's number of units
+    heads: float = 1  # the factor for the number of attention heads
+    layers: float = 1  # the factor for the number of layers
+    seed: int = 0  # seeds what is added
 
     def __post_init__(self) -> None:
         for name in ("width", "units", "heads", "layers"):

@@ -27,7 +27,7 @@ class Rotate(Attack):
     The outputs stay the same. A head that was tied to the embedding becomes a matrix of its own.
     """
 
-    seed: int = 0
+    seed: int = 0  # seeds the rotation
 
     def __post_init__(self) -> None:
         check_number("seed", self.seed, 0, MAX_SEED, whole=True)
@@ -49,9 +49,9 @@ class Slice(Attack):
     The result has a matrix on each shortcut, which the transformers library cannot load again.
     """
 
-    amount: float
-    seed: int = 0
-    tokens: Tensor | None = field(default=None, repr=False)
+    amount: float  # the share of the residual stream to drop, up to 0.9
+    seed: int = 0  # seeds the random tokens
+    tokens: Tensor | None = field(default=None, repr=False)  # token ids to calibrate on, with a row for each text
 
     def __post_init__(self) -> None:
         check_number("amount", self.amount, 0, 0.9)

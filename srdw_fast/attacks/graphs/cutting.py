@@ -22,8 +22,8 @@ class CutChannels(Attack):
     `example` is as for `Permute`. A network whose code states a size, as attention does, is refused.
     """
 
-    amount: float
-    example: Any = field(default=None, repr=False)
+    amount: float  # the share to remove, up to 0.95
+    example: Any = field(default=None, repr=False)  # an input for the model, as for `Permute`
 
     def __post_init__(self) -> None:
         check_number("amount", self.amount, 0, 0.95, above=True)

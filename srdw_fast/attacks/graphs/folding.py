@@ -24,8 +24,8 @@ class FoldBatchNorm(Attack):
     `example` is as for `Permute`.
     """
 
-    keep_layers: bool = False
-    example: Any = field(default=None, repr=False)
+    keep_layers: bool = False  # whether each folded norm stays, as a plain shift
+    example: Any = field(default=None, repr=False)  # an input for the model, as for `Permute`
 
     def _apply(self, model: nn.Module) -> nn.Module:
         norms = batch_norms(model)

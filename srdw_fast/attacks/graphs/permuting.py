@@ -24,8 +24,8 @@ class Permute(Attack):
     `example` is a batch, or a tuple or mapping of arguments, for a model whose input cannot be guessed.
     """
 
-    seed: int = 0
-    example: Any = field(default=None, repr=False)
+    seed: int = 0  # seeds the new orders
+    example: Any = field(default=None, repr=False)  # an input for the model; by default one is guessed
 
     def __post_init__(self) -> None:
         check_number("seed", self.seed, 0, MAX_SEED, whole=True)
