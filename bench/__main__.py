@@ -32,7 +32,7 @@ from srdw_fast.ops.tensors.formats import FORMATS
 @click.option("--quick", is_flag=True, help="The smallest case and three repeats: a check that everything runs.")
 @click.option("--out", type=click.Path(path_type=Path), help="A new folder. Default: build/bench/DATE-TIME.")
 @click.option("--load", type=click.Path(exists=True, path_type=Path), help="Report this results.json; time nothing.")
-@click.option("--docs", is_flag=True, help="Also rewrite this device's tables and plot in docs/results/benchmarks.md.")
+@click.option("--plot", type=click.Path(path_type=Path), help="Where the plot goes. Default: plot.png in that folder.")
 def main(
     device: str | None,
     cases: tuple[str, ...],
@@ -43,7 +43,7 @@ def main(
     quick: bool,
     out: Path | None,
     load: Path | None,
-    docs: bool,
+    plot: Path | None,
 ) -> None:
     out = out or ROOT / "build" / "bench" / time.strftime("%Y%m%d-%H%M%S")
     if (out / "results.json").exists():
@@ -73,14 +73,8 @@ def main(
             results = replace(results, rows=results.rows + rows)
             text = _write(results, out)
     click.echo(text)
-    report.plot(results, out / "plot.png")
-    if docs:
-        figure = f"figures/bench-{results.device}.png"
-        (ROOT / "docs" / "figures").mkdir(exist_ok=True)
-        report.plot(results, ROOT / "docs" / figure)
-        section = f"![Each operation beside its peers](../{figure})\n\n{text}"
-        report.replace_section(ROOT / "docs/results/benchmarks.md", results.device, section)
-    click.echo(f"Wrote results.json, table.md and plot.png in {out}", err=True)
+    report.plot(results, plot := plot or out / "plot.png")
+    click.echo(f"Wrote results.json and table.md in {out}, and {plot}", err=True)
 
 
 def _write(results: Results, out: Path) -> str:

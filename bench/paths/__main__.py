@@ -17,8 +17,6 @@ from tqdm import tqdm
 
 import srdw_fast as sf
 from bench.clock import Call, fastest
-from bench.kernels.report import replace_section
-from bench.kernels.results import ROOT, describe_commit, describe_hardware
 from bench.kernels.timing import require
 from bench.paths import commands, images, limits, marks, operations, report
 from bench.paths.models import MODELS
@@ -54,26 +52,23 @@ def _timed(subject: str, paths: Iterable[Path], steps: Mapping[str, float], only
 @click.option("--only", default="", metavar="REGEX", help="Time only the paths whose names match.")
 @click.option("--seconds", default=0.25, show_default=True, help="Repeat each path for so long, and keep the best.")
 @click.option("--json", "saved", type=click.File("x"), help="Also write the rows to this new file.")
-@click.option("--docs", is_flag=True, help="Also rewrite the tables in docs/results/speed.md.")
-def main(subjects: tuple[str, ...], only: str, seconds: float, saved: TextIO | None, docs: bool) -> None:
+def main(subjects: tuple[str, ...], only: str, seconds: float, saved: TextIO | None) -> None:
     warnings.simplefilter("ignore", sf.ReceiptRequiredWarning)
     compileall.compile_dir(pathlib.Path(sf.__file__).parent, quiet=1)  # as pip does
     name = 1e3 * fastest(lambda: [limits.name() for _ in range(_NAMES)], seconds)[0].wall / _NAMES
-    rows, times, commit = list[Row](), dict[str, dict[str, float]](), describe_commit()
+    rows, times = list[Row](), dict[str, dict[str, float]]()
     for subject in tqdm(subjects or [*MODELS, *images.PHOTOS], unit="subject", disable=None):
         with tempfile.TemporaryDirectory() as folder:
             steps, paths = _prepared(subject, pathlib.Path(folder), bool(subjects) or subject in _ON_DISK)
             times[subject] = {step: 1e3 * fastest(steps.pop(step), seconds)[0].wall for step in list(steps)}
             rows += _timed(subject, paths, times[subject] | {"name": name}, only, seconds)
-    sections = [f"{describe_hardware('cpu')}; commit {commit}. One `name` takes {1e3 * name:.1f} µs.\n"]
+    sections = [f"One `name` takes {1e3 * name:.1f} µs.\n"]
     for kind in (MODELS, images.PHOTOS):
         if own := {subject: steps for subject, steps in times.items() if subject in kind}:
             sections += [report.grid([row for row in rows if row.subject in own]), report.steps(own)]
-    click.echo(text := "\n".join([*sections, report.ranking(rows)]))
+    click.echo("\n".join([*sections, report.ranking(rows)]))
     if saved:
         saved.write(json.dumps([asdict(row) for row in rows], indent=1))
-    if docs:
-        replace_section(ROOT / "docs/results/speed.md", "paths", text)
 
 
 if __name__ == "__main__":

@@ -151,7 +151,7 @@ def rows(words: list[str]) -> Iterator[tuple[object, ...]]:
                 leak = journey(done.output, Path(scratch, f"leak{number}"))
                 with stopwatch() as elapsed:
                     found = sf.trace(leak, key(), NAMES, **known)
-                spent, alone = elapsed.wall, sf.verify_checkpoint(leak, key())
+                spent, alone = elapsed.cpu, sf.verify_checkpoint(leak, key())
                 control = sf.trace(journey(original, Path(scratch, f"control{number}")), key(), NAMES, **known)
                 yield (
                     name,
@@ -171,6 +171,6 @@ if __name__ == "__main__":
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     table(
-        "Journey | Key alone | Given | Compared | p of the fingerprint | Traced | Seconds | Unmarked control",
+        "Journey | Key alone | Given | Compared | p of the fingerprint | Traced | CPU s | Unmarked control",
         rows(sys.argv[1:]),
     )

@@ -1,12 +1,10 @@
 """Issuing, whole commands and a very large model: `python -m bench.protection.scale --help`."""
 
-import compileall
 import filecmp
 import json
 import os
 import resource
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,7 +18,7 @@ from safetensors.torch import save_file
 
 import srdw_fast as sf
 from bench.clock import stopwatch, timed
-from bench.protection.subjects import MESSAGE, RESNET50, key, load, table
+from bench.protection.subjects import RESNET50, key, load, table
 from srdw_fast.checkpoints import locate
 from srdw_fast.devices import choose_device
 from srdw_fast.files import sync
@@ -78,29 +76,6 @@ def to_disk(count: int, batch: int = 50) -> Rows:
         yield name, count, f"{count / total:.1f}", f"{total / spent['issue']:.2f}"
 
 
-def commands(model_signing: str | None) -> Rows:
-    compileall.compile_dir(Path(sf.__file__).parent, quiet=1)  # as pip does, for the peer too
-    shutil.copytree(locate(RESNET50), "resnet")
-    run(f"srdw-fast protect resnet --key owner.key --message {MESSAGE[:4]} -o marked")
-    lines = {
-        "verify --public-key": "srdw-fast verify marked --public-key owner.key.pub",
-        "verify --key": "srdw-fast verify marked --key owner.key",
-        "protect": "srdw-fast protect resnet --key owner.key --message Acme -o again",
-        "restore": "srdw-fast restore marked --key owner.key -o again",
-    }
-    if model_signing:
-        lines["model_signing verify key"] = (
-            f"{model_signing} verify key marked --public_key owner.key.pub --signature marked.sig"
-        )
-    times: dict[str, list[float]] = {name: [] for name in lines}
-    for _ in range(11):
-        for name, line in lines.items():
-            times[name].append(seconds(lambda: run(line)))  # noqa: B023
-            shutil.rmtree("again", ignore_errors=True)
-    for name, found in times.items():
-        yield f"`{name}`", f"{1e3 * statistics.median(found):.0f}"
-
-
 def large(sizes: tuple[int, ...]) -> Rows:
     """Shards of 1 GB, each with 30 different 4,096 x 4,096 bfloat16 matrices."""
     noise = (torch.randn(2 * 4096 * 4096) * 0.02).bfloat16()
@@ -127,18 +102,16 @@ def large(sizes: tuple[int, ...]) -> Rows:
 
 
 @click.command()
-@click.argument("stages", nargs=-1, type=click.Choice(["memory", "disk", "commands", "large"]))
+@click.argument("stages", nargs=-1, type=click.Choice(["memory", "disk", "large"]))
 @click.option("--copies", default=1000, show_default=True)
 @click.option(
     "--gigabytes", multiple=True, default=(2, 4, 8), show_default=True, help="Needs three times that on disk."
 )
-@click.option("--model-signing", help="The path of the model_signing program, to time beside ours.")
-def main(stages: tuple[str, ...], copies: int, gigabytes: tuple[int, ...], model_signing: str | None) -> None:
+def main(stages: tuple[str, ...], copies: int, gigabytes: tuple[int, ...]) -> None:
     """Runs the named STAGES, or all, in the folder for temporary files."""
     tables = {
         "memory": ("Device | Copies | Copies a second | MiB resident at 1% | at the end", in_memory(copies)),
         "disk": ("To disk | Copies | Copies a second | Speed of issue against it", to_disk(copies)),
-        "commands": ("Whole process on ResNet-50 | ms", commands(model_signing)),
         "large": ("GB | protect, s | verify, s | restore, s | Identical files", large(gigabytes)),
     }
     with tempfile.TemporaryDirectory() as folder:

@@ -80,8 +80,7 @@ def fine_tuned_on_images(model: torch.nn.Module, steps: int, rate: float) -> flo
 
     def loss(step: int) -> torch.Tensor:
         batch = torch.randint(len(images), (8,), generator=torch.Generator().manual_seed(step))
-        with torch.autocast("cpu", torch.bfloat16):
-            return torch.nn.functional.cross_entropy(model(images[batch][..., 48:176, 48:176]).float(), labels[batch])
+        return torch.nn.functional.cross_entropy(model(images[batch][..., 48:176, 48:176]), labels[batch])
 
     return fine_tuned(model.train(), loss, steps, rate)
 

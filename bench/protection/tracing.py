@@ -1,19 +1,14 @@
 """Tracing among 10,000 licensees: `SRDW_FAST_DATA=... python -m bench.protection.tracing`."""
 
 import random
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 import torch
 
 import srdw_fast as sf
-from bench.clock import timed
 from bench.protection import subjects
 from bench.protection.subjects import RESNET50, State, bound, cloned, key, load, table
 from srdw_fast.attacks import Prune, Quantise
-from srdw_fast.stored.ledger import COLUMNS, key_label
-from srdw_fast.stored.magic import LEDGER_FORMAT as FORMAT
 
 NAMES = [f"Licensee {number:05}" for number in range(10_000)]
 HEADINGS = "Leak | Owned | Leakers named | Innocents named | Worst p of those named"
@@ -57,26 +52,10 @@ def innocents(original: State, trials: int = 1000) -> Iterator[tuple[object, ...
     yield trials, caught, blamed
 
 
-def timing(suspect: State) -> Iterator[tuple[object, ...]]:
-    with tempfile.TemporaryDirectory() as folder:
-        lines = [
-            ",".join(COLUMNS),
-            *(f"{name},copies/x,model:0,sha256:0,{key_label(key())},2027,{FORMAT}" for name in NAMES),
-        ]
-        (ledger := Path(folder, "ledger.csv")).write_text("\n".join(lines))
-        for name, work in (
-            ("verify", lambda: sf.verify(suspect, key())),
-            ("trace", lambda: sf.trace(suspect, key(), ledger)),
-        ):
-            times = [timed(work).wall for _ in range(5)]
-            yield name, f"{1e3 * sorted(times)[2]:.0f}"
-
-
 if __name__ == "__main__":
     random.seed(0)
     torch.manual_seed(0)
     state, leaker = load(RESNET50), random.sample(NAMES, 1)
     (theirs,) = [cloned(state) for _ in sf.marked_copies(state, key(), leaker)]
     table(HEADINGS, leaks(state, theirs, leaker))
-    table("Call on a pruned copy | ms", timing(Prune(0.8)(theirs)))
     table("Trials | All leakers named | Innocents named", innocents(state))

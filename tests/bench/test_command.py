@@ -116,7 +116,3 @@ def test_misses_are_marked_and_the_page_is_rewritten_in_place(tmp_path, device):
     text = report.markdown(Results.load(tmp_path / "results.json"))
     assert "one read | **5.00 missed** |" in text and "fused Adam | 30.0 |" in text
     assert ("one read plus device copy | **2.00 missed** |" in text) == (device == "cpu")
-    (page := tmp_path / "page.md").write_text(f"before\n<!-- {device} -->\nold\n<!-- /{device} -->\nafter\n")
-    report.replace_section(page, device, text)
-    assert page.read_text() == f"before\n<!-- {device} -->\n{text}<!-- /{device} -->\nafter\n"
-    assert f"<!-- {device} -->\n" in (ROOT / "docs/results/benchmarks.md").read_text()
