@@ -34,6 +34,12 @@ include_directories(csrc)
 
 pybind11_add_module(_native csrc/bindings.cpp)
 install(TARGETS _native DESTINATION srdw_fast)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  # A process keeps the first libgomp.so.1 that it loads. Look for torch's first, so that torch gets its own in either
+  # order of import. As an RPATH, unlike a RUNPATH, this also comes before LD_LIBRARY_PATH, as it does in torch.
+  set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/../torch/lib" BUILD_WITH_INSTALL_RPATH ON)
+  target_link_options(_native PRIVATE LINKER:--disable-new-dtags)
+endif()
 
 # No contraction: every back end must round alike, to write the same bytes.
 set(host_options -Wall -Wextra -ffp-contract=off -fno-math-errno -fno-trapping-math -fopenmp-simd)
