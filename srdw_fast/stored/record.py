@@ -40,6 +40,7 @@ _RECORD = Fields(
         "payload": (bytes, _STEP, _STEP, np.ndarray, _SLOTS),
         "excluded": [COUNT],
         "namesake": bytes,
+        "min_change": float,
         "scales": SHIFT,
         "lodged": LODGED,
         "low rank": ({COUNT: PUSH}, {COUNT: np.ndarray}),
@@ -78,6 +79,7 @@ class Record:
     pushes: dict[int, Push] = field(default_factory=dict)  # of the low-rank pattern
     unpushed: Places = field(default_factory=dict)  # the weights that it spared
     scales: Shift | None = None
+    min_change: float = 0.0
 
     def to_bytes(self) -> bytes:
         allowance = {} if self.max_change == _IMPLIED_ALLOWANCE else {_ALLOWANCE: repr(self.max_change).encode()}
@@ -92,6 +94,8 @@ class Record:
         }
         if _ALLOWANCE in self.notes:
             fields["namesake"] = self.notes[_ALLOWANCE]
+        if self.min_change:
+            fields["min_change"] = self.min_change
         if self.excluded:
             fields["excluded"] = sorted(set(self.excluded))
         if self.pushes:
@@ -140,14 +144,15 @@ class Record:
             max_change = float(notes.pop(_ALLOWANCE, _IMPLIED_ALLOWANCE))
         except ValueError:
             max_change = math.nan
-        insist(max_change >= 0, "the record's max_change")
+        min_change = fields.get("min_change", 0.0)
+        insist(0 <= min_change <= max_change, "the record's max_change")
         if "namesake" in fields:
             notes = dict(sorted((notes | {_ALLOWANCE: fields["namesake"]}).items()))
         excluded = tuple(fields.get("excluded", ()))
         pushed = _unpack_pushes(directory, *fields["low rank"]) if "low rank" in fields else ({}, {})
         scales = Shift.from_row(fields["scales"], directory) if "scales" in fields else None
         options = max_change, payload, excluded
-        return cls(fields["digest"], edits, digits, plan, displaced, notes, *options, *pushed, scales)
+        return cls(fields["digest"], edits, digits, plan, displaced, notes, *options, *pushed, scales, min_change)
 
 
 def _check(fields: Any, directory: Directory) -> None:
