@@ -8,6 +8,7 @@ Each method returns a new model in evaluation mode, and leaves the one that it w
 from srdw_fast.transfer.adversarial import dann, rfa
 from srdw_fast.transfer.distillation import skd
 from srdw_fast.transfer.multi_source import Ensemble, mdda
+from srdw_fast.transfer.self_training import self_train
 from srdw_fast.transfer.training import Schedule, accuracy, train
 
-__all__ = ["Ensemble", "Schedule", "accuracy", "dann", "mdda", "rfa", "skd", "train"]
+__all__ = ["Ensemble", "Schedule", "accuracy", "dann", "mdda", "rfa", "self_train", "skd", "train"]
