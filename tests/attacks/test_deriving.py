@@ -81,3 +81,11 @@ def test_another_kind_of_model_is_refused(trained, attack):
 def test_what_cannot_be_done_is_named(attack, message):
     with pytest.raises(sf.InputError, match=message):
         attack(decoder("qwen2"))
+
+
+@pytest.mark.parametrize(("groups", "left"), [(1, 1), (4, 4), (16, 8)])
+def test_channels_are_cut_within_groups_unless_each_is_its_own(groups, left):
+    convolution = torch.nn.Conv2d
+    model = torch.nn.Sequential(convolution(3, 16, 1), convolution(16, 16, 3, groups=groups), convolution(16, 2, 1))
+    middle = CutChannels(0.5, torch.rand(1, 3, 4, 4))(model)[1]
+    assert (middle.in_channels, middle.out_channels, middle.groups) == (8, 8, left)

@@ -33,6 +33,9 @@ class CutChannels(Attack):
         tied = {entry.name: [state[name] for name in entry.names] for entry in Weights(model).entries}
         probe = Probe(model, self.example)
         layouts = {name: [factors(axis) for axis in axes] for name, axes in follow(probe, tied).items()}
+        for name, layer in model.named_modules():
+            if isinstance(layer, CONVOLUTIONS) and (axes := layouts.get(f"{name}.weight".lstrip("."))):
+                _keep_groups(layer, axes[0])
         energies: dict[Factor, Tensor] = {}
         for name, axes in layouts.items():
             squares, parts = _by_factor(state[name], axes).float().square(), [part for axis in axes for part in axis]
@@ -61,6 +64,14 @@ class CutChannels(Attack):
                 "model, use Resize"
             ) from None
         return cut
+
+
+def _keep_groups(layer: Any, channels: list[Factor]) -> None:
+    """A grouped convolution loses channels within its groups. A depthwise one has only whole groups to lose."""
+    left = layer.groups if layer.groups != layer.out_channels else 1
+    for part in channels:
+        part.pinned |= left > 1
+        left //= part.size
 
 
 def _by_factor(tensor: Tensor, axes: list[list[Factor]]) -> Tensor:
