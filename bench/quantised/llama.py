@@ -10,9 +10,16 @@ from torch import Tensor
 
 
 def convert(
-    tensors: Mapping[str, Tensor], config: Mapping[str, Any], path: Path, describe: Callable[[Any], None] | None = None
+    tensors: Mapping[str, Tensor],
+    config: Mapping[str, Any],
+    path: Path,
+    describe: Callable[[Any], None] | None = None,
+    kind: str = "F16",
 ) -> None:
-    """It has no tokenizer, which quantising does not need, unless `describe` gives the writer one."""
+    """It has no tokenizer, which quantising does not need, unless `describe` gives the writer one.
+
+    The matrices are of that `kind`, which must be one that the gguf package can write.
+    """
     gguf = importlib.import_module("gguf")
     writer, layers = gguf.GGUFWriter(path, "llama"), config["num_hidden_layers"]
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
@@ -32,8 +39,9 @@ def convert(
     for name, tensor in tensors.items():
         if count := heads.get(name.split(".")[-2]):
             tensor = tensor.unflatten(0, (count, 2, -1)).transpose(1, 2).flatten(0, 2)
-        stored = tensor.half() if tensor.ndim == 2 else tensor.float()
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), stored.numpy())
+        form = gguf.GGMLQuantizationType[kind if tensor.ndim == 2 else "F32"]
+        stored = gguf.quantize(tensor.float().numpy(), form)
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), stored, raw_dtype=form)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
