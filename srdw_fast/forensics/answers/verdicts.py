@@ -33,9 +33,9 @@ class Stage:
 class Progress:
     """The evidence after so many answers. It shows the trend; only the last point is a test."""
 
-    answers: int
-    log10_pilot: float
-    log10_licensee: float  # of the name that leads in the end
+    answers: int  # how many had been read
+    log10_pilot: float  # the bound on the chance of the owner's pilot, as a power of ten
+    log10_licensee: float  # the same for the code of the licensee who leads in the end
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class AnswerTrace(Trace):
 
     answers: int  # such as images, sentences or tokens
     more_answers: int  # about how many more a verdict needs: 0 if it has one, and a least number if nothing shows yet
-    curve: tuple[Progress, ...]
-    ledger_size: int
+    curve: tuple[Progress, ...]  # the evidence as it grew, at up to 40 points
+    ledger_size: int  # how many licensees were tested
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {

@@ -29,10 +29,10 @@ _SHORTEST_SECRET = 8
 class Asked:
     """What a transcript holds after `ask`."""
 
-    transcript: Path
-    replies: int
-    tokens: int
-    notes: tuple[str, ...]
+    transcript: Path  # the file
+    replies: int  # how many it holds, with those of earlier runs
+    tokens: int  # how many tokens those replies hold, as the service counted them
+    notes: tuple[str, ...]  # advice, such as that the prompts ran out
 
     def to_dict(self) -> dict[str, Any]:
         return plain(self)
@@ -179,16 +179,20 @@ def _reply(body: Any, prompt: str, most: int, chat: bool) -> Reply:
         tops = ((top or {}).items() for top in given["top_logprobs"])
         tokens = [(text, _finite(top)) for text, top in zip(given["tokens"], tops, strict=True)]
     else:
-        content = given.get("content") or []
         tokens = [
-            (one["token"], _finite((t["token"], t["logprob"]) for t in one.get("top_logprobs") or []))
-            for one in content
+            (_text(one), _finite((_text(other), other["logprob"]) for other in one.get("top_logprobs") or []))
+            for one in given.get("content") or []
         ]
     text = (choice["message"]["content"] if chat else choice["text"]) or ""
     spent = max(1, usage.get("completion_tokens") or len(tokens) or most)
     return Reply(
         prompt, text, datetime.now(UTC).isoformat(timespec="seconds"), usage.get("prompt_tokens") or 0, spent, tokens
     )
+
+
+def _text(token: Any) -> str:
+    """llama.cpp cuts an unfinished character off `token`, which then spells another token, but leaves it in `bytes`."""
+    return bytes(list(token["bytes"])).decode(errors="replace") if token.get("bytes") else token["token"]
 
 
 def _finite(top: Iterable[tuple[str, Any]]) -> list[tuple[str, float]]:

@@ -22,9 +22,9 @@ _BATCH = 16
 class Sheet:
     """The batches of a sheet, for `trace_answers`. Inputs are prepared as they are needed."""
 
-    inputs: list[str]
-    answers: tuple[Tensor, ...]
-    prepare: Callable[[list[str]], Any]
+    inputs: list[str]  # the different cells of the column `input`
+    answers: tuple[Tensor, ...]  # a row for each input: its scores, its label, or its top scores and their classes
+    prepare: Callable[[list[str]], Any]  # turns some of the inputs into what the original takes
 
     def __len__(self) -> int:
         return math.ceil(len(self.inputs) / _BATCH)
