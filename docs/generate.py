@@ -1,8 +1,12 @@
-"""Writes api.md and commands.md from the docstrings and the commands' help: `python docs/generate.py`."""
+"""Writes api.md and commands.md from the docstrings and the commands' help: `python docs/generate.py`.
+
+A dataclass's field is explained by the comment beside it, or by a string on the line under it.
+"""
 
 import ast
 import dataclasses
 import inspect
+import re
 import sys
 import textwrap
 import typing
@@ -28,7 +32,10 @@ def pages() -> dict[str, str]:
 def api() -> Iterator[str]:
     modules = dict(namespaces("sf", sf))
     yield "# Python reference"
-    yield "Every public name, after `import srdw_fast as sf`. The [guides](../../README.md) have examples."
+    yield (
+        "This page lists every public name, after `import srdw_fast as sf`. The [guides](../README.md) have examples,\n"
+        "and the [glossary](glossary.md) explains the words."
+    )
     yield "`__version__` is the installed version, and `verify_checkpoint` is another name for `verify`."
     yield table(
         ["Module", "For"], [[f"[`{name}`](#{name.replace('.', '')})", summary(one)] for name, one in modules.items()]
@@ -54,6 +61,13 @@ def api() -> Iterator[str]:
                 waiting.append(described.setdefault(id(kind), kind))
                 yield f"### {kind.__name__}"
                 yield from describe(kind.__name__, kind, sf)
+
+
+def unexplained(page: str) -> list[str]:
+    """The fields and properties whose row in the Python reference gives no meaning."""
+    sections = (section.partition("\n") for section in page.split("\n### "))
+    empty_row = re.compile(r"^\| `(\w+): .*` \|  \|$", re.MULTILINE)
+    return [f"{title}.{name}" for title, _, body in sections for name in empty_row.findall(body)]
 
 
 def returned(value: Any) -> Iterator[type]:
@@ -100,10 +114,7 @@ def describe(name: str, value: Any, module: ModuleType) -> Iterator[str]:
     yield ast.get_docstring(node) or ""
     yield bases and f"Derives from {bases}."
     rows = [*fields(value), *(member(method) for method in methods if not method.name.startswith("_"))]
-    if any(meaning for _, meaning in rows):
-        yield table(["Member", "Meaning"], rows)
-    elif rows:
-        yield f"Members: {', '.join(row[0] for row in rows)}."
+    yield table(["Member", "Meaning"], rows)
 
 
 def fields(kind: type) -> Iterator[list[str]]:
@@ -139,7 +150,7 @@ def assignments(body: list[ast.stmt], source: str) -> Iterator[tuple[str, ast.st
                 match following:
                     case ast.Expr(ast.Constant(str(text))):
                         meaning = text
-                yield name, statement, meaning
+                yield name, statement, meaning and f"{meaning[0].upper()}{meaning[1:].removesuffix('.')}."
 
 
 def member(node: ast.FunctionDef) -> list[str]:
@@ -226,3 +237,5 @@ def table(headings: list[str], rows: list[list[str]]) -> str:
 if __name__ == "__main__":
     for page, text in pages().items():
         (Path(__file__).parent / "reference" / page).write_text(text, "utf-8")
+        for name in unexplained(text):
+            print(f"{name} needs a comment or a docstring")

@@ -25,6 +25,10 @@ class Block:
         return [line for line in self.text.replace("\\\n", " ").splitlines() if line.partition("#")[0].strip()]
 
 
+def title(page):
+    return page.relative_to(ROOT).as_posix()
+
+
 def tokens(page):
     return MarkdownIt().enable("table").parse(page.read_text("utf-8"))
 

@@ -12,11 +12,12 @@ import click
 import pytest
 from click.testing import CliRunner
 from docs.context import prepare
-from docs.pages import EXEMPT, PAGES, ROOT, blocks
+from docs.pages import EXEMPT, PAGES, ROOT, blocks, title
 
 import srdw_fast as sf
 from srdw_fast.cli import main
 
+START = ROOT / "docs/guide/start.md"  # its commands take a real model, and it shows what they print
 # These pages' examples train a network, as a user would.
 SLOW = {"srdw.md", "hidden-training.md"}
 
@@ -25,9 +26,9 @@ def runnable(page, language):
     return [block for block in blocks(page) if block.language == language and not block.exempt]
 
 
-def pages_with(language):
-    found = [page for page in PAGES if page.parent != ROOT and runnable(page, language)]
-    cases = [pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in SLOW)) for page in found]
+def pages_with(language, but=None):
+    found = [page for page in PAGES if page.parent != ROOT and runnable(page, language) and page != but]
+    cases = [pytest.param(page, id=title(page), marks=[pytest.mark.slow] * (page.name in SLOW)) for page in found]
     return pytest.mark.parametrize("page", cases)
 
 
@@ -54,12 +55,31 @@ def run(line):
     return result.returncode, result.stdout + result.stderr
 
 
-@pages_with("sh")
-def test_shell(page, names):
-    for line in (line for block in runnable(page, "sh") for line in block.commands() if not EXEMPT.search(line)):
+def printed_by(block):
+    """Runs a block's commands, each of which must exit as its comment says."""
+    outputs = []
+    for line in (line for line in block.commands() if not EXEMPT.search(line)):
         code, output = run(line)
         stated = re.search(r"#.*\bexit (\d+)", line)
         assert code == (int(stated[1]) if stated else 0), f"{line}\n{output}"
+        outputs.append(output)
+    return "".join(outputs)
+
+
+@pages_with("sh", but=START)
+def test_shell(page, names):
+    for block in runnable(page, "sh"):
+        printed_by(block)
+
+
+def test_the_first_guide_prints_what_it_shows(resnet50):
+    varying = re.compile(r"Key id: \w+|date: [\d-]+|z = [\d.]+")
+    for block in blocks(START):
+        if block.language == "sh":
+            output = printed_by(block)
+        elif block.language == "text":
+            assert varying.sub("", block.text) in varying.sub("", output)
+    assert Path("original/model.safetensors").read_bytes() == (resnet50 / "model.safetensors").read_bytes()
 
 
 def unknown_words(line):
@@ -73,7 +93,7 @@ def unknown_words(line):
     return [word for word in words if re.match(r"--?[a-z]", word) and word.partition("=")[0] not in known]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=title)
 def test_what_is_not_run_still_names_things_that_exist(page):
     for block in blocks(page):
         assert block.language, f"the block at line {block.line} must say python, sh or text"

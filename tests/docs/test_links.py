@@ -1,10 +1,10 @@
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from docs.pages import PAGES, ROOT, anchors, links
+from docs.pages import PAGES, ROOT, anchors, links, title
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=title)
 def test_relative_links_and_anchors_resolve(page):
     broken = []
     for link in (link for link in map(urlsplit, links(page)) if not link.scheme):
@@ -14,10 +14,12 @@ def test_relative_links_and_anchors_resolve(page):
     assert not broken
 
 
-def test_every_page_can_be_reached_from_the_readme():
-    reached, waiting = set(), [ROOT / "README.md"]
-    while waiting:
-        if (page := waiting.pop()) in PAGES and page not in reached:
-            reached.add(page)
-            waiting += [(page.parent / urlsplit(link).path).resolve() for link in links(page)]
-    assert not [page.name for page in PAGES if page.parent != ROOT and page not in reached]
+def linked_from(page):
+    return {(page.parent / urlsplit(link).path).resolve() for link in links(page)}
+
+
+def test_the_readme_leads_to_the_index_and_the_index_to_every_page():
+    index = ROOT / "docs/README.md"
+    assert index in linked_from(ROOT / "README.md")
+    listed = {index, *linked_from(index)}
+    assert not [title(page) for page in PAGES if page.parent != ROOT and page not in listed]
