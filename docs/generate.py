@@ -22,6 +22,7 @@ from srdw_fast.cli import main
 
 NOTICE = "<!-- Written by `python docs/generate.py` from the source. Edit the source, not this page. -->"
 WIDTH = 120
+COMMON_METHODS = {"to_dict": "The result as plain data, ready for JSON."}
 
 
 def pages() -> dict[str, str]:
@@ -124,10 +125,14 @@ def fields(kind: type) -> Iterator[list[str]]:
         assert isinstance(node, ast.ClassDef)
         for name, statement, meaning in assignments(node.body, source):
             if isinstance(statement, ast.AnnAssign) and not name.startswith("_"):
-                yield [
-                    f"`{declaration(name, statement.annotation, statement.value).partition(' = field(')[0]}`",
-                    meaning,
-                ]
+                yield [f"`{declaration(name, statement.annotation, default_in(statement.value))}`", meaning]
+
+
+def default_in(value: ast.expr | None) -> ast.expr | None:
+    match value:
+        case ast.Call(ast.Name("field"), keywords=keywords):
+            return next((keyword.value for keyword in keywords if keyword.arg == "default"), None)
+    return value
 
 
 def constant(name: str, value: Any, module: ModuleType) -> str:
@@ -150,13 +155,19 @@ def assignments(body: list[ast.stmt], source: str) -> Iterator[tuple[str, ast.st
                 match following:
                     case ast.Expr(ast.Constant(str(text))):
                         meaning = text
-                yield name, statement, meaning and f"{meaning[0].upper()}{meaning[1:].removesuffix('.')}."
+                yield name, statement, meaning and sentence(meaning)
+
+
+def sentence(comment: str) -> str:
+    """With a full stop, and with a capital unless it starts with a name such as uint8."""
+    return re.sub(r"^[a-z]+\b", lambda word: word[0].capitalize(), comment.removesuffix(".")) + "."
 
 
 def member(node: ast.FunctionDef) -> list[str]:
     decorators = " ".join(map(ast.unparse, node.decorator_list))
     shown = declaration(node.name, node.returns) if "property" in decorators else " ".join(signature(node.name, node))
-    return [f"`{'classmethod ' * ('classmethod' in decorators)}{shown}`", ast.get_docstring(node) or ""]
+    meaning = ast.get_docstring(node) or COMMON_METHODS.get(node.name, "")
+    return [f"`{'classmethod ' * ('classmethod' in decorators)}{shown}`", meaning]
 
 
 def signature(name: str, node: ast.FunctionDef) -> list[str]:

@@ -92,12 +92,14 @@ class Receipt:
 
     @classmethod
     def of(cls, source: "Receipt | PathLike") -> "Receipt":
+        """The receipt itself, or the one at a path."""
         if not isinstance(source, Receipt | str | os.PathLike):
             raise InputError(f"receipt must be a Receipt or its path, not {type(source).__name__}")
         return source if isinstance(source, Receipt) else cls.load(source)
 
     @classmethod
     def load(cls, path: PathLike) -> "Receipt":
+        """Reads a receipt's file."""
         data = read_limited(path, layout.MAX_BYTES, "a receipt")
         try:
             return cls(data)
@@ -106,6 +108,7 @@ class Receipt:
 
     @classmethod
     def seal(cls, key: Key, fields: dict[str, Any], required: bool) -> "Receipt":
+        """Encrypts a new receipt, as `protect` does."""
         return cls(layout.to_bytes(key, fields, required))
 
     @classmethod
@@ -118,11 +121,13 @@ class Receipt:
         return cls.seal(key, fields, any(receipt.required for receipt in parts.values()))
 
     def open_parts(self, key: Key) -> dict[str, Contents]:
+        """As `open`, for each set of weights in a checkpoint."""
         first = self.open(key)
         own, rest = layout.parts_of(first.fields)
         return {own: first} | {name: Receipt(data).open(key) for name, data in rest.items()}
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
+        """Writes the receipt. With `overwrite`, it may replace another receipt."""
         write_new(path, self.data, overwrite, is_receipt=True)
 
     @property
@@ -131,6 +136,7 @@ class Receipt:
         return layout.is_required(self.data)
 
     def open(self, key: Key) -> Contents:
+        """Decrypts it. The result has the copy's `marks` and your `attachments`."""
         return Contents(layout.from_bytes(checked(key), self.data))
 
 

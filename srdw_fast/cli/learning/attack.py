@@ -65,6 +65,7 @@ def attack(
     On the weights alone:
       prune:AMOUNT[,scope=tensor]   quantise:BITS   cast:DTYPE   noise:SHARE[,seed=N]
       average:MODEL[,MODEL...]      overwrite[:seed=N,max-change=F,exclude=PATTERN]
+      extract:BASE,RANK   merge-base:BASE,SHARE   merge-adapter:ADAPTER
     On a network (a timm or transformers folder, or a file with --architecture):
       permute[:SEED]   fold   new-head[:CLASSES]   preprocess:jpeg=Q,resize=F,blur=S,noise=S
       cut-channels:AMOUNT
