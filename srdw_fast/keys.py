@@ -33,6 +33,7 @@ Passphrase = str | Callable[[], str] | None
 
 ENCRYPTION_OVERHEAD = 16
 PASSPHRASE_VARIABLE = "SRDW_FAST_PASSPHRASE"
+_MOST_SEEDS = 1 << 15
 _P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
 _PEM = re.compile(rb"-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY-----")
 
@@ -45,6 +46,7 @@ class Key:
             raise InputError("a key's secret is 32 bytes: use Key.generate() or Key.load(path)")
         self._secret, self._mac = secret, HMAC(secret, SHA256())  # a copy of it is three times as quick as a new one
         self._mac.update(b"srdw-fast 1 ")
+        self._seeds: dict[tuple[str, bytes], int] = {}  # tensors of one size or shape ask for the same ones
 
     @classmethod
     def generate(cls) -> "Key":
@@ -87,12 +89,14 @@ class Key:
 
     @property
     def signing_key(self) -> "Ed25519PrivateKey":
+        """The Ed25519 key that signs manifests and commitments."""
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
         return Ed25519PrivateKey.from_private_bytes(self.derive("signing"))
 
     @property
     def bundle_key(self) -> "EllipticCurvePrivateKey":
+        """The P-256 key that signs the bundles which OpenSSF's `model_signing` reads."""
         from cryptography.hazmat.primitives.asymmetric.ec import SECP256R1, derive_private_key
 
         return derive_private_key(int.from_bytes(self.stream("bundle", 48)) % (_P256_ORDER - 1) + 1, SECP256R1())
@@ -111,7 +115,13 @@ class Key:
         return hashlib.shake_256(self.derive(purpose, context)).digest(length)
 
     def seed(self, purpose: str, context: bytes = b"") -> int:
-        return int.from_bytes(self.derive(purpose, context)[:8], "little")
+        """For a short context. `derive` serves a long one, which is not worth remembering."""
+        if (seed := self._seeds.get((purpose, context))) is None:
+            seed = int.from_bytes(self.derive(purpose, context)[:8], "little")
+            if len(self._seeds) >= _MOST_SEEDS:
+                self._seeds.clear()
+            self._seeds[purpose, context] = seed
+        return seed
 
     def encrypt(self, purpose: str, plain: bytes) -> bytes:
         """AES-256-SIV: authenticated, and the same for the same input."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from srdw_fast.ops.tensors.entry import Entry
 
@@ -24,11 +25,17 @@ def plain_names(names: Sequence[str]) -> dict[str, str]:
 
 def in_order(entries: Sequence[Entry]) -> tuple[list[Entry], dict[str, str]]:
     """The entries under their plain names, in natural order, and the given name for each plain one."""
-    plain = plain_names([name for entry in entries for name in entry.names])
-    renamed = []
-    for entry in entries:
-        names = [plain[name] for name in entry.names]
-        if len(names) > 1:
-            names.sort(key=natural)
-        renamed.append(entry if names == entry.names else replace(entry, names=names))
-    return sorted(renamed, key=lambda entry: natural(entry.name)), {new: old for old, new in plain.items()}
+    order, renamed, given = _ordered(tuple([tuple(entry.names) for entry in entries]))
+    ordered = [replace(entries[at], names=list(renamed[at])) if at in renamed else entries[at] for at in order]
+    return ordered, dict(given)
+
+
+@lru_cache(maxsize=4)
+def _ordered(ties: tuple[tuple[str, ...], ...]) -> tuple[list[int], dict[int, tuple[str, ...]], dict[str, str]]:
+    """For each tensor's names: the tensors' natural order, the names that change, and each plain name's given one."""
+    plain = plain_names([name for names in ties for name in names])
+    new = [
+        (plain[own[0]],) if len(own) == 1 else tuple(sorted(map(plain.__getitem__, own), key=natural)) for own in ties
+    ]
+    order = sorted(range(len(ties)), key=lambda at: natural(new[at][0]))
+    return order, {at: own for at, own in enumerate(new) if own != ties[at]}, {now: was for was, now in plain.items()}

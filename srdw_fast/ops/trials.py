@@ -32,14 +32,19 @@ from srdw_fast.ops.tensors.weights import Weights
 ROWS = 300  # enough for several tiles in every dtype
 
 
-def wrong_kernels(device: str, rows: int = ROWS) -> dict[tuple[str, str], str]:
-    """What went wrong on a device, by kernel and dtype. The standard is the CPU without vector extensions."""
+def all_trials(device: str, rows: int = ROWS) -> dict[tuple[str, str], Callable[[str], Any]]:
+    """Each kernel's trial, by kernel and dtype. A trial takes the device, and returns the kernel's outcome."""
     trials = {(name, dtype): partial(_outcome, name, dtype, rows) for name in WEIGHT_TRIALS for dtype in FORMATS}
     if device == "cpu":
         trials |= {(name, "uint8"): partial(_picture_outcome, name) for name in PICTURE_TRIALS}
         trials |= {(name, "uint8"): partial(_code_outcome, name) for name in CODE_TRIALS}
+    return dict(trials)
+
+
+def wrong_kernels(device: str, rows: int = ROWS) -> dict[tuple[str, str], str]:
+    """What went wrong on a device, by kernel and dtype. The standard is the CPU without vector extensions."""
     faults = {}
-    for (name, dtype), trial in trials.items():
+    for (name, dtype), trial in all_trials(device, rows).items():
         with _baseline():
             expected = trial("cpu")
         try:
@@ -47,7 +52,7 @@ def wrong_kernels(device: str, rows: int = ROWS) -> dict[tuple[str, str], str]:
         except (InputError, RuntimeError) as error:
             faults[name, dtype] = first_line(error)
             continue
-        if not (_is_near(outcome, expected) if name in PICTURE_TRIALS else outcome == expected):
+        if not (is_near(outcome, expected) if name in PICTURE_TRIALS else outcome == expected):
             faults[name, dtype] = "other bytes than the CPU's"
     return faults
 
@@ -186,6 +191,6 @@ def _picture_outcome(name: str, device: str) -> Any:
     return PICTURE_TRIALS[name](pixels, _noise((1, 3, pictures.REPEAT, pictures.REPEAT), torch.float32, device))
 
 
-def _is_near(outcome: Any, expected: Any) -> bool:
+def is_near(outcome: Any, expected: Any) -> bool:
     allowed = 1e-4 * expected.abs().max() if expected.is_floating_point() else 1
     return bool((outcome.float() - expected.float()).abs().max() <= allowed)

@@ -20,6 +20,7 @@ class CudaIsCpu(TorchFunctionMode):
         kwargs = dict(kwargs or {})
         if kwargs.get("device") == "cuda:0":
             kwargs["device"] = "cpu"
+        kwargs.pop("pin_memory", None)
         return function(*args, **kwargs)
 
 

@@ -1,7 +1,8 @@
 """Counts of what costs time on a real GPU.
 
-`counts` has "upload", "download" (each also with " bytes"), "wait", "launch" (also with the kernel's name), "torch op",
-"stream", "capture", "replay" and "replayed op". `sites` counts the first four by (kind, the line of srdw_fast).
+`counts` has "upload", "download", "queued upload" (each also with " bytes"), "wait", "launch" (also with the kernel's
+name), "torch op", "stream", "capture", "replay" and "replayed op". `sites` counts the first five by (kind, the line of
+srdw_fast). An upload is queued if it is from pinned memory and was asked not to block.
 """
 
 import sys
@@ -13,17 +14,17 @@ counts, sites = Counter(), Counter()
 
 
 def note(kind, size=0):
-    """Counts an event. All but launches make the host wait, which a capture forbids."""
+    """Counts an event. All but launches and queued uploads make the host wait. A capture allows only launches."""
     counts[kind] += 1
     counts[kind + " bytes"] += size
     sites[kind, _site()] += 1
-    if kind != "launch" and (state.graph is not None or state.sync_mode == "error"):
+    if kind != "launch" and (state.graph is not None or (state.sync_mode == "error" and kind != "queued upload")):
         raise RuntimeError(f"pretend GPU: {kind} during a capture, or with sync debugging on")
 
 
-def note_transfer(source, target, size):
+def note_transfer(source, target, size, queued=False):
     if source != target and size and HOST in (source, target):
-        note("upload" if source == HOST else "download", size)
+        note("download" if source != HOST else "queued upload" if queued else "upload", size)
 
 
 def _site():

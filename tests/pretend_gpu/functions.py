@@ -6,7 +6,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from pretend_gpu.events import note, note_transfer
-from pretend_gpu.memory import place, tag, tensors_in
+from pretend_gpu.memory import pin, place, tag, tensors_in
 from pretend_gpu.state import HOST, changed, number, state
 
 _SHOWN = {
@@ -41,6 +41,8 @@ class Functions(TorchFunctionMode):
             return _moved(args[0], number(kwargs.get("device", args[1] if len(args) > 1 else None)))
         if func is Tensor.to or func is Tensor.type_as:
             return _converted(func, args, kwargs)
+        if func is torch.empty and kwargs.pop("pin_memory", False):
+            return pin(_call(func, name, args, kwargs))
         result = _call(func, name, args, kwargs)
         return tag(result, first) if name == "__deepcopy__" else result
 

@@ -40,6 +40,16 @@ def tag(tensor, where):
     return tensor
 
 
+def pin(tensor):
+    with without_functions():
+        tensor.untyped_storage().pinned = True
+    return tensor
+
+
+def is_pinned(tensor):
+    return getattr(tensor.untyped_storage(), "pinned", False)
+
+
 def owners(addresses):
     """The GPUs whose live memory holds these addresses, with HOST for any address that none holds."""
     with without_functions():

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from pretend_gpu.events import counts, note, note_transfer
-from pretend_gpu.memory import place, tag, tensors_in
+from pretend_gpu.memory import is_pinned, place, tag, tensors_in
 from pretend_gpu.randomness import run_on
 from pretend_gpu.state import HOST, state, without_functions
 
@@ -38,7 +38,8 @@ def _dispatch(op, args, kwargs):
     if name == "_to_copy" and state.forced is not None and state.raw_copy:
         note_transfer(places[0], state.forced, args[0].nbytes)
     elif name == "copy_":
-        note_transfer(places[1], places[0], args[0].nbytes)
+        non_blocking = args[2] if len(args) > 2 else kwargs.get("non_blocking")
+        note_transfer(places[1], places[0], args[0].nbytes, non_blocking and is_pinned(args[1]))
     elif state.forced is None:
         if name in _WAITING or (name in _INDEXING and any(index.dtype == torch.bool for index in tensors_in(args[1]))):
             note("wait")

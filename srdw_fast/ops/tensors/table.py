@@ -1,11 +1,12 @@
 """Launch tables, which let one call to a kernel cover many tensors. Mirrors csrc/core/table.h."""
 
+import copy
 import math
 import sys
 from array import array as packed
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, groupby, repeat
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from srdw_fast.ops.tensors import pages
 from srdw_fast.ops.tensors.entry import HOST, Entry
 from srdw_fast.ops.tensors.formats import BYTES, FORMATS, Format
+from srdw_fast.ops.tensors.traffic import Parcel
 
 TILE_BYTES = 65536
 _SPAN_WORDS = 11
@@ -67,15 +69,34 @@ class Table:
             self.first_elements.append(first)
             self.first_tiles.append(tiles)
         self.element_count, self.tile_count, self.bit_count = first, tiles, offset
-        self.segments: list[Segment] = []
-        fields, start = np.frombuffer(packed("Q", described), np.uint64).reshape(-1, _SPAN_WORDS), 0
-        mapped = _mapped_lots(spans) if first * 8 > pages.BUDGET else None
-        for (device, _), run in groupby(zip([span.entry.device for span in spans], mapped or repeat(0), strict=False)):
+        self._fields = np.frombuffer(packed("Q", described), np.uint64).reshape(-1, _SPAN_WORDS)
+        self.segments = self._segments([span.entry for span in spans])
+
+    def template(self) -> "Table":
+        """The same table without its tensors, to be kept for `on`."""
+        table = copy.copy(self)
+        table.segments = []
+        return table
+
+    def on(self, entries: Sequence[Entry]) -> "Table":
+        """The same spans over other tensors of the same dtypes and shapes."""
+        table = copy.copy(self)
+        table._fields = self._fields.copy()
+        table._fields[:, 0] = [entry.address for entry in entries]
+        table.segments = table._segments(entries)
+        return table
+
+    def _segments(self, entries: Sequence[Entry]) -> list["Segment"]:
+        segments, start = [], 0
+        mapped = _mapped_lots(entries) if self.element_count * 8 > pages.BUDGET else None
+        devices = [entry.device for entry in entries]
+        for _, run in groupby(zip(devices, mapped, strict=True) if mapped else devices):
             own = slice(start, start + len(list(run)))
             if self.first_tiles[own.start] < self.first_tiles[own.stop]:
-                self.segments.append(Segment(self, device, own, fields[own]))
-                self.segments[-1].mapped = [span.entry.memory for span in spans[own]] if mapped else []
+                segments.append(Segment(self, devices[start], own, self._fields[own].copy()))
+                segments[-1].mapped = [entry.memory for entry in entries[own]] if mapped else []
             start = own.stop
+        return segments
 
     def find(self, kernel: Callable[..., None], *arguments: Any, expected: int = 4096) -> np.ndarray:
         """Runs a kernel whose last argument is a list that it appends to, and returns that list in order."""
@@ -90,13 +111,14 @@ class Table:
                 capacity = int(count[0])
             found.append(items[: count[0]])
         joined = np.concatenate(found)
-        joined.sort()
+        if (joined[1:] < joined[:-1]).any():
+            joined.sort()
         return joined
 
 
-def _mapped_lots(spans: Sequence[Span]) -> list[int] | None:
+def _mapped_lots(entries: Sequence[Entry]) -> list[int] | None:
     """Numbers the lots in which a large file is read, so that each one's pages can be let go before the next."""
-    arrays = (span.entry.memory for span in spans)
+    arrays = (entry.memory for entry in entries)
     sizes = [own.nbytes if isinstance(own, np.ndarray) and not own.flags.writeable else 0 for own in arrays]
     return [end // (pages.BUDGET // 2) for end in accumulate(sizes)] if sum(sizes) > pages.BUDGET // 2 else None
 
@@ -117,16 +139,19 @@ class Segment:
         if device == HOST:
             address = self._memory.ctypes.data
         else:
-            self._memory = self._upload(self._memory)
+            self._memory = Parcel(device, [self._memory]).memory
             self._kept, self._streams = [self._memory], {self._stream()}
             address = self._memory.data_ptr()
         self._where = (address, address + fields.nbytes, len(fields), len(owners), device)
 
     def run(self, kernel: Callable[..., None], *arguments: Any) -> None:
-        """Arrays and tensors are passed by address. Arrays travel to the device, and those in `Out` travel back."""
+        """Arrays and tensors are passed by address. Arrays travel to the device, and those in `Out` travel back.
+
+        Inside `traffic.together`, they do not travel back until that block ends.
+        """
         if self.device == HOST:
             torch = sys.modules.get("torch")
-            kernel((*self._where, 0, torch.get_num_threads() if torch else 0), *map(self._on_host, arguments))
+            kernel((*self._where, 0, torch.get_num_threads() if torch else 0), *map(_passed, arguments))
             for memory in self.mapped:
                 pages.was_read(memory)
             return
@@ -135,17 +160,24 @@ class Segment:
             for memory in self._kept:
                 memory.record_stream(sys.modules["torch"].cuda.current_stream(self.device))
             self._streams.add(stream)
-        copies: list[tuple[Any, Any]] = []
-        kernel((*self._where, stream, 0), *(self._on_device(argument, copies) for argument in arguments))
-        for argument, copy in copies:
-            if isinstance(argument, Out):
-                argument.array.reshape(-1).view(np.uint8)[:] = copy.cpu().numpy()
+        leaves = [leaf for argument in arguments for leaf in (argument if isinstance(argument, tuple) else (argument,))]
+        read = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
+        written = [leaf for leaf in leaves if isinstance(leaf, Out)]
+        updated, fresh = ([out.array for out in written if out.fresh == kind] for kind in (False, True))
+        if not (read or written):
+            kernel((*self._where, stream, 0), *(_passed(argument) for argument in arguments))
+            return
+        parcel = Parcel(self.device, read + updated, fresh)
+        start, places = parcel.memory.data_ptr(), zip(read + updated + fresh, parcel.places, strict=False)
+        moved = {id(array): start + place for array, place in places}
+        kernel((*self._where, stream, 0), *(_passed(argument, moved) for argument in arguments))
+        parcel.bring_back(len(read))
 
     def keep(self, array: np.ndarray) -> Any:
         """The array on this segment's device, where it can serve many launches."""
         if self.device == HOST:
             return array
-        self._kept.append(self._upload(array))
+        self._kept.append(Parcel(self.device, [array]).memory[: array.nbytes])
         self._streams = {self._stream()}
         return self._kept[-1]
 
@@ -159,32 +191,19 @@ class Segment:
             return np.zeros(count, np.int64)
         return self._memory.new_zeros(count, dtype=sys.modules["torch"].int64)
 
-    def _on_host(self, argument: Any) -> Any:
-        if isinstance(argument, tuple):
-            return tuple(map(self._on_host, argument))
-        if isinstance(argument, Out):
-            argument = argument.array
-        if isinstance(argument, np.ndarray):
-            return argument.ctypes.data
-        return argument.data_ptr() if hasattr(argument, "data_ptr") else argument
-
-    def _on_device(self, argument: Any, copies: list[tuple[Any, Any]]) -> Any:
-        if isinstance(argument, tuple):
-            return tuple(self._on_device(item, copies) for item in argument)
-        if isinstance(argument, Out):
-            copy = self._memory.new_empty(argument.array.nbytes) if argument.fresh else self._upload(argument.array)
-        elif isinstance(argument, np.ndarray):
-            copy = self._upload(argument)
-        else:
-            return self._on_host(argument)
-        copies.append((argument, copy))
-        return copy.data_ptr()
-
-    def _upload(self, array: np.ndarray) -> Any:
-        return sys.modules["torch"].tensor(array.reshape(-1).view(np.uint8), device=f"cuda:{self.device}")
-
     def _stream(self) -> int:
         return sys.modules["torch"].cuda.current_stream(self.device).cuda_stream
+
+
+def _passed(argument: Any, moved: dict[int, int] | None = None) -> Any:
+    """As the kernel takes it. `moved` has each array's address on the device, by its id."""
+    if isinstance(argument, tuple):
+        return tuple([_passed(item, moved) for item in argument])
+    if isinstance(argument, Out):
+        argument = argument.array
+    if isinstance(argument, np.ndarray):
+        return moved[id(argument)] if moved else argument.ctypes.data
+    return argument.data_ptr() if hasattr(argument, "data_ptr") else argument
 
 
 def byte_tensor(table: Table, shape: tuple[int, ...], fill: Callable[[Segment, Any], None], index: str) -> Any:
