@@ -53,6 +53,7 @@ def protect_checkpoint(
     overwrite: bool = False,
     *,
     max_change: float | None = None,
+    min_change: float | None = None,
     payload: bytes | None = None,
     seal: SealSettings | None = None,
     exclude: Patterns = (),
@@ -73,7 +74,8 @@ def protect_checkpoint(
     The signature states the message as its licensee, and `product`, which is the model's name by default.
     `check` is given the finished copy's temporary path; if it raises, nothing is written.
     """
-    text, output, options = encoded(message), Path(output), Options().updated(max_change, payload, seal, exclude, base)
+    text, output = encoded(message), Path(output)
+    options = Options().updated(max_change, payload, seal, exclude, base, min_change)
     extras, product = (named_bytes(notes), named_bytes(attachments)), signing.product_of(model, product)
     with on_disk(model, output) as root:
         outputs.check_output(root, output, overwrite, outputs.paths_among(base))

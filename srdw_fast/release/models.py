@@ -26,6 +26,7 @@ def protect(
     message: str,
     *,
     max_change: float | None = None,
+    min_change: float | None = None,
     payload: bytes | None = None,
     seal: SealSettings | None = None,
     exclude: Patterns = (),
@@ -40,6 +41,7 @@ def protect(
     With `output`, which a path or a hub id needs, the model stays as it is and a marked copy is written there.
     A message of up to 24 bytes survives changes to the model; a longer one is then recognised by its receipt.
     `max_change`, by default 0.04, is the relative RMS change of the largest matrices that the fingerprint may cost.
+    A large model needs far less. `min_change` raises its fingerprint to that cost, so that fewer answers trace it.
     `payload` is up to 4,096 further bytes within that allowance, for `read_payload`. `seal` says how finely tampering
     is located. `exclude` has names or patterns, such as "*.codebook", of tensors that must keep their values.
     `base` is the public model of which this is a fine-tune or an adapter. A second pattern then goes into the update
@@ -48,7 +50,7 @@ def protect(
     `notes` to be kept in the record, and `attachments` for the receipt alone.
     """
     options: dict[str, Any] = {"max_change": max_change, "payload": payload, "seal": seal, "exclude": exclude}
-    options |= {"base": base, "edits": edits, "notes": notes, "attachments": attachments}
+    options |= {"base": base, "edits": edits, "notes": notes, "attachments": attachments, "min_change": min_change}
     if output is None:
         return protecting.protect(_in_memory(model), key, message, **options)
     return Receipt.load(marking.protect_checkpoint(model, key, message, output, **options).receipt)

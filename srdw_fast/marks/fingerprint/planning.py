@@ -116,10 +116,10 @@ class Aim:
         return Plan(first.steps(pushes[0]), first.slots, self.grids, {}, self.strength is not None, change, layers)
 
 
-def checked_change(max_change: float) -> float:
-    if isinstance(max_change, bool) or not isinstance(max_change, Real) or not 0 <= max_change <= MOST_CHANGE:
-        raise InputError(f"max_change is a relative change from 0 to {MOST_CHANGE}, such as 0.04, not {max_change!r}")
-    return float(max_change)
+def checked_change(change: float, name: str = "max_change") -> float:
+    if isinstance(change, bool) or not isinstance(change, Real) or not 0 <= change <= MOST_CHANGE:
+        raise InputError(f"{name} is a relative change from 0 to {MOST_CHANGE}, such as 0.04, not {change!r}")
+    return float(change)
 
 
 def cost(readings: Sequence[Reading], bearers: Bearers) -> Cost:
@@ -135,10 +135,11 @@ def aim(
     payload: bytes | None,
     max_change: float,
     replacing: bool = False,
+    min_change: float = 0,
 ) -> Aim | None:
     """The strongest marks within the allowance, or None if the model is too small for any fingerprint.
 
-    `replacing` says that the bins hold an earlier fingerprint under this key.
+    `replacing` says that the bins hold an earlier fingerprint under this key. `min_change` raises the targets.
     """
     levers = [_Lever(reading, bearers) for reading in readings]
     first, fits = levers[0], replacing or _expected(levers).least <= max_change
@@ -156,7 +157,8 @@ def aim(
         return Aim(levers, [light * push], grids, max_change, None) if push >= _LEAST_PUSH else None
 
     targets, lean = signs * np.repeat(TARGETS, codes.LENGTH), np.repeat(_LEAN, codes.LENGTH)
-    full = targets * min(max(_FREE_CHANGE / first.cost(targets), readings[0].boost), _MOST_BOOST) - first.own
+    boost = min(max(_FREE_CHANGE / first.cost(targets), readings[0].boost), _MOST_BOOST)
+    full = targets * max(boost, min_change / first.cost(targets)) - first.own
     lean[MESSAGE] = np.maximum(lean - signs * first.own, 0)[MESSAGE]
     least = _LEAST_REPLACING * targets - first.own if replacing else signs * lean
     phases = [] if payload is None else payloads.phases(key, payload)

@@ -34,6 +34,7 @@ def marked_copies(
     messages: Iterable[str],
     *,
     max_change: float | None = None,
+    min_change: float | None = None,
     payload: bytes | None = None,
     seal: SealSettings | None = None,
     exclude: Patterns = (),
@@ -48,7 +49,7 @@ def marked_copies(
     """
     if isinstance(model, str | os.PathLike):
         raise InputError(f"{model} is never changed where it lies: load it, or let `issue` write its copies")
-    weights, options = Weights.of(model), Options().updated(max_change, payload, seal, exclude, base)
+    weights, options = Weights.of(model), Options().updated(max_change, payload, seal, exclude, base, min_change)
     options.check_names({"": weights.entries})
     copier = Copier(weights, checked(key), options)
     refuse_restorable(copier.original)
@@ -104,7 +105,8 @@ class Copier:
         excluded = tuple(glob.escape(restoration.entries[number].name) for number in record.excluded)
         pushes = {restoration.entries[number].name: push for number, push in record.pushes.items()}
         low_rank = Plan(pushes, receipt.projections if receipt else ())
-        options = chosen(Options(record.max_change, record.payload, exclude=excluded, low_rank=low_rank))
+        earlier = Options(record.max_change, record.payload, exclude=excluded, low_rank=low_rank)
+        options = chosen(replace(earlier, min_change=record.min_change))
         return cls(weights, key, options, edits, record.notes, device, part)
 
     @contextmanager

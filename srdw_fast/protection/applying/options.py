@@ -26,6 +26,11 @@ class Options:
     exclude: tuple[str, ...] = ()  # patterns of the names of tensors that keep their values
     base: tuple[Entry, ...] | None = None  # it asks for the low-rank pattern; it is empty if it is named but missing
     low_rank: Plan | None = None  # the pattern that a restored model bore, which serves unless a base is given
+    min_change: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.min_change > self.max_change:
+            raise InputError(f"min_change={self.min_change:g} is above max_change={self.max_change:g}: raise that too")
 
     def updated(
         self,
@@ -34,6 +39,7 @@ class Options:
         seal: SealSettings | None = None,
         exclude: Patterns = (),
         base: Any = None,
+        min_change: float | None = None,
     ) -> "Options":
         """With a user's arguments, checked, in place of these. `Options().updated(...)` starts from the defaults."""
         if seal is not None and not isinstance(seal, SealSettings):
@@ -48,6 +54,7 @@ class Options:
             (*self.exclude, *patterns),
             self.base if base is None else bases.opened(base),
             self.low_rank,
+            self.min_change if min_change is None else planning.checked_change(min_change, "min_change"),
         )
 
     def with_named_base(self, model: Path) -> tuple["Options", tuple[str, ...]]:

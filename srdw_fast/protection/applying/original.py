@@ -67,6 +67,7 @@ class Original:
         chosen += [self.excluded] if self.excluded else []
         chosen += [{number: push.to_row() for number, push in self.pushes.items()}] if self.pushes else []
         chosen += [["scales", self.scales.size]] if self.scales else []
+        chosen += [["min_change", self.options.min_change]] if self.options.min_change else []
         return [] if chosen == [MAX_CHANGE, None] else chosen
 
     @property

@@ -50,6 +50,7 @@ def protect(
     message: str,
     *,
     max_change: float | None = None,
+    min_change: float | None = None,
     payload: bytes | None = None,
     seal: SealSettings | None = None,
     exclude: Patterns = (),
@@ -59,7 +60,7 @@ def protect(
     attachments: Mapping[str, bytes] | None = None,
 ) -> Receipt:
     """`sf.protect` for a model in memory."""
-    options = Options().updated(max_change, payload, seal, exclude, base)
+    options = Options().updated(max_change, payload, seal, exclude, base, min_change)
     weights, text = Weights.of(model), encoded(message)
     extras = named_bytes(notes), named_bytes(attachments)
     with interrupts.deferred() as safe_point, weights.writing() as entries, ExitStack() as undo:
@@ -116,7 +117,7 @@ def mark(
 
     step("fingerprint")
     old_edits, new_digits, plan = overwrite(original.edits), {}, None
-    limits = options.payload, options.max_change, original.has_fingerprint
+    limits = options.payload, options.max_change, original.has_fingerprint, options.min_change
     # The scale pattern takes the fingerprint's place, unless that has a payload to carry.
     replaced = original.scales and not options.payload
     aim = None if replaced else planning.aim(_readings(original, key), bearers, key, message, *limits)
@@ -141,7 +142,7 @@ def mark(
     chunks = sorted(options.seal.chunks.items())
     identity = [original.digest, message, list(original.edits.items()), notes, options.seal.block_bytes, chunks]
     identity += [[entry.names for entry in original.everything], *original.choices]
-    copy_id = key.seed("copy id", packing.plain(identity))
+    copy_id = int.from_bytes(key.derive("copy id", packing.plain(identity))[:8], "little")
     seal = sealing.plan(
         entries, original.copies, bearers, key, copy_id, message, options.seal, inventory, original.holders
     )
@@ -161,6 +162,7 @@ def mark(
         original.pushes,
         unpushed,
         shift,
+        options.min_change,
     ).to_bytes()
     location, moves = hiding.plan(entries, bearers, patches.read(tensors, places), key, record) or (None, {})
     hiding.move(tensors, moves)
