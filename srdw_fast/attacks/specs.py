@@ -86,11 +86,13 @@ _FORMS = {
     "distil": _Form(Distil, "", "", STUDENT_SCHEDULE, "data"),
     "preprocess": _Form(Preprocess, "", "jpeg resize blur noise seed"),
 }
+_AMERICAN = {"quantize": "quantise", "distill": "distil"}
 
 
 def parse(text: str, data: Any = None, target: Any = None) -> Attack:
     """The attack that `text` describes, as on the command line. `data` and `target` go to those that need images."""
     name, colon, rest = text.partition(":")
+    name = _AMERICAN.get(name, name)
     if name not in _FORMS:
         raise InputError(f"there is no attack called {name!r}: choose from {', '.join(_FORMS)}")
     form, items = _FORMS[name], rest.split(",") if colon else []

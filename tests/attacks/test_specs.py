@@ -26,6 +26,11 @@ def test_settings_go_by_place_or_by_name(share, seed):
     assert {parse(text) for text in texts} == {Noise(share, seed)}
 
 
+def test_american_spellings_are_understood():
+    assert parse("quantize:8") == parse("quantise:8")
+    assert parse("distill", "a") == parse("distil", "a")
+
+
 def test_schedules_keep_each_attacks_own_defaults():
     schedule = Schedule(steps=5, weight_decay=0.1)
     assert parse("adapt:rfa,steps=5,weight-decay=0.1", "a", "b") == Adapt("rfa", "a", "b", schedule)
