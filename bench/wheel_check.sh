@@ -22,11 +22,11 @@ echo "== commit $commit"
 export PATH=$out/tools/bin:$PATH
 
 # Everything but torch comes from the package's own list of dependencies, so that a gap in the list shows.
-"$python" -m venv --without-pip venv
+"$python" -m venv venv
 site='import sysconfig; print(sysconfig.get_path("platlib"))'
 shopt -s nullglob
 ln -s -t "$(venv/bin/python -c "$site")" "$("$python" -c "$site")"/{*torch*,cuda*,nvidia*,triton*}
-pip=("$python" -m pip --python venv --quiet)
+pip=(venv/bin/python -m pip --quiet)
 
 python -m build --sdist --outdir dist source >build.log
 for kind in "$@"; do
