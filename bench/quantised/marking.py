@@ -21,7 +21,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import srdw_fast as sf
-from bench.answers.services import _describe
+from bench.answers.chats import describe
 from bench.quantised import llama
 from bench.quantised.leaks import KEY, LEAKER, LICENSEES, MODEL
 from srdw_fast.checkpoints import locate
@@ -37,7 +37,7 @@ class Gguf:
         self._folder, self._kind, self.original = folder, kind, folder / f"{kind}.gguf"
         if not (source := folder / "F16.gguf").exists():
             config = json.loads((locate(MODEL) / "config.json").read_bytes())
-            llama.convert(load_file(locate(MODEL) / "model.safetensors"), config, source, _describe)
+            llama.convert(load_file(locate(MODEL) / "model.safetensors"), config, source, describe)
         if not self.original.exists():
             llama.quantise(source, self.original, kind)
 

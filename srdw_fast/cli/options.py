@@ -108,6 +108,12 @@ def mark_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_options
 
 
+min_change_option = click.option(
+    "--min-change",
+    type=float,
+    help="Raise the fingerprint until it costs this relative change, so that fewer answers trace a service.  "
+    "[default: 0, unless the model has its own]",
+)
 key_option = click.option(
     "--key",
     type=PATH,

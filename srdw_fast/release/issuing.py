@@ -60,6 +60,7 @@ def issue(
     output: PathLike,
     *,
     max_change: float | None = None,
+    min_change: float | None = None,
     payload: bytes | None = None,
     seal: SealSettings | None = None,
     exclude: Patterns = (),
@@ -80,11 +81,12 @@ def issue(
     """
     device = str(choose_device(device)) if device else None
     names, output, known = licensees_from(licensees, column), Path(output), parts_in(receipt, key)
-    asked, (rank, ranks) = Options().updated(max_change, payload, seal, exclude, base), _rank()
+    asked, (rank, ranks) = Options().updated(max_change, payload, seal, exclude, base, min_change), _rank()
     own_files = [Path(path) for path in (*inputs, licensees, receipt) if isinstance(path, str | os.PathLike)]
 
     def chosen(earlier: Options, first: bool) -> Options:
-        return replace(earlier.updated(max_change, payload if first else None, seal, asked.exclude), base=asked.base)
+        own = earlier.updated(max_change, payload if first else None, seal, asked.exclude, min_change=min_change)
+        return replace(own, base=asked.base)
 
     with on_disk(model, output) as root:
         outputs.check_apart(output, [root, *outputs.paths_among(base)])
@@ -176,7 +178,7 @@ class _Press:
         records = {(one.record.digest, one.record.max_change, one.record.payload) for one in earlier.values()}
         return all(
             (one.digest, one.options.max_change, one.options.payload) in records
-            and not (one.edits or one.excluded or one.pushes)
+            and not (one.edits or one.excluded or one.pushes or one.options.min_change)
             for one in self.originals.values()
         )
 

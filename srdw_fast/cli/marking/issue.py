@@ -13,6 +13,7 @@ from srdw_fast.cli.options import (
     json_option,
     key_option,
     mark_options,
+    min_change_option,
     product_option,
     receipt_option,
 )
@@ -29,6 +30,7 @@ from srdw_fast.keys import Key
 @receipt_option
 @click.option("--device", help="Mark on cuda, cuda:N or cpu, instead of in the files.")
 @mark_options
+@min_change_option
 @base_option
 @include_option
 @product_option
@@ -42,6 +44,7 @@ def issue(
     receipt: Path | None,
     device: str | None,
     options: dict[str, Any],
+    min_change: float | None,
     base: str | None,
     include: tuple[str, ...],
     product: str | None,
@@ -59,6 +62,7 @@ def issue(
         key,
         licensees,
         output,
+        min_change=min_change,
         base=base,
         column=column,
         receipt=receipt,

@@ -14,6 +14,7 @@ from srdw_fast.cli.options import (
     json_option,
     key_option,
     mark_options,
+    min_change_option,
     product_option,
 )
 from srdw_fast.cli.output import show_protected
@@ -26,6 +27,7 @@ from srdw_fast.keys import Key
 @click.option("--message", required=True, help="Whose copy this is. Up to 24 bytes survive changes to the model.")
 @click.option("-o", "--output", type=PATH, required=True, help="The marked file or folder.")
 @mark_options
+@min_change_option
 @base_option
 @include_option
 @product_option
@@ -37,6 +39,7 @@ def protect(
     message: str,
     output: Path,
     options: dict[str, Any],
+    min_change: float | None,
     base: str | None,
     include: tuple[str, ...],
     product: str | None,
@@ -49,7 +52,7 @@ def protect(
     """
     from srdw_fast.release.marking import protect_checkpoint
 
-    options |= {"base": base, "include": include, "inputs": given_files()}
+    options |= {"min_change": min_change, "base": base, "include": include, "inputs": given_files()}
     done = protect_checkpoint(model, key, message, output, force, product=product, **options)
     need = "the model had no room for its record, so only this can restore it" if done.receipt_required else "keep it"
     show_protected(as_json, done, done.marks, need)
