@@ -95,7 +95,8 @@ def change_lines(changes: Sequence["Change"]) -> list[str]:
         return []
     kinds = Counter(change.kind for change in changes)
     summary = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
-    rest = "" if kinds.keys() & {"modified", "unverifiable"} else "; all remaining tensors are identical"
+    in_weights = "unverifiable" in kinds or any(change.kind == "modified" and change.stop for change in changes)
+    rest = "" if in_weights else "; all remaining tensors are identical"
     lines = [f"  changes: {summary}{rest}"]
     for change in sorted(changes, key=lambda change: change.kind in ("renamed", "unverifiable"))[:_SHOWN]:
         extent = f"[{change.start}:{change.stop}]" if change.kind == "modified" and change.stop else ""

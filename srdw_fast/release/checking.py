@@ -1,6 +1,7 @@
 """The customer's check: of a model on disk or in memory, against its signature, with the public key alone."""
 
 import datetime
+import errno
 import os
 import unicodedata
 from dataclasses import asdict, dataclass
@@ -101,7 +102,10 @@ def _find_signature(model: Any) -> Path:
     while places[-1].is_symlink():  # it exists, so the links do not loop
         places.append(places[-1].parent / places[-1].readlink())
     paths = list(map(signature_path, places))
-    return next(filter(os.path.lexists, paths), paths[0])
+    if found := next(filter(os.path.lexists, paths), None):
+        return found
+    advice = "No such file: put the signature that came with the model there, or give --signature"
+    raise FileNotFoundError(errno.ENOENT, advice, str(paths[0]))
 
 
 def _day(since: datetime.date | str | None) -> str | None:

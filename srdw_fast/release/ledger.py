@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
+from srdw_fast.errors import InputError
 from srdw_fast.keys import Key
 from srdw_fast.staging import exclusive
 from srdw_fast.stored.ledger import COLUMNS, Lines, Row, cells_of, check_room, line_of, parse
@@ -19,6 +20,8 @@ def receipt_path(ledger: Path, copy: str) -> Path:
 
 def read_ledger(path: Path, key: Key) -> list[Row]:
     """A spreadsheet may have saved the file since: with other separators, headings in capitals, or empty rows."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder: give the ledger itself, which `issue` calls {path / 'ledger.csv'}")
     with path.open("rb") as file:
         return parse(iter(Lines(file, path)), path, key)[1]
 

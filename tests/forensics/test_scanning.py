@@ -85,6 +85,18 @@ def test_a_line_for_each_and_the_exit_code(place, suspect, code, words):
     assert result.exit_code == code and words in result.stdout and len(result.stdout.splitlines()) == 1
 
 
+def test_signatures_beside_the_suspects_are_passed_over_but_not_a_model_so_named(place):
+    shutil.copy(place / "cast", place / "unrelated.sig")
+    copies = sorted(str(path.relative_to(place)) for path in place.glob("speech/copies/*"))
+    lines = scan(place, *copies, "unrelated", "unrelated.sig").stdout.splitlines()
+    assert len(copies) == len(lines) == 4 and "to Globex" in lines[-1] and "not read" not in "".join(lines)
+
+
+def test_a_release_folder_is_not_taken_for_its_ledger(place):
+    with pytest.raises(sf.InputError, match=r"give the ledger itself.*speech/ledger\.csv"):
+        sf.trace(place / "cast", KEY, place / "speech")
+
+
 def test_a_suspect_is_read_once_and_the_bound_counts_suspects_ledgers_and_looks(place, monkeypatch):
     reads, findings_on = [], examining.findings_on
     monkeypatch.setattr(examining, "findings_on", lambda *given: reads.append(1) or findings_on(*given))

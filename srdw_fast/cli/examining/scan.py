@@ -35,8 +35,10 @@ def scan(suspects: tuple[str, ...], key: Key, ledgers: tuple[Path, ...], as_json
     """
     from srdw_fast.forensics import scanning
 
-    results = []
+    results, signatures = [], {f"{suspect.rstrip('/')}.sig" for suspect in suspects}  # which `copies/*` lists too
     for result in scanning.scan(suspects, key, ledgers):
+        if result.verdict == "error" and result.path in signatures:
+            continue
         results.append(result)
         if not as_json:
             show(False, {}, [f"{result.path}: {_said(result)}"])
