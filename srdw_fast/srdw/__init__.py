@@ -4,7 +4,7 @@ receipt = sf.srdw.protect(model, key, "Acme", train_set)
 report = sf.srdw.verify(predict, key, receipt)
 """
 
-from srdw_fast.srdw.blackbox import KeyReport, verify
+from srdw_fast.srdw.blackbox import KeyReport, TiltEvidence, verify
 from srdw_fast.srdw.by_hand import export, verify_answers
 from srdw_fast.srdw.carrying import carry
 from srdw_fast.srdw.core.compensation import CoreLayer, CoreReport, verify_core
@@ -23,6 +23,7 @@ __all__ = [
     "KeyReport",
     "KeySamples",
     "Settings",
+    "TiltEvidence",
     "WeakMarkWarning",
     "carry",
     "export",

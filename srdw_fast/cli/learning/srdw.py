@@ -113,21 +113,39 @@ def protect(
 @receipt_option
 @architecture_option
 @click.option("--answers", type=PATH, help="In place of MODEL: the answers.csv of `srdw export`, filled in.")
+@click.option("--original", help="The unmarked model. With --data, MODEL is also tested as a student of yours.")
+@click.option("--data", type=PATH, help="A few thousand of the task's images: a folder tree, or MNIST's IDX files.")
+@click.option("--original-architecture", help="As --architecture, for an original that is not the same network.")
 @json_option
 def verify(
-    model: str | None, key: Key, receipt: Path, architecture: str | None, answers: Path | None, as_json: bool
+    model: str | None,
+    key: Key,
+    receipt: Path,
+    architecture: str | None,
+    answers: Path | None,
+    original: str | None,
+    data: Path | None,
+    original_architecture: str | None,
+    as_json: bool,
 ) -> None:
-    """Judge the answers of MODEL, or of a service, to the key samples. Exits 0 if owned, and 3 if not."""
+    """Judge the answers of MODEL, or of a service, to the key samples. Exits 0 if owned, and 3 if not.
+
+    A model that was distilled from yours knows no key samples. To find one, give --original and --data.
+    """
     if (model is None) == (answers is None):
         raise click.UsageError("give either MODEL or --answers")
-    from srdw_fast.srdw import blackbox, verify_answers
+    if (original is None) != (data is None) or (data and answers):
+        raise click.UsageError("--original and --data go together, and with MODEL")
+    from srdw_fast.srdw import blackbox, open_dataset, verify_answers
 
     if answers is not None:
         report = verify_answers(answers, key, receipt)
     else:
-        report = blackbox.verify(str(model), key, receipt, architecture=architecture)
+        networks: dict[str, Any] = {"architecture": architecture, "original_architecture": original_architecture}
+        report = blackbox.verify(str(model), key, receipt, original, data and open_dataset(data), **networks)
     verdict = "Owned" if report.owned else "Not shown to be yours"
-    line = f"{verdict}: {report.matches} of {report.total} key samples match ({chance(report.log10_p)})"
+    tilt = f", and the tilt reads z = {report.tilt.z:.1f} on {report.tilt.images:,} images" if report.tilt else ""
+    line = f"{verdict}: {report.matches} of {report.total} key samples match{tilt} ({chance(report.log10_p)})"
     show(as_json, report.to_dict(), [line])
     sys.exit(EXIT_CODES["intact" if report.owned else "unmarked"])
 

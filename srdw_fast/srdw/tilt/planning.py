@@ -1,0 +1,122 @@
+"""Chooses the tilt: directions that show in soft labels and seldom decide a prediction, and how far to go."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from srdw_fast import progress
+from srdw_fast.keys import Key
+from srdw_fast.srdw.tilt.directions import Directions, Seen, digest_of, head_name, spread
+from srdw_fast.stored import tilt as layout
+from srdw_fast.vision.classifier import Classifier
+
+Changes = dict[str, tuple[Tensor, Tensor]]
+
+SIGNS = 512
+MOST_WEIGHTS, MOST_SHARE = 1 << 15, 0.25
+"""Of the model's weights. The record must hold the old value of each, and the fingerprint loses it."""
+IMAGES_PER_AXIS = 4
+SOFT, SHARP = 3.0, 1.0
+"""The temperatures at which a student is taken to see the tilt, and at which it is taken to cost predictions."""
+RIDGE = 0.1
+"""The cost of a direction's sheer length. It favours the leading axes, which other networks can learn."""
+CLOSE_CALLS = 0.1
+"""The share of the images, those with the smallest lead, from which the changed predictions are estimated."""
+LEAST_DENSITY = 0.3
+"""Images a unit of lead, near a lead of 0, in units of the logits' RMS. A model is surer of its training images than
+of new ones, so a lower density is not believed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tilt:
+    directions: Directions
+    head: str
+    weight: Tensor  # the head's, unmarked, as a matrix
+    change: Tensor  # of its tilted rows
+
+    @property
+    def attachments(self) -> dict[str, bytes]:
+        return {layout.ATTACHMENT: self.directions.data}
+
+    def added_to(self, core: Changes, strength: float = 1.0) -> Changes:
+        """A core's indices and new values, by tensor, with this share of the tilt on top."""
+        values, edited = self.weight.clone(), torch.zeros_like(self.weight, dtype=torch.bool)
+        if self.head in core:
+            indices, new = (tensor.cpu() for tensor in core[self.head])
+            values.view(-1)[indices], edited.view(-1)[indices] = new.to(values), True
+        values[self.directions.classes] += strength * self.change
+        edited[self.directions.classes] = True
+        return {**core, self.head: (edited.view(-1).nonzero()[:, 0], values[edited])}
+
+
+def plan_tilt(
+    classifier: Classifier, key: Key, seen: Sequence[Seen], share: float, excluded: Collection[str] = ()
+) -> Tilt | None:
+    """A tilt that is expected to change `share` of the predictions in the worst of the domains seen, if one fits."""
+    head = head_name(classifier)
+    if not share or head in excluded:
+        return None
+    weight = classifier.weight(head).flatten(1).cpu().contiguous()
+    seen = [(features.cpu().double(), logits.cpu().double()) for features, logits in seen]
+    features, logits = map(torch.cat, zip(*seen, strict=True))
+    room = min(MOST_WEIGHTS, MOST_SHARE * sum(parameter.numel() for parameter in classifier.parameters()))
+    rows = min(int(room // weight.shape[1]), len(weight), layout.MAX_CLASSES)
+    if not rows or not _is_linear(weight.double(), features, logits):
+        progress.LOG.warning("srdw: no tilt for students: %s is most of the model, or does not give the logits", head)
+        return None
+    classes = (logits / SOFT).softmax(1).sum(0).topk(rows).indices.sort().values.tolist()
+    axes, variances = _principal_axes(features)
+    coordinates = features @ axes
+    mixes = torch.stack([_mix(coordinates, variances, logits, row, math.ceil(SIGNS / rows)) for row in classes])
+    stored = layout.Layout(digest_of(classifier), classes, axes.numpy(), (mixes / mixes.abs().max()).numpy())
+    directions = Directions(layout.to_bytes(stored))
+    change = torch.einsum("fa,cad,cd->cf", directions.axes, directions.mixes, directions.signs(key))
+    cost = max(_changed_share(scores, inputs @ change.T, classes) for inputs, scores in seen)
+    return Tilt(directions, head, weight, (share / cost * change).float()) if cost else None
+
+
+def _is_linear(weight: Tensor, features: Tensor, logits: Tensor) -> bool:
+    """Whether the logits are the head's outputs, but for a bias, and for a shift such as `log_softmax` makes."""
+    if weight.shape != (logits.shape[1], features.shape[1]):
+        return False
+
+    def centred(scores: Tensor) -> Tensor:
+        return scores - scores.mean(0) - scores.mean(1, keepdim=True) + scores.mean()
+
+    return bool(centred(logits - features @ weight.T).norm() < 0.1 * centred(logits).norm())
+
+
+def _principal_axes(features: Tensor) -> tuple[Tensor, Tensor]:
+    """With their variances. They lie at right angles to the mean, so the tilt needs no bias and favours no class."""
+    mean = torch.nn.functional.normalize(features.mean(0), dim=0)
+    flat = features - (features @ mean).outer(mean)
+    count = min(layout.MAX_AXES, max(1, len(flat) // IMAGES_PER_AXIS))
+    _, sizes, axes = torch.svd_lowrank(flat, min(2 * count, *flat.shape), niter=3)
+    count = min(count, int((sizes >= 1e-3 * sizes[0]).sum()))
+    return axes[:, :count], sizes[:count].square().clamp_min(1e-30) / len(flat)
+
+
+def _mix(coordinates: Tensor, variances: Tensor, logits: Tensor, row: int, count: int) -> Tensor:
+    """A class's directions with the best ratio of what a student sees to what they cost, the better ones longer."""
+    shown, cost = (spread(coordinates, (logits / heat).softmax(1)[:, row]) for heat in (SOFT, SHARP))
+    whitening = torch.linalg.cholesky(cost + RIDGE * variances.median() * torch.eye(len(cost))).inverse()
+    ratios, vectors = torch.linalg.eigh(whitening @ shown @ whitening.T)
+    return (whitening.T @ vectors * ratios.clamp_min(0).sqrt())[:, -count:]
+
+
+def _changed_share(logits: Tensor, shifts: Tensor, classes: list[int]) -> float:
+    """Among the images that a tilted class could win or lose. It is proportional to the shifts while they are small.
+
+    A prediction changes if its lead is less than the shift against it. Counting those would need far more images.
+    """
+    top, rivals = logits.topk(2)
+    moves = torch.zeros_like(logits).index_copy(1, torch.tensor(classes), shifts).gather(1, rivals).diff().abs()[:, 0]
+    leads, moves = (top[:, 0] - top[:, 1])[moves > 0], moves[moves > 0]
+    if not len(leads):
+        return 0.0
+    close = leads.quantile(CLOSE_CALLS, interpolation="higher").clamp_min(1e-6)
+    density = max(CLOSE_CALLS / close, LEAST_DENSITY / (logits - logits.mean(1, keepdim=True)).std())
+    return float(density * moves[leads <= close].mean() / 2)
