@@ -55,6 +55,8 @@ def test_a_transcript_names_the_licensee(command, key, tokenizer):
     command(f"report --answers leak {rest} -o page.html")
     assert "<polyline" in Path("page.html").read_text() and "Acme" in Path("page.html").read_text()
     assert "either MODEL or --answers" in command(f"trace model --answers leak {rest}", code=2).err
+    assert "no rounded form" in command(f"trace --answers leak {rest} --quantised model", code=2).err
+    assert "no use without" in command(f"trace model {rest} --quantised model", code=2).err
     assert "needs --original" in command("trace --answers leak --key owner.key --ledger l", code=2).err
 
 
@@ -69,6 +71,10 @@ def test_replies_become_tokens(tokenizer):
     top = [(" w1", -1.0), ("\ufffd", -2.0)]
     inputs, (values, indices) = batch("", [(" w1", top), ("\ufffd", top[:1]), (" w2", top)])
     assert inputs == [2, 5, 3, 6] and indices[0, 2:].tolist() == [[6, -1], [6, -1]] and values[0, 2, 0] == -1
+    # A character in pieces is context, as llama.cpp sends it and as vLLM does. An empty text at the end is the stop.
+    for pieces in ([(" w2 w3", top)], [("", top), (" w2 w3", top)]):
+        inputs, (_, indices) = batch("", [*pieces, (" w1", top), ("", top)])
+        assert inputs == [2, 5, 3, 7, 8, 6] and indices[0, 2:, 0].tolist() == [-1, -1, 6, 6]
 
 
 def chat_reply(request):
@@ -134,6 +140,14 @@ def test_completions_of_own_prompts(command, service):
     assert "prompts ran out" in command(f"{service.ask} --no-chat --prompts prompts.txt").out
     assert service.headers[0].startswith("/v1/completions") and service.requests[0]["prompt"] == "Once upon"
     assert transcript.read(Path("t.jsonl")).replies[0].tokens == [(" a", [(" a", -0.1), (" the", -3.0)])]
+
+
+def test_a_token_that_ends_in_half_a_character_is_not_taken_for_its_start(command, service):
+    cut = {"token": " ", "bytes": [32, 226, 128], "logprob": -2}
+    content = [{"token": "a", "bytes": None, "top_logprobs": [cut]}]
+    service.script = [(200, {"choices": [{"message": {"content": "a"}, "logprobs": {"content": content}}]})]
+    command(f"{service.ask} --tokens 1")
+    assert transcript.read(Path("t.jsonl")).replies[0].tokens == [("a", [(" \ufffd", -2.0)])]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from srdw_fast.cli.examining.answers import answers_option, headline, traced
+from srdw_fast.cli.examining.answers import answers_option, headline, quantised_option, traced
 from srdw_fast.cli.options import PATH, force_option, json_option, key_option, original_option, receipt_option
 from srdw_fast.cli.output import HEADLINES, show
 from srdw_fast.files import check_new
@@ -14,6 +14,7 @@ from srdw_fast.keys import Key
 @click.command()
 @click.argument("model", required=False)
 @answers_option
+@quantised_option
 @key_option
 @receipt_option
 @original_option
@@ -25,6 +26,7 @@ from srdw_fast.keys import Key
 def report(
     model: str | None,
     answers: Path | None,
+    quantised: str | None,
     key: Key,
     receipt: Path | None,
     original: str | None,
@@ -46,8 +48,8 @@ def report(
         check_apart(output, [key_samples])
     if answers:
         check_new(output, force)
-        check_apart(output, [answers])
-    heard = traced(model, answers, original, key, ledger, receipt=receipt)
+        check_apart(output, [answers, *([Path(quantised)] if quantised else [])])
+    heard = traced(model, answers, original, quantised, key, ledger, receipt=receipt)
     found = write_report(
         heard or model,
         key,

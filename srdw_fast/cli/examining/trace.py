@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from srdw_fast.cli.examining.answers import answers_option, headline, traced
+from srdw_fast.cli.examining.answers import answers_option, headline, quantised_option, traced
 from srdw_fast.cli.exits import EXIT_CODES
 from srdw_fast.cli.options import PATH, base_option, json_option, key_option, original_option
 from srdw_fast.cli.output import HEADLINES, chance, match_lines, note_lines, show
@@ -15,6 +15,7 @@ from srdw_fast.keys import Key
 @click.command()
 @click.argument("model", required=False)
 @answers_option
+@quantised_option
 @key_option
 @click.option("--ledger", type=PATH, required=True, help="The ledger.csv that issue wrote.")
 @click.option("--receipt", type=PATH, help="Any one copy's receipt.  [default: one from beside the ledger]")
@@ -24,6 +25,7 @@ from srdw_fast.keys import Key
 def trace(
     model: str | None,
     answers: Path | None,
+    quantised: str | None,
     key: Key,
     ledger: Path,
     receipt: Path | None,
@@ -43,7 +45,7 @@ def trace(
     """
     from srdw_fast.forensics import tracing
 
-    heard = traced(model, answers, original, key, ledger, receipt=receipt, base=base)
+    heard = traced(model, answers, original, quantised, key, ledger, receipt=receipt, base=base)
     found = heard or tracing.trace(model, key, ledger, receipt, original, base)
     report = found.report
     if found.licensees:

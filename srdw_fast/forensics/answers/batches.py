@@ -27,7 +27,7 @@ class Batch:
         width, values = scores.shape[1], values.to(scores.device).reshape(len(scores), -1)
         values = values.long() if self.chosen else values
         given = (values >= 0 if self.chosen else values.isfinite()).any(1)
-        self._rows, values, known = given, values[given], scores.detach()[given]
+        self._rows, values, known = given.nonzero()[:, 0], values[given], scores.detach()[given]
         self._logged = width > 1 and bool((known >= 0).all() and ((known.sum(1) - 1).abs() < 1e-3).all())
         if indices is not None:
             indices = indices.to(scores.device).reshape(len(scores), -1)[given].long()
@@ -51,13 +51,15 @@ class Batch:
 
     def beside(self, outputs: Any) -> Tensor:
         """The outputs in the answers' places. A lone top score has two: its logit and its log-probability."""
-        scores = self._scores(outputs)[self._rows]
+        scores = self._scores(outputs)
         if self._logged:
             scores = scores.clamp_min(torch.finfo(scores.dtype).tiny).log()
         if self.columns is None:
-            return scores
-        picked = scores.gather(1, self.columns)
-        return torch.cat([picked, picked - scores.logsumexp(1, True)], 1) if picked.shape[1] == 1 else picked
+            return scores[self._rows]
+        picked = scores[self._rows[:, None], self.columns]
+        if picked.shape[1] > 1:
+            return picked
+        return torch.cat([picked, picked - scores[self._rows].logsumexp(1, True)], 1)
 
     def _scores(self, outputs: Any) -> Tensor:
         """The first of the module's outputs that has the answers' shape, as rows."""

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from srdw_fast.errors import InputError
 from srdw_fast.forensics.answers.arrangement import Arrangement, Place
+from srdw_fast.forensics.answers.rounding import Rounding
 from srdw_fast.keys import Key
 from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS
 from srdw_fast.marks.fingerprint import pattern
@@ -86,10 +87,10 @@ class Bins:
         for tensor in self._tensors.values():
             tensor.requires_grad_()
 
-    def nudged(self, inputs: Any, direction: np.ndarray) -> Any:
+    def nudged(self, inputs: Any, direction: np.ndarray, roundings: Mapping[int, Rounding]) -> Any:
         """The outputs after a small step of each bin. Each matrix is moved in a copy that lasts for one operation."""
         steps = np.rint(direction * (_NUDGE / (np.sqrt(np.square(direction).mean()) or 1)))
-        with torch.no_grad(), _Substituting(partial(self._moved, steps)):
+        with torch.no_grad(), _Substituting(partial(self._moved, steps, roundings)):
             return self._original(inputs)
 
     def rounded(self, inputs: Any, by_row: bool) -> Any:
@@ -105,35 +106,41 @@ class Bins:
         with torch.no_grad(), _Substituting(in_int8):
             return self._original(inputs)
 
-    def gradient(self, outputs: Tensor, weights: Tensor) -> np.ndarray:
+    def quantised(self, inputs: Any, roundings: Mapping[int, Rounding]) -> Any:
+        """The outputs with the errors that a quantiser is expected to make in any copy."""
+        with torch.no_grad(), _Substituting(lambda one: one + own.error if (own := roundings.get(id(one))) else one):
+            return self._original(inputs)
+
+    def gradient(self, outputs: Tensor, weights: Tensor, roundings: Mapping[int, Rounding]) -> np.ndarray:
         """How the outputs' weighted sum changes with each bin's step. Each layer's gradient is dropped once binned."""
         sums: dict[torch.device, Tensor] = {}
-        hooks = [
-            tensor.register_post_accumulate_grad_hook(partial(self._bin, sums)) for tensor in self._tensors.values()
-        ]
+        hook = partial(self._bin, sums, roundings)
+        handles = [tensor.register_post_accumulate_grad_hook(hook) for tensor in self._tensors.values()]
         try:
             with exact_float32():
                 torch.autograd.backward(
                     outputs, weights.to(outputs), inputs=list(self._tensors.values()), retain_graph=True
                 )
         finally:
-            for hook in hooks:
-                hook.remove()
+            for handle in handles:
+                handle.remove()
         return sum((own.cpu().numpy() for own in sums.values()), np.zeros(BINS))
 
-    def _moved(self, steps: np.ndarray, tensor: Tensor) -> Tensor:
+    def _moved(self, steps: np.ndarray, roundings: Mapping[int, Rounding], tensor: Tensor) -> Tensor:
         if id(tensor) not in self._tensors:
             return tensor
         moved, spans = tensor.detach().clone(), self._spans[id(tensor)].items()
         shift_fingerprint(
             [Span(_entry(p.within(moved)), seed=span.seed, setting=span.setting) for p, span in spans], steps
         )
-        return moved
+        return (
+            torch.lerp(tensor, moved, own.slope.to(moved), out=moved) if (own := roundings.get(id(tensor))) else moved
+        )
 
-    def _bin(self, sums: dict[torch.device, Tensor], tensor: Tensor) -> None:
+    def _bin(self, sums: dict[torch.device, Tensor], roundings: Mapping[int, Rounding], tensor: Tensor) -> None:
         whole, tensor.grad = tensor.grad, None
         assert whole is not None
-        whole = whole.to_dense()
+        whole = whole.to_dense() * own.slope if (own := roundings.get(id(tensor))) else whole.to_dense()
         for place, span in self._spans[id(tensor)].items():
             gradient = place.within(whole)
             scale = (TERM_LIMIT / 2 / (self._largest[place] * _largest(gradient))).float()

@@ -5,7 +5,7 @@ J's transpose applied to that difference. It uses the key's pattern, but never t
 signs are independent of it, however the suspect was made, and the bounds of a reading of the weights hold for it too.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from srdw_fast.forensics.answers.batches import Batch
 from srdw_fast.forensics.answers.choices import Choices
 from srdw_fast.forensics.answers.derivatives import Bins, Original
 from srdw_fast.forensics.answers.heads import Heads
+from srdw_fast.forensics.answers.rounding import Rounding
 from srdw_fast.forensics.answers.scores import Scores
 from srdw_fast.forensics.answers.verdicts import Stage
 from srdw_fast.marks import codes
@@ -26,22 +27,27 @@ from srdw_fast.ops.fingerprint import BINS
 
 _GROUP = 16  # smaller batches are fitted together, until they hold so many answers
 _LEAST_SHARE = 0.2  # a way of rounding that shows less in the answers is not tried again
+_BORNE_OUT = 0.6  # the share from which a service is taken to round as the quantised original does
 _SIZES = np.repeat(TARGETS, codes.LENGTH)  # how far each bin is expected to have moved, whichever way
+
+Run = Callable[[Any], Any]
 
 
 class Reader:
     """Adds up the evidence under one arrangement.
 
     Each group's answers are first cleared of changes that are known up to a factor: the part of the mark that cancels
-    the original's own reading; the steps that the earlier groups suggest; and, for a service in int8, the rounding of
-    the small matrices, which makes most of its noise. So what the inputs have in common counts once, and each group
-    adds what is new. That whitens the reading without forming J.
+    the original's own reading; the steps that the earlier groups suggest; and a quantised service's rounding, as far as
+    it is the same in every copy. So what the inputs have in common counts once, and each group adds what is new. That
+    whitens the reading without forming J.
     """
 
-    def __init__(self, bins: Bins, heads: Heads) -> None:
+    def __init__(self, bins: Bins, heads: Heads, roundings: Mapping[int, Rounding]) -> None:
         self._bins, self._heads, self._sums = bins, heads, np.zeros(BINS)
-        self._scores, self._choices = Scores(), Choices()
-        self._roundings = {by_row: list[float]() for by_row in (True, False) if bins.unmoved}  # the shares seen of each
+        self._scores, self._choices, self._roundings = Scores(), Choices(), roundings
+        guesses: list[Run] = [partial(bins.rounded, by_row=by_row) for by_row in (True, False) if bins.unmoved]
+        self._guesses = [partial(bins.quantised, roundings=roundings)] if roundings else guesses
+        self._seen: list[list[float]] = [[] for _ in self._guesses]  # each one's share in each group
 
     @property
     def reading(self) -> np.ndarray:
@@ -49,13 +55,19 @@ class Reader:
         weighed = self._sums * _SIZES
         return weighed / (np.sqrt(np.square(weighed).mean()) or 1)
 
+    @property
+    def followed(self) -> Mapping[int, Rounding]:
+        """The quantised original's roundings, while the answers bear them out."""
+        return self._roundings if self._roundings and np.mean(self._seen[0] or 0) > _BORNE_OUT else {}
+
     def add(self, group: list[Batch]) -> None:
-        outputs = torch.cat([batch.outputs.detach().cpu() for batch in group]).double()
+        first, outputs = group[0], torch.cat([batch.outputs.detach().cpu() for batch in group]).double()
+        runs = [run if not first.chosen or self._choices.is_sharp else None for run in self._runs()]
         columns = [outputs]
-        for run in self._runs():
+        for run in runs:
             moved = torch.cat([batch.beside(run(batch.inputs)).cpu() for batch in group]) if run else outputs
             columns.append(moved - outputs)
-        first, values = group[0], torch.cat([batch.values for batch in group])
+        values = torch.cat([batch.values for batch in group])
         if first.chosen:
             misfit = self._choices.misfit(values, torch.stack(columns))
         else:
@@ -63,31 +75,33 @@ class Reader:
             axes = self._heads.axes(first.width, torch.cat(picked) if picked else None)
             misfit = self._scores.misfit(values, torch.stack(columns), first.dense, axes)
         shares = (self._choices if first.chosen else self._scores).shares[2:]
-        for seen, share in zip(self._roundings.values(), shares, strict=False):
-            seen.append(share)
+        for seen, run, share in zip(self._seen, runs[2:], shares, strict=False):
+            seen += [share] if run else []
         if (size := float(misfit.abs().max())) > 0:
             for batch, own in zip(group, misfit.split([batch.count for batch in group]), strict=True):
-                self._sums += size * self._bins.gradient(batch.outputs, own / size)
+                self._sums += size * self._bins.gradient(batch.outputs, own / size, self.followed)
 
-    def _runs(self) -> Iterator[Callable[[Any], Any] | None]:
+    def _runs(self) -> Iterator[Run | None]:
         """What gives the outputs under each known change, or None for one that is of no use now."""
         for direction in (self._bins.unmarked, self.reading * _SIZES):
-            yield partial(self._bins.nudged, direction=direction) if direction.any() else None
-        for by_row, seen in self._roundings.items():
-            yield partial(self._bins.rounded, by_row=by_row) if not seen or np.mean(seen) > _LEAST_SHARE else None
+            yield partial(self._bins.nudged, direction=direction, roundings=self.followed) if direction.any() else None
+        for guess, seen in zip(self._guesses, self._seen, strict=True):
+            yield guess if not seen or np.mean(seen) > _LEAST_SHARE else None
 
 
-def read(original: Original, ways: list[Bins], batches: Iterable[Any]) -> Iterator[Stage]:
+def read(
+    original: Original, ways: list[Bins], batches: Iterable[Any], roundings: Mapping[int, Rounding]
+) -> Iterator[Stage]:
     """The readings after each group of answers."""
     heads = Heads(original.tensors.values())
-    readers, count = [Reader(bins, heads) for bins in ways], 0
+    readers, count = [Reader(bins, heads, roundings) for bins in ways], 0
     for group in _groups(original, batches):
         with torch.inference_mode(False), torch.no_grad():
             for reader in readers:
                 reader.add(group)
         count += sum(batch.count for batch in group)
         group.clear()  # lets the activations go before the next forward pass
-        yield Stage(count, [reader.reading for reader in readers])
+        yield Stage(count, [reader.reading for reader in readers], any(reader.followed for reader in readers))
 
 
 def _groups(original: Original, batches: Iterable[Any]) -> Iterator[list[Batch]]:

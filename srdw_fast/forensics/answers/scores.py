@@ -14,6 +14,7 @@ _MEMORY = 8  # degrees of freedom that the last group's noise counts for
 _SIMPLER = 0.7  # a form with more freedom must leave less than this share of the misfit
 _FLOOR = 0.3  # of the median noise: no answer counts as much quieter than that
 _RESOLUTION = 1e-7  # of float32
+_MOST_NORMS = 512  # answers whose norms are solved for together
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class _Form:
     rounding: Tensor  # the variance that rounding adds to each value; infinite in the gaps
     own_scales: bool  # each answer was normalised
     centred: bool  # each class or dimension has its own offset
+    undone: int = 0  # scales that were fitted to make the values
 
     def fit(self, columns: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, float, float]:
         """Takes offsets and the original's scores, `columns[0]`, out of the values and the other columns.
@@ -32,6 +34,7 @@ class _Form:
         """
         every = torch.cat([columns, self.values[None]])
         freedom = float(((weights > 0).sum(1) - (1 + self.own_scales)).clamp_min(0).sum()) - (not self.own_scales)
+        freedom -= self.undone
         if self.centred:
             every, freedom = every - every.mean(1, True), freedom - every.shape[2] + 1
         every = every - _ratio((every * weights).sum(2, True), weights.sum(1, True))
@@ -73,7 +76,7 @@ class Scores:
         values = values.where(columns.isfinite().all(0), torch.nan)
         columns = columns.nan_to_num(0, 0, 0)
         form, least = None, torch.inf
-        for other in _forms(values, dense):
+        for other in _forms(values, columns[0], dense):
             _, _, freedom, share = other.fit(columns[:1], other.rounding.isfinite().double())
             if freedom > len(columns) + 1 and share < _SIMPLER * least:
                 form, least = other, share
@@ -121,7 +124,7 @@ def _fitted(values: Tensor, known: Tensor) -> Tensor:
     return torch.linalg.pinv(flat @ flat.T, hermitian=True, rtol=1e-10) @ (flat @ values.flatten())
 
 
-def _forms(values: Tensor, dense: bool) -> Iterator[_Form]:
+def _forms(values: Tensor, original: Tensor, dense: bool) -> Iterator[_Form]:
     """The simplest first."""
     given = values.isfinite()
     gaps = values[given].unique().diff()
@@ -136,6 +139,21 @@ def _forms(values: Tensor, dense: bool) -> Iterator[_Form]:
         if not centred or (dense and len(values) > 2 and usable.all()):
             rounding = ((step * slope).square() / 12).where(usable, torch.inf)
             yield _Form(linked.where(usable, 0), rounding, own_scales, centred)
+    if dense and len(values) > 3 and given.all():
+        for scales in _undoing(values, original):
+            rounding = ((step * scales).square() / 12).expand_as(values)
+            yield _Form(values * scales, rounding, own_scales=False, centred=True, undone=scales.numel())
+
+
+def _undoing(values: Tensor, original: Tensor) -> Iterator[Tensor]:
+    """The scales that best undo a normalisation after an offset: of each dimension, and then of each answer."""
+    ours = original - original.mean(0)
+    yield _ratio(ours.square().sum(0), (ours * values).sum(0))
+    if len(values) <= _MOST_NORMS:
+        theirs = values - values.mean(1, True)
+        gram = theirs @ theirs.T
+        scales = torch.linalg.solve_ex(gram.diag().diag() - gram / len(values), (theirs * ours).sum(1)).result
+        yield scales.nan_to_num(0, 0, 0)[:, None]
 
 
 def _ratio(above: Tensor, below: Tensor) -> Tensor:

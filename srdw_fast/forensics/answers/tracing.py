@@ -12,6 +12,7 @@ from srdw_fast.files import PathLike
 from srdw_fast.forensics.answers import reading
 from srdw_fast.forensics.answers.arrangement import arrangements
 from srdw_fast.forensics.answers.derivatives import Bins, Original
+from srdw_fast.forensics.answers.rounding import roundings
 from srdw_fast.forensics.answers.verdicts import AnswerTrace, Stage, judge
 from srdw_fast.forensics.archive import Archive
 from srdw_fast.forensics.decoding import Decoder, licensees_in
@@ -22,22 +23,30 @@ from srdw_fast.protection.report import convinces
 from srdw_fast.stored.sketch import Known
 
 
-def trace_answers(original: Any, key: Key, ledger: PathLike | Iterable[str], batches: Iterable[Any]) -> AnswerTrace:
+def trace_answers(
+    original: Any, key: Key, ledger: PathLike | Iterable[str], batches: Iterable[Any], *, quantised: Any = None
+) -> AnswerTrace:
     """Names the licensee whose copy gave some answers. `original` is the unmarked module, and is left as it was.
 
     `batches` yields (inputs, answers), where the answers are what the suspect gave for `original(inputs)`: all scores,
     probabilities or embeddings; the (values, indices) of its top few; or whole numbers for its labels or sampled
     tokens. NaN or a negative index is no answer. The inputs must have been chosen without the key.
+    `quantised` is the original, in memory or on disk, quantised as you guess that the suspect is. If the guess is
+    right, a suspect in 4 or 5 bits needs far fewer answers.
     """
     decoder = Decoder(checked(key), licensees_in(ledger, key))
-    stages, notes = readings(original, key, _issued(ledger, key), batches)
+    stages, notes = readings(original, key, _issued(ledger, key), batches, quantised)
     if not (every := list(stages)):
         raise InputError("there are no answers: `batches` was empty or used up, or held only gaps")
+    if quantised is not None and not every[-1].rounds_alike:
+        notes.append(
+            "the answers do not show the quantised original's rounding: the suspect may be quantised another way"
+        )
     return judge(every, notes, decoder, key)
 
 
 def readings(
-    module: Any, key: Key, issued: Sequence[Mapping[int, Known]], batches: Iterable[Any]
+    module: Any, key: Key, issued: Sequence[Mapping[int, Known]], batches: Iterable[Any], quantised: Any = None
 ) -> tuple[Iterator[Stage], list[str]]:
     """The readings, and notes on them."""
     with torch.inference_mode(False):
@@ -55,7 +64,8 @@ def readings(
     notes = (
         [f"the original holds only {held:,} of the {wanted:,} matrices that were marked"] if 2 * held < wanted else []
     )
-    return reading.read(original, ways, batches), notes
+    rounded = {} if quantised is None else roundings(original.tensors, found[0], quantised)
+    return reading.read(original, ways, batches, rounded), notes
 
 
 def _issued(ledger: PathLike | Iterable[str], key: Key) -> list[Mapping[int, Known]]:

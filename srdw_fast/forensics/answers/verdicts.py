@@ -27,6 +27,7 @@ _MARGIN = 1.3
 class Stage:
     answers: int
     readings: list[np.ndarray]  # one for each arrangement of the matrices
+    rounds_alike: bool = False  # as the quantised original does
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from torch.nn.utils import prune
 
 import srdw_fast as sf
+from srdw_fast.forensics.answers.choices import Choices
 from srdw_fast.forensics.answers.derivatives import Bins
 from srdw_fast.forensics.answers.tracing import readings
 from srdw_fast.marks import codes
@@ -62,6 +63,8 @@ SERVICES = {
     "percentages": (lambda s: 100 * s.softmax(1).numpy(), 16),
     "sigmoids": (lambda s: s.sigmoid(), 16),
     "unit embeddings": (lambda s: F.normalize(s).half(), 16),
+    "centred unit embeddings": (lambda s: F.normalize(s - torch.arange(100).cos()), 16),
+    "standardised dimensions": (lambda s: (s - 1) / (2 + torch.arange(100).cos()), 16),
     "int8 embeddings": (lambda s: (s * 127 / s.abs().max()).round().char(), 16),
     "gaps": (lambda s: s.where(s > 0, torch.nan), 16),
     "rounded probabilities": (lambda s: s.softmax(1).round(decimals=3), 64),
@@ -84,6 +87,15 @@ def test_the_licensee_is_named(original, leak, service):
 def test_samples_name_the_licensee(original, leak):
     batches = asked(leak, lambda s: torch.multinomial((s / 0.5).softmax(1), 1), 6, 8192)
     assert named(sf.trace_answers(original, KEY, NAMES, batches)) == ["Acme"]
+
+
+def test_stray_choices_do_not_blunt_the_others():
+    generator = torch.Generator().manual_seed(0)
+    scores, change = torch.randn(2, 4000, 8, generator=generator, dtype=torch.float64)
+    chosen = (scores + 0.03 * change).argmax(1, keepdim=True)
+    strays = chosen.where(torch.arange(4000)[:, None] % 100 > 0, scores.argmin(1, keepdim=True))
+    clean, blunted = (Choices().misfit(one, scores[None]) for one in (chosen, strays))
+    assert F.cosine_similarity(clean.flatten(), blunted.flatten(), 0) > 0.95
 
 
 @pytest.mark.parametrize("service", ["scores", "top 5", "labels"])
@@ -138,6 +150,29 @@ def test_the_rounding_of_small_matrices_is_taken_out(rows, monkeypatch):
     assert not named(sf.trace_answers(model, KEY, NAMES, batches))
 
 
+def in_bits(model, bits):
+    model = copy.deepcopy(model)
+    for weights in (one.data.view(-1, 32) for one in model.parameters() if one.ndim > 1):
+        scales = weights.abs().amax(1, keepdim=True) / (2 ** (bits - 1) - 1)
+        weights.copy_((weights / scales).round() * scales)
+    return model
+
+
+@pytest.mark.filterwarnings("ignore::srdw_fast.ReceiptRequiredWarning")
+def test_the_quantised_original_sharpens_a_quantised_suspect(tmp_path):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(512, 4096), nn.GELU(), nn.Linear(4096, 512))
+    batches = list(asked(in_bits(marked(model), 3), count=1))
+    renamed = {f"other.{name}": one for name, one in in_bits(model, 3).state_dict().items()}
+    save_file(renamed, right := tmp_path / "quantised.safetensors")
+    guessed, wrong = (sf.trace_answers(model, KEY, NAMES, batches, quantised=one) for one in (right, in_bits(model, 4)))
+    assert named(guessed) == ["Acme"] and not guessed.report.notes
+    assert not named(wrong) and "quantised another way" in wrong.report.notes[0]
+    for idle in (model, in_bits(network(), 4)):
+        with pytest.raises(sf.InputError, match="no rounded form"):
+            sf.trace_answers(model, KEY, NAMES, batches, quantised=idle)
+
+
 def test_gaps_are_not_answers(original, leak):
     def serve(scores):
         values, indices = scores.topk(40)
@@ -179,9 +214,9 @@ def test_a_pruned_module_keeps_its_derived_weights():
 def test_no_two_gradients_are_held_at_once(original, leak, monkeypatch):
     held, binned = [], Bins._bin
 
-    def counting(self, sums, tensor):
+    def counting(self, *arguments):
         held.append(sum(one.grad is not None for one in self._tensors.values()))
-        binned(self, sums, tensor)
+        binned(self, *arguments)
 
     monkeypatch.setattr(Bins, "_bin", counting)
     sf.trace_answers(original, KEY, NAMES, asked(leak))

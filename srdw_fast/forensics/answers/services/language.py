@@ -19,14 +19,22 @@ from srdw_fast.forensics.answers.tracing import trace_answers
 from srdw_fast.forensics.answers.verdicts import AnswerTrace
 from srdw_fast.keys import Key
 from srdw_fast.stored import transcript
-from srdw_fast.stored.transcript import Reply
+from srdw_fast.stored.transcript import Reply, Token
 
-_BATCH_TOKENS, _LONGEST = 192, 2048  # prompts included
+_BATCH_TOKENS, _TEXT_BATCH_TOKENS, _LONGEST = 192, 512, 2048  # prompts included
 _TOP = 64  # log-probabilities of one token that are used
+
+_Top = list[tuple[str, float]]
 
 
 def trace_transcript(
-    path: PathLike, original: PathLike, key: Key, ledger: PathLike | Iterable[str], *, device: str | None = None
+    path: PathLike,
+    original: PathLike,
+    key: Key,
+    ledger: PathLike | Iterable[str],
+    *,
+    quantised: Any = None,
+    device: str | None = None,
 ) -> AnswerTrace:
     """`trace_answers` for a transcript that `ask` wrote. `original` is the unmarked model's folder or hub id."""
     record, transformers = transcript.read(Path(path)), require("transformers", "reading a transcript")
@@ -40,7 +48,7 @@ def trace_transcript(
         ) from None
     longest = min(getattr(model.config, "max_position_embeddings", None) or _LONGEST, _LONGEST)
     turns = Turns(record, tokenizer, longest)
-    found = trace_answers(model.to(where), key, ledger, turns)
+    found = trace_answers(model.to(where), key, ledger, turns, quantised=quantised)
     return replace(found, report=replace(found.report, notes=(*turns.notes, *found.report.notes)))
 
 
@@ -54,7 +62,7 @@ class _Turn:
 
 
 class Turns:
-    """The batches. A reply is followed up to the first token that the tokenizer cannot tell from its text."""
+    """The batches. A token whose text is that of several, as a character in pieces is, gives context but no answer."""
 
     def __init__(self, record: transcript.Transcript, tokenizer: Any, longest: int = _LONGEST) -> None:
         self._tokenizer, self._chat, self._longest, self.notes = tokenizer, record.settings.chat, longest, list[str]()
@@ -63,7 +71,8 @@ class Turns:
                 "the service was asked as a chat, but the original has no chat template: ask with --no-chat"
             )
         # A token keeps its leading space only after another.
-        anchor = tokenizer.convert_ids_to_tokens(tokenizer.encode("a", add_special_tokens=False))
+        self._anchor = tokenizer.encode("a", add_special_tokens=False)
+        anchor = tokenizer.convert_ids_to_tokens(self._anchor)
         start = len(tokenizer.convert_tokens_to_string(anchor))
         texts = {
             n: tokenizer.convert_tokens_to_string([*anchor, token])[start:]
@@ -82,7 +91,8 @@ class Turns:
             if turn := self._turn(prompt, reply):
                 batch = [*self._batches[-1], turn] if self._batches else []
                 alike = len({one.values is None for one in batch}) == 1
-                if alike and len(batch) * max(len(one.inputs) for one in batch) <= _BATCH_TOKENS:
+                most = _TEXT_BATCH_TOKENS if turn.values is None else _BATCH_TOKENS
+                if alike and len(batch) * max(len(one.inputs) for one in batch) <= most:
                     self._batches[-1] = batch
                 else:
                     self._batches.append([turn])
@@ -110,20 +120,35 @@ class Turns:
         return self._tokenizer.encode(text, add_special_tokens=not self._chat)
 
     def _turn(self, prompt: list[int], reply: Reply) -> _Turn | None:
-        scored = any(len(top) > 0 for _, top in reply.tokens)
-        if reply.tokens:
-            said = [*(self._ids.get(text, -1) for text, _ in reply.tokens), -1]
-            said = said[: min(said.index(-1) + 1, len(reply.tokens))]
-        else:
-            said = self._tokenizer.encode(reply.text, add_special_tokens=False)
-        if not prompt or not (said := said[: max(0, self._longest - len(prompt))]):
-            return None
-        inputs, unasked = torch.tensor(prompt + said[:-1]), len(prompt) - 1
-        if not scored:
-            return _Turn(inputs, torch.tensor([-1] * unasked + said), None)
-        tops: list[list[tuple[str, float]]] = [[]] * unasked + [
-            top[: self._top] for _, top in reply.tokens[: len(said)]
+        steps = list(self._steps(reply.tokens)) or [
+            (number, []) for number in self._tokenizer.encode(reply.text, add_special_tokens=False)
         ]
+        if not prompt or not (steps := steps[: max(0, self._longest - len(prompt))]):
+            return None
+        said, unasked = [number for number, _ in steps], len(prompt) - 1
+        inputs = torch.tensor(prompt + said[:-1])
+        if not any(top for _, top in steps):
+            return _Turn(inputs, torch.tensor([-1] * unasked + said), None)
+        tops = [_Top()] * unasked + [top[: self._top] for _, top in steps]
         tops = [top + [("", 0.0)] * (self._top - len(top)) for top in tops]
         indices = torch.tensor([[self._ids.get(text, -1) for text, _ in top] for top in tops])
         return _Turn(inputs, indices, torch.tensor([[value for _, value in top] for top in tops], dtype=torch.float64))
+
+    def _steps(self, tokens: list[Token]) -> Iterator[tuple[int, _Top]]:
+        """Each token's number, with the likeliest texts in its place. The last may be unknown, and is then -1.
+
+        A character in pieces comes whole with its last piece. vLLM gives the others no text; llama.cpp omits them.
+        """
+        pieces = list[_Top]()
+        for text, top in tokens:
+            if not text:
+                pieces.append(top)
+            elif text in self._ids and not pieces:
+                yield self._ids[text], top
+            else:
+                numbers, pieces = self._tokenizer.encode(f"a{text}", add_special_tokens=False), []
+                if "\ufffd" in text or numbers[: len(self._anchor)] != self._anchor:
+                    yield -1, top
+                    return
+                yield from ((number, []) for number in numbers[len(self._anchor) :])
+        yield from ((-1, top) for top in pieces[:1])
