@@ -71,9 +71,10 @@ def main() -> None:
         else:
             verdict = "the same" if outcome == other else "DIFFERENT"
         verdicts[verdict].append(f"{name} ({dtype})")
+    verdicts["DIFFERENT"] += [f"{name} ({dtype}) was not run here" for name, dtype in expected]
     for verdict, cases in verdicts.items():
         print(f"{len(cases)} {verdict}: {', '.join(cases)}")
-    sys.exit(bool(verdicts["DIFFERENT"] or expected))
+    sys.exit(bool(verdicts["DIFFERENT"]))
 
 
 if __name__ == "__main__":
