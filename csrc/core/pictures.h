@@ -6,7 +6,7 @@
 
 namespace srdw {
 
-constexpr int kRepeat = 16;       // the side of the mark's tile
+constexpr int kRepeat = 16;       // the side of the smallest tile; every tile's side is a multiple of it
 constexpr int kCell = 8;          // the side of a square that has one gain
 constexpr int kFoldWindow = 256;  // the side of a square that is blurred on its own
 
@@ -23,9 +23,11 @@ struct Pictures {
 // In each window and each channel that `mix` makes, the sums over the repeats of detail x weight, and of weight.
 struct SumRepeats {
   Pictures pictures;
-  const float* mix;  // [3, 3]
-  float calm;        // added to the detail's local power, of which the weight is the inverse
-  float* sums;       // [count, windows, 2, 3, kRepeat, kRepeat]
+  const float* mix;    // [channels, 3]
+  float calm;          // added to the detail's local power, of which the weight is the inverse
+  float* sums;         // [count, windows, 2, channels, side, side]
+  int channels = 3;    // from 1 to 3
+  int side = kRepeat;  // divides kFoldWindow
 };
 
 // In each cell, the mean over its quarters of the variance of the channel that `mix` makes.
@@ -38,9 +40,10 @@ struct CellVariances {
 // Adds each picture's tile, times the cells' gains interpolated between their centres.
 struct AddRepeats {
   Pictures pictures;
-  const float* tiles;  // [count, kRepeat, kRepeat, 3]
+  const float* tiles;  // [count, side, side, 3]
   const float* gains;  // [count, cells down, cells across]
   uint8_t* marked;
+  int side = kRepeat;
 };
 
 }  // namespace srdw

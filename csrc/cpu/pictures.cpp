@@ -55,7 +55,8 @@ class Folder {
     for (int x = 0; x < width; ++x) shares_[x] = 1.0f / float(taps_inside(x, width));
   }
 
-  SRDW_INLINE void add(int y, const Colours& colours, const float* mix, float calm) {
+  SRDW_INLINE void add(int y, const Colours& colours, const float* mix, float calm, int side, float* weighted_sums,
+                       float* weight_sums) {
     float* value = values_[y];
     const float own[3] = {mix[0], mix[1], mix[2]};
 #pragma omp simd
@@ -76,14 +77,13 @@ class Folder {
     powers_.box_sums(width_,
                      [&](int x, float sum) SRDW_LAMBDA { weights[x] = 1.0f / (sum * (shares_[x] * share) + calm); });
     memset(weights + width_, 0, kRepeat * sizeof *weights);
-    float *weighted = sums[0][y % kRepeat], *total = sums[1][y % kRepeat];
+    const int row = (y & (side - 1)) * side;
     for (int x = 0; x < width_; x += kRepeat) {
+      float *weighted = weighted_sums + row + (x & (side - 1)), *total = weight_sums + row + (x & (side - 1));
 #pragma omp simd
       for (int i = 0; i < kRepeat; ++i) weighted[i] += middle[x + i] * weights[x + i], total[i] += weights[x + i];
     }
   }
-
-  alignas(64) float sums[2][kRepeat][kRepeat] = {};
 
  private:
   Rows values_, details_, powers_;
@@ -102,16 +102,18 @@ void run(const Launch& launch, const SumRepeats& op) {
     const int height = int(smaller<int64_t>(kFoldWindow, in.height - top)),
               width = int(smaller<int64_t>(kFoldWindow, in.width - left));
     Folder folders[3] = {{height, width}, {height, width}, {height, width}};
+    const int plane = op.side * op.side;
+    float* sums = op.sums + window * 2 * op.channels * plane;
+    memset(sums, 0, 2 * op.channels * plane * sizeof *sums);
     for (int y = 0; y < height + 2 * kReach; ++y) {
       const uint8_t* row = in.pixels + in.offset(window / across / down, top + smaller(y, height - 1)) + 3 * left;
       for (int at = 0; at < 3 * width; at += 64)
         __builtin_prefetch(reinterpret_cast<const char*>(uintptr_t(row) + 6 * in.width + at));
       const Colours colours(row, width);
-      for (int c = 0; c < 3; ++c) folders[c].add(y, colours, op.mix + 3 * c, op.calm);
+      for (int c = 0; c < op.channels; ++c)
+        folders[c].add(y, colours, op.mix + 3 * c, op.calm, op.side, sums + c * plane,
+                       sums + (op.channels + c) * plane);
     }
-    for (int plane = 0; plane < 6; ++plane)
-      memcpy(op.sums + (6 * window + plane) * kRepeat * kRepeat, folders[plane % 3].sums[plane / 3],
-             sizeof folders[0].sums[0]);
   });
 }
 
@@ -166,7 +168,7 @@ void run(const Launch& launch, const AddRepeats& op) {
       const int64_t picture = row / in.height, y = row % in.height, below = (y + kCell / 2) / kCell;
       const float* upper = op.gains + (picture * down + larger<int64_t>(below - 1, 0)) * across;
       const float* lower = op.gains + (picture * down + smaller(below, down - 1)) * across;
-      const float* tile = op.tiles + (picture * kRepeat + y % kRepeat) * kValues;
+      const float* tile_row = op.tiles + (picture * op.side + y % op.side) * op.side * 3;
       const float way = (float((y + kCell / 2) % kCell) + 0.5f) / kCell;
       const auto gain = [&](int64_t cell) SRDW_LAMBDA {
         cell = larger<int64_t>(0, smaller(cell, across - 1));
@@ -176,8 +178,9 @@ void run(const Launch& launch, const AddRepeats& op) {
         const int width = int(smaller<int64_t>(kFoldWindow, in.width - left));
         alignas(64) float gains[kFoldWindow / kCell + 2], changes[3 * kFoldWindow];
         for (int cell = 0; cell < kFoldWindow / kCell + 2; ++cell) gains[cell] = gain(left / kCell + cell - 1);
-        for (int x = 0; x < width; x += kRepeat) {
-          const float* own = gains + x / kCell;
+        for (int x = 0, column = int(left % op.side); x < width; x += kRepeat) {
+          const float *own = gains + x / kCell, *tile = tile_row + 3 * column;
+          if ((column += kRepeat) == op.side) column = 0;
 #pragma omp simd
           for (int i = 0; i < kValues; ++i)
             changes[3 * x + i] = tile[i] * ((own[0] * shares[0][i] + own[1] * shares[1][i]) +
