@@ -5,16 +5,16 @@ A cell is one or more whole groups of the quantiser, so the next rounding finds 
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 import numpy as np
 
 from srdw_fast.keys import Key
 from srdw_fast.marks.patches import Tensors
 from srdw_fast.marks.scales.windows import editing
+from srdw_fast.ops import cells
 from srdw_fast.ops.fingerprint import BINS
 from srdw_fast.ops.tensors.entry import Entry
-from srdw_fast.ops.tensors.transfers import to_matrix
 from srdw_fast.stored.plan import Slot
 from srdw_fast.stored.scales import CODES, MOST_CODES, Move, Place, Shift
 
@@ -22,7 +22,7 @@ ROWS = 0
 SIZES = (64, 128, 256, ROWS)  # a model's cells have one of these sizes, and a reader tries each
 LEVELS_PER_CHANGE = 2048 / math.log(2)  # a level is 1,024 times the binary logarithm of a cell's energy
 STEP_BITS = 30
-_LEAST_CELL, _LOUDEST, _SLAB = 16, 1024, 1 << 18
+_LEAST_CELL, _SLAB = 16, 1 << 18
 
 Sums = dict[int, np.ndarray]  # the bins, for each of the sizes
 
@@ -40,12 +40,16 @@ def say_of(place: Place, slot: Slot) -> int:
 
 def keyed(key: Key, place: Place) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each cell's bin, sign and dither. Each run of 1,536 cells goes once round the bins, from a keyed start."""
-    count = math.prod(place.cells)
+    count, data = math.prod(place.cells), _draws(key, place)
     rounds = -(-count // BINS)
-    data = key.stream("scale slot", 4 * rounds + count, b"%d %d %d %d" % astuple(place))
     turns = np.lib.stride_tricks.sliding_window_view(np.arange(2 * BINS) % BINS, BINS)
     bins, draws = turns[np.frombuffer(data, "<u4", rounds) % BINS], np.frombuffer(data, np.int8, offset=4 * rounds)
     return bins.ravel()[:count], draws >> 7 | 1, draws & 127
+
+
+def _draws(key: Key, place: Place) -> bytes:
+    count, context = math.prod(place.cells), b"%d %d %d %d" % (place.height, place.width, place.rank, place.cell)
+    return key.stream("scale slot", 4 * -(-count // BINS) + count, context)
 
 
 def read(matrices: Iterable[tuple[Entry, Slot]], key: Key, sizes: Iterable[int] = SIZES) -> Sums:
@@ -54,9 +58,10 @@ def read(matrices: Iterable[tuple[Entry, Slot]], key: Key, sizes: Iterable[int] 
         places = {size: place for size in sums if (place := place_of(matrix.matrix, slot, size))}
         if not places:
             continue
-        least = math.gcd(matrix.matrix[1], SIZES[0])
-        energies = _energies(matrix, least if least >= _LEAST_CELL else matrix.matrix[1])
-        found = {place: _binned(energies, key, place) * say_of(place, slot) for place in set(places.values())}
+        energies, found = _energies(matrix), {}
+        for place in sorted(set(places.values()), key=lambda place: place.cell):  # each joins the cells of the last
+            energies = _folded(energies.reshape(math.prod(place.cells), -1)).reshape(place.cells)
+            found[place] = cells.bin_levels(energies, _draws(key, place), say_of(place, slot))
         for size, place in places.items():
             sums[size] += found[place]
     return sums
@@ -66,36 +71,21 @@ def in_slots(entries: Sequence[Entry], slots: Mapping[int, Slot]) -> list[tuple[
     return [(entries[number], slot) for number, slot in slots.items()]
 
 
-def _energies(matrix: Entry, cell: int) -> np.ndarray:
-    """Sums of squares, in an order that is the same on every machine."""
-    found = []
-    with np.errstate(all="ignore"):  # a suspect's values may be anything
-        for rows in _slabs(*matrix.matrix):
-            found.append(_folded(np.square(to_matrix(matrix, rows)).reshape(-1, cell)))
-    return np.concatenate(found)
+def _energies(matrix: Entry) -> np.ndarray:
+    """Sums of squares of runs that divide every cell, in an order that is the same on every machine."""
+    run = math.gcd(matrix.matrix[1], cells.LONGEST_RUN)
+    if not matrix.view:
+        return cells.run_energies([matrix], run)
+    return np.concatenate([cells.run_energies([slab], run) for _, slab in matrix.view.slabs()])
 
 
 def _folded(values: np.ndarray) -> np.ndarray:
     """Each row's sum, by pairs of neighbours for as long as there are such."""
     flat, width = values.ravel(), values.shape[1]
-    while not width % 2:
-        flat, width = flat[::2] + flat[1::2], width // 2
-    return flat if width == 1 else flat.reshape(-1, width).cumsum(1)[:, -1]
-
-
-def _binned(energies: np.ndarray, key: Key, place: Place) -> np.ndarray:
-    """Each level, less its row's mean and its column's, so that rescaled rows and loud columns do not count."""
-    with np.errstate(all="ignore"):
-        energies = _folded(energies.reshape(math.prod(place.cells), -1)).reshape(place.cells)
-    live, bits = (energies > 0) & (energies < np.inf), energies.view(np.int32) >> 13
-    fraction = bits & 1023
-    levels = (bits + (fraction * (1024 - fraction) * 355 >> 20)) * live  # a parabola bends it into the logarithm
-    for axis in (1, 0) if place.cell < place.width else (0,):
-        means = levels.sum(axis, np.int64, keepdims=True) // np.maximum(live.sum(axis, keepdims=True), 1)
-        levels = (levels - means.astype(np.int32)) * live
-    bins, signs, _ = keyed(key, place)
-    loudest = _LOUDEST if place.cell < place.width else 4 * _LOUDEST
-    return np.bincount(bins, levels.clip(-loudest, loudest).ravel() * signs, BINS).astype(np.int64)
+    with np.errstate(all="ignore"):  # a suspect's values may be anything
+        while not width % 2:
+            flat, width = flat[::2] + flat[1::2], width // 2
+        return flat if width == 1 else flat.reshape(-1, width).cumsum(1)[:, -1]
 
 
 def apply(tensors: Tensors, key: Key, shift: Shift) -> Shift:
