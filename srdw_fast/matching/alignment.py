@@ -23,6 +23,7 @@ _MIN_CLARITY = 0.3
 _GLANCE = 32  # places of each unit that show whether it has moved
 _STRAYS, _SLIGHT = 0.02, 0.1  # the share of units that may disagree, and a relative change that needs no fitting
 _ROUNDING = 0.35  # the same for a quantised matrix: fitting cannot remove its noise, and would need all of it in memory
+_NOISE = 0.15  # scales that explain no more of the error are not worth fitting; noise alone lets them explain 0.05
 _MIN_PAIRED = 0.1  # of the units of the smaller matrix
 # An order is given up if it fits none of the first matrices: this many, or as many as the budget of comparisons allows.
 _MIN_TRIED, _BUDGET = 12, 1 << 21
@@ -80,13 +81,22 @@ def _in_place(suspect: Entry, original: Entry) -> Alignment | None:
         clear = agreement.sum() - by_chance.sum() > _MIN_CLARITY * possible.sum()
         if not clear or np.count_nonzero(agreement < possible // 2) > _STRAYS * len(possible):
             return None
-        if unscaled:
-            with np.errstate(all="ignore"):
-                error, energy = (np.einsum("ij,ij->j", values, values) for values in (theirs - ours, ours))
-                # A reading gives each row its own scale, so there a faint row counts fully, and a large one no more.
-                strays = ~(error <= slight**2 * (energy if axis else energy + energy.mean()))
-            unscaled = bool(strays.mean() <= (_STRAYS if axis else 0))
+        unscaled = unscaled and _is_unscaled(ours, theirs, bool(axis), slight)
     return Alignment(Sheet(suspect), False, Order.kept(height, height), Order.kept(width, width), unscaled)
+
+
+def _is_unscaled(ours: np.ndarray, theirs: np.ndarray, rows: bool, slight: float) -> bool:
+    """Whether units, a column of places for each, differ only slightly, or by noise that no scale would remove."""
+    with np.errstate(all="ignore"):
+        error, energy = (np.einsum("ij,ij->j", values, values) for values in (theirs - ours, ours))
+        # A reading gives each row its own scale, so there a faint row counts fully, and a large one no more.
+        strays = ~(error <= slight**2 * (energy if rows else energy + energy.mean()))
+        if strays.mean() <= (_STRAYS if rows else 0):
+            return True
+        sizes, their_sizes = np.abs(ours).sum(0), np.abs(theirs).sum(0)
+        live, says = energy > 0, 1 / energy if rows else np.ones_like(energy)
+        explained = (np.square(their_sizes / sizes - 1) * energy * says)[live].sum() + error[~live].sum()
+        return bool(explained <= _NOISE * (error * says)[live].sum() < np.inf)
 
 
 class _Namesakes(Generic[_Item]):

@@ -19,7 +19,7 @@ class Alignment:
     transposed: bool
     rows: Order
     columns: Order
-    unscaled: bool = False  # so close to the original that it is read as it lies
+    unscaled: bool = False  # no fitting would bring it closer to the original, so it is read as it lies
 
     def how(self) -> str:
         ways = {"transposed": self.transposed, "rotated": self.source.rotation is not None}
