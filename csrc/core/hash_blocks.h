@@ -14,7 +14,8 @@ struct HashBlocks {
   uint32_t flags;      // kKeyed or 0
   const Run* cleared;  // may be null; each tile is hashed as if this run's carrier bits were 0
   uint32_t* digests;
-  int64_t longest;  // bytes in the longest tile
+  int64_t longest;    // bytes in the longest tile
+  int64_t ahead = 0;  // on the CPU, bytes from each chunk to what is fetched meanwhile; 0 for the next chunks
 };
 
 SRDW_INLINE constexpr uint32_t initial_word(int i) {

@@ -14,11 +14,13 @@ class Forest {
       : whole_(op, 0, kChunkStart, kChunkEnd),
         partial_(op, 0, kChunkStart, kChunkEnd),
         short_(op, 0, kChunkStart, kChunkEnd),
-        parents_(op, kParent, 0, 0) {}
+        parents_(op, kParent, 0, 0),
+        ahead_(op.ahead) {}
 
   // Adds the tree over at most kSubtreeBytes of a tile. Its result is ready after flush().
   void add(const Tile& tile, const Run* cleared, int64_t from, int64_t bytes, bool root, uint32_t* result) {
     const int chunks = int(chunks_in(bytes));
+    const int64_t ahead = ahead_ ? ahead_ : tile.count > kChunkBytes * 4 ? kInputs * kChunkBytes : 0;
     if (used_ + chunks > kForestChunks) flush();
     if (chunks > 1) trees_[tree_count_++] = {used_, chunks, root, result};
     for (int chunk = 0; chunk < chunks; ++chunk) {
@@ -33,8 +35,8 @@ class Forest {
         if (edited) clear_low_bits(*cleared, *tile.span, copy, at, length);
         data = copy;
       }
-      lanes.add(data, tile.count > kChunkBytes * 4 ? tile.data + at + kInputs * kChunkBytes : data, length,
-                at / kChunkBytes, root && chunks == 1, chunks == 1 ? result : chains_[0][used_++]);
+      lanes.add(data, reinterpret_cast<const char*>(uintptr_t(tile.data) + at + ahead), length, at / kChunkBytes,
+                root && chunks == 1, chunks == 1 ? result : chains_[0][used_++]);
     }
   }
 
@@ -68,6 +70,7 @@ class Forest {
   };
 
   Lanes whole_, partial_, short_, parents_;  // lanes wait for the longest among them
+  const int64_t ahead_;
   alignas(64) uint32_t chains_[2][kForestChunks][8];
   Tree trees_[kForestChunks / 2];
   int used_ = 0, tree_count_ = 0;

@@ -4,6 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from srdw_fast import progress
 from srdw_fast.checkpoints import Checkpoint, is_stored, label, locate, origin_notes, pair_parts
 from srdw_fast.errors import InputError, UnknownFormatError, WrongReceiptError
@@ -12,15 +14,19 @@ from srdw_fast.forensics import kinship
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import chance, names
 from srdw_fast.marks.changes import Change
+from srdw_fast.marks.seal.gauge import Gauge
 from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops import collector
 from srdw_fast.ops.tensors.weights import Weights
+from srdw_fast.protection.dequantising import holders
 from srdw_fast.protection.receipt import Contents, Receipt, parts_in
 from srdw_fast.protection.report import Report, Verdict, convinces
 from srdw_fast.protection.verifying import Findings, findings_on, references_for
 from srdw_fast.release import surroundings
 from srdw_fast.release.parts import as_marked, naming, receipts_for
 from srdw_fast.stored.directory import Directory
+
+_NUMBERED = "onnx::"  # how torch's exporter starts the name of a matrix that it has transposed
 
 
 @collector.paused()
@@ -53,8 +59,10 @@ class Opened:
 
     def __init__(self, model: Any, key: Key | None = None, known: Collection[str] = ()) -> None:
         self.checkpoint, self.notes = None, tuple[str, ...]()
+        self.loaded = None  # a model in memory, in the form that tells most of how it was loaded
         if not is_stored(model):
-            self.parts = {"": _loaded(model)}
+            weights, self.loaded = _loaded(model)
+            self.parts = {"": weights}
             return
         try:
             checkpoint = as_marked(locate(model, suspect=True), key, known) if key else Checkpoint(locate(model))
@@ -69,16 +77,24 @@ class Opened:
             self.notes += (*checkpoint.faults, *checkpoint.notes)
         self.notes += tuple(f"{name} may hold weights, and was not examined" for name in checkpoint.unread)
 
+    @property
+    def is_exported(self) -> bool:
+        """Whether an exporter has numbered its matrices, which loses their order."""
+        if self.checkpoint and self.checkpoint.exported:
+            return True
+        return any(entry.name.startswith(_NUMBERED) for part in self.parts.values() for entry in part.entries)
 
-def _loaded(model: Any) -> Weights:
+
+def _loaded(model: Any) -> tuple[Weights, Any]:
     try:
-        return Weights.of(model)
+        weights = Weights.of(model)
+        return weights, model if hasattr(model, "state_dict") else weights
     except InputError:
         from srdw_fast.checkpoints.quantised.loaded import taken_apart  # it imports torch
 
         if (weights := taken_apart(model)) is None:
             raise
-        return weights
+        return weights, weights
 
 
 class Examination:
@@ -121,17 +137,38 @@ class Examination:
                         self.findings[name] = findings_on(part, key, directory, references, seal, public)
                     except WrongReceiptError as error:
                         self.findings[name], self._misplaced[name] = findings_on(part, key, None, references), error
+        if suspect.loaded is not None:
+            self._allow_for_loading()
         # Networks that were swapped, or taken from another copy, are a change if the receipt fits any of them.
         ids = {found.sealed.inspection.copy_id for found in self.findings.values() if found.sealed.inspection.valid}
         if self._misplaced and ids.isdisjoint(contents.copy_id for contents in known.values()):
             raise next(iter(self._misplaced.values()))
         self.report = self._report(tries)
 
+    def _allow_for_loading(self) -> None:
+        """Loading renames, ties and drops tensors. If that may explain any change, compare as a signature would."""
+        findings, weights = self.findings[""], self.parts[""]
+        report, directory = findings.report, findings.sealed.directory
+        if not directory or all(change.kind == "modified" for change in report.changes):
+            return
+        if any(isinstance(entry.memory, np.ndarray) for entry in weights.entries):  # a mapped file
+            return
+        from srdw_fast.release.loaded import compare_listed  # it imports torch
+
+        entries = names.in_order(weights.read())[0]
+        gauge = Gauge(entries, self._key, directory, holders(entries))
+        found = compare_listed(self._suspect.loaded, directory.listings, gauge.expected, gauge.measure)
+        if len(found.changes) <= len(report.changes):
+            report = replace(report, changes=found.changes, unchecked=(*found.unchecked, *report.unchecked))
+            self.findings[""] = replace(
+                findings, report=replace(report, verdict="changed" if found.changes else "intact")
+            )
+
     def _report(self, tries: int) -> Report:
         reports = {name: findings.report for name, findings in self.findings.items()}
         best = min(reports.values(), key=lambda report: report.log10_p)
         checkpoint, notes = self._suspect.checkpoint, self._suspect.notes
-        blind = bool(checkpoint and checkpoint.exported and not self._informed)
+        blind = not (self._informed or best.intact) and self._suspect.is_exported
         if blind:
             notes += ("export transposes or renames matrices: give the receipt or the original to find them",)
         best = replace(best, log10_p=chance.among(best.log10_p, tries * len(reports)), notes=notes)
@@ -146,7 +183,7 @@ class Examination:
                 changes += [replace(change, tensor=label(reports, name, change.tensor)) for change in report.changes]
                 directory = self.findings[name].sealed.directory
                 marked[name] = directory.inventory if directory else None
-                if directory and report.intact:
+                if directory and not self.findings[name].sealed.inspection.changes:
                     aliases += [label(reports, name, alias) for alias in _new_aliases(self.parts[name], directory)]
         unchecked = list(best.unchecked)
         if checkpoint:

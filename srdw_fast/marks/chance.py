@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-_TILTS = np.geomspace(1 / 16, 16, 17)[:, None]
+_TILTS = np.geomspace(1 / 16, 16, 17)
+_LEAST_EXPONENT = -40  # a lower one changes no float64 sum with 1, and its exponential is slow
 
 
 def correlation(readings: np.ndarray, code: np.ndarray) -> tuple[float, float]:
@@ -18,8 +19,10 @@ def correlation(readings: np.ndarray, code: np.ndarray) -> tuple[float, float]:
     score = float((readings * code).sum()) / norm if norm else 0.0
     if score <= 0:
         return score, 0.0
-    tilted = _TILTS * score * readings / norm
-    bounds = (np.logaddexp(tilted, -tilted) - math.log(2) - tilted * code).sum(1)
+    tilts, sizes = _TILTS * score / norm, np.abs(readings)
+    # log cosh x = |x| + log((1 + exp(-2|x|)) / 2), and |x| cancels its term of S where the sign is right.
+    bounds = np.log(0.5 + 0.5 * np.exp(np.maximum(np.outer(-2 * tilts, sizes), _LEAST_EXPONENT))).sum(1)
+    bounds += tilts * (sizes - readings * code).sum()
     return score, min(0.0, float(bounds.min()) / math.log(10))
 
 

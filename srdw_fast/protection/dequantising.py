@@ -37,7 +37,7 @@ def arrangements(entries: list[Entry]) -> list[list[Entry]]:
 
 def holders(entries: Sequence[Entry]) -> list[Window]:
     """The scales that could hold the seal's directory."""
-    return lodging.holders(entries, find_views(entries))
+    return lodging.holders(entries, views) if (views := find_views(entries)) else []
 
 
 def stored_names(entries: Sequence[Entry]) -> dict[str, str]:

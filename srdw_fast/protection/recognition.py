@@ -1,18 +1,20 @@
 """Reads the fingerprint in every way that what is known of the marked model allows, and keeps the best reading."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from srdw_fast.keys import Key
 from srdw_fast.marks import chance, codes
-from srdw_fast.marks.bearers.choosing import find_varied, is_large
+from srdw_fast.marks.bearers import samples
+from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS, find_varied, is_large
 from srdw_fast.marks.fingerprint import pattern
 from srdw_fast.marks.fingerprint.pattern import Reading
 from srdw_fast.matching import locators
 from srdw_fast.matching.locators.interface import Arrangement, Matrix, Search
-from srdw_fast.matching.sketches import sketch_of
+from srdw_fast.matching.sketches import picks, sketches_of
 from srdw_fast.ops.fingerprint import BINS
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.protection.readability import is_readable
@@ -36,6 +38,7 @@ class Reference:
     original: Sequence[Entry] | None = None  # in natural order; it numbers the matrices
     earlier: "Reference | None" = None  # the same original as release 0.2.0 placed it, if that differs
     projections: tuple[Projection, ...] = ()  # a receipt's, for the low-rank pattern
+    slots: Mapping[int, Slot] = field(default_factory=dict)  # in which the original gave `unmarked`
 
     @classmethod
     def of_original(cls, entries: Sequence[Entry], key: Key) -> "Reference":
@@ -43,7 +46,7 @@ class Reference:
 
         def placed(slots: dict[int, Slot]) -> Reference:
             matrices = sketched(entries, {number: slot for number, slot in slots.items() if number in varied})
-            return cls(matrices, pattern.read(entries, key, slots).sums, entries)
+            return cls(matrices, pattern.read(entries, key, slots).sums, entries, slots=slots)
 
         earlier = ways.get(pattern.BY_SHAPE)
         return replace(placed(ways[""]), earlier=placed(earlier) if earlier else None)
@@ -70,12 +73,21 @@ class Recognition:
 
 
 def sketched(entries: Sequence[Entry], slots: Mapping[int, Slot]) -> dict[int, Known]:
-    return {n: Known(entries[n].name, slot.unmasked, sketch_of(entries[n])) for n, slot in slots.items()}
+    matrices = [entries[number] for number in slots]
+    sketches = sketches_of(matrices, samples.values_at(matrices, [picks(entry.matrix)[0] for entry in matrices]))
+    return {n: Known(entries[n].name, slots[n].unmasked, sketch) for n, sketch in zip(slots, sketches, strict=True)}
 
 
 def recognise(
-    entries: Sequence[Entry], key: Key, directory: Directory | None, references: Sequence[Reference]
+    entries: Sequence[Entry],
+    key: Key,
+    directory: Directory | None,
+    references: Sequence[Reference],
+    intact: bool = False,
 ) -> Recognition:
+    """With `intact`, the model is taken for an ordinary one unless its message then fails to read."""
+    if intact and (found := _of_ordinary(entries, key)):
+        return found
     ways = pattern.placements(entries)
     blind = pattern.read(entries, key, ways[""])
     search = Search(
@@ -95,7 +107,7 @@ def recognise(
             )
         unread = 0
     references = [way for reference in references for way in (reference, reference.earlier) if way and way.matrices]
-    compared = [(compare(entries, key, reference), reference) for reference in references]
+    compared = [(compare(entries, key, reference, blind=blind), reference) for reference in references]
     for found, reference in compared:
         detail = f"over {len({match.original for match in found.matches}):,} matrices, found by content"
         readings.append((detail, found.sums))
@@ -118,8 +130,25 @@ def recognise(
     return Recognition(evidence, sums, blind, found.matches, found.coverage, alike)
 
 
-def compare(entries: Sequence[Entry], key: Key, reference: Reference, trusted: bool = True) -> Comparison:
-    """Unless the original is `trusted`, none of its values stand in for units that do not fit."""
+def _of_ordinary(entries: Sequence[Entry], key: Key) -> Recognition | None:
+    """Its shapes alone place its matrices. The message's tag decides, and that is independent of the pilot."""
+    numbers = [number for number, entry in enumerate(entries) if entry.count >= MIN_ELEMENTS]
+    slots = {numbers[at]: slot for at, slot in pattern.slots_by_shape([entries[n] for n in numbers]).items()}
+    reading = pattern.read(entries, key, slots)
+    if codes.decode(key, reading.sums[pattern.MESSAGE]) is None:
+        return None
+    score, log10_p = chance.correlation(reading.sums[pattern.PILOT], codes.pilot(key, "fingerprint"))
+    evidence = Evidence("fingerprint", log10_p, f"z = {score:z.1f} over {len(slots):,} matrices")
+    return Recognition(evidence, reading.sums, reading)
+
+
+def compare(
+    entries: Sequence[Entry], key: Key, reference: Reference, trusted: bool = True, blind: Reading | None = None
+) -> Comparison:
+    """Unless the original is `trusted`, none of its values stand in for units that do not fit.
+
+    `blind` is a reading of the suspect that has been made already.
+    """
     large = [entry for entry in entries if is_large(entry)]
     search = Search(entries, large, wanted=reference.matrices, original=reference.original, trusted=trusted)
     theirs, ours, covered, matches = _Adder(key), _Adder(key), 0.0, {}
@@ -132,7 +161,10 @@ def compare(entries: Sequence[Entry], key: Key, reference: Reference, trusted: b
         matches[found.number] = [Match(tensor, known.name, how) for tensor, how in found.sources]
     coverage = covered / (sum(known.share for known in reference.matrices.values()) or 1)
     in_order = tuple(match for number in sorted(matches) for match in matches[number])
-    return Comparison(theirs.sums(), ours.sums(), in_order, coverage)
+    sums = theirs.sums(entries, blind.slots, blind.sums) if blind else theirs.sums()
+    return Comparison(
+        sums, ours.sums(reference.original or (), reference.slots, reference.unmarked), in_order, coverage
+    )
 
 
 def resembles(entries: Sequence[Entry], original: Sequence[Entry]) -> bool:
@@ -165,5 +197,9 @@ class _Adder:
         entry = Entry.of_array("found", "float32", matrix.shape, 4, np.ascontiguousarray(matrix, np.float32))
         self._sums += pattern.read([entry], self._key, {0: slot}).sums
 
-    def sums(self) -> np.ndarray:
+    def sums(self, model: Sequence[Entry] = (), slots: Mapping[int, Slot] | None = None, known: Any = 0) -> np.ndarray:
+        """If the waiting matrices are a model's in these slots, their reading is `known`."""
+        waiting = list(zip(self._entries, self._slots, strict=True))
+        if slots and len(slots) == len(waiting) and {model[n]: slot for n, slot in slots.items()} == dict(waiting):
+            return self._sums + known
         return self._sums + pattern.read(self._entries, self._key, dict(enumerate(self._slots))).sums

@@ -1,6 +1,6 @@
 """Whether a suspect model is the owner's, whose copy it is, and what has changed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +21,7 @@ from srdw_fast.protection.readers.seal import Sealed, check_seal
 from srdw_fast.protection.receipt import Contents
 from srdw_fast.protection.recognition import Recognition, Reference, recognise
 from srdw_fast.protection.report import Evidence, Report, convinces
+from srdw_fast.protection.turning import turned_back
 from srdw_fast.stored.directory import SCALES_VERSION, Directory
 
 
@@ -52,6 +53,8 @@ def findings_on(
     public = None if base is None else names.in_order(base.read())[0]
     ways = arrangements(entries)
     findings = examine(entries, key, receipt, references, seal and seal.for_plain_names(given), public, ways)
+    if not (findings.report.changes or findings.report.matches):
+        return findings
     given = {view: given[stored] for view, stored in stored_names(ways[0]).items()} | given
     matches = tuple(replace(match, tensor=given[match.tensor]) for match in findings.report.matches)
     report = replace(findings.report, changes=as_given(findings.report.changes, given), matches=matches)
@@ -67,7 +70,10 @@ def examine(
     base: Sequence[Entry] | None = None,
     ways: Sequence[Sequence[Entry]] = (),
 ) -> Findings:
-    """Verifies tensors that are in natural order. The seal reads them as they are, and other marks in these `ways`."""
+    """Verifies tensors that are in natural order. The seal reads them as they are, and other marks in these `ways`.
+
+    A suspect's likeliest way is also tried transposed. That counts as a try, whether or not it is needed.
+    """
     sealed = check_seal(entries, key, receipt, settings)
     changes = tuple(sealed.inspection.changes)
     intact = sealed.directory is not None and not changes
@@ -75,19 +81,22 @@ def examine(
     # Marking gives no `ways`, and reads the scale pattern for itself. An intact copy says whether it can have one.
     scales = bool(ways) and not (sealed.directory and intact and sealed.directory.version < SCALES_VERSION)
     tried: list[tuple[Recognition, float, tuple[Evidence, ...], bytes | None, list[np.ndarray]]] = []
-    ways = ways or [entries]
-    for way in ways:  # references find their matrices by content, so one way is enough for them
-        known = () if tried else references
-        seen = recognise(way, key, sealed.directory, known)
-        tried.append((seen, *read_all(Case(way, key, known, sealed.evidence, seen, base, scales))))
-        if tried[-1][3]:
+    tries = len(ways) + 1
+    for words, way in _worded(ways or [entries], turning=bool(ways) and not intact):
+        known = () if tried else references  # they find their matrices by content, so one way is enough for them
+        seen = recognise(way, key, sealed.directory, known, intact=intact and bool(ways))
+        if words:
+            seen = replace(seen, matches=tried[0][0].matches, coverage=tried[0][0].coverage)
+        log10_p, evidence, held, readings = read_all(Case(way, key, known, sealed.evidence, seen, base, scales))
+        evidence = tuple(one if one == sealed.evidence else replace(one, detail=one.detail + words) for one in evidence)
+        tried.append((seen, chance.among(log10_p, tries), evidence, held, readings))
+        if held:
             break
-    found = [one for one in tried if convinces(chance.among(one[1], len(ways)))]
+    found = [one for one in tried if convinces(one[1])]
     seen, log10_p, evidence, held, readings = min(found, key=lambda one: (not one[3], one[1]), default=tried[0])
-    log10_p = chance.among(log10_p, len(ways))
     report = Report("unmarked", log10_p, None, evidence, (), seen.matches, seen.coverage)
     if not convinces(log10_p):
-        compared = is_readable(ways[0]) if seen.coverage is None else seen.reads_as_original
+        compared = is_readable(ways[0] if ways else entries) if seen.coverage is None else seen.reads_as_original
         return Findings(report if compared else replace(report, verdict="inconclusive"), seen, None, sealed, readings)
 
     message = held and codes.short_message(held)
@@ -103,3 +112,10 @@ def examine(
     beside = tuple(directory.inventory.others) if directory and directory.inventory else ()
     report = replace(report, verdict="intact" if intact else "changed", message=text, changes=changes, unchecked=beside)
     return Findings(report, seen, held, sealed, readings)
+
+
+def _worded(ways: Sequence[Sequence[Entry]], turning: bool) -> Iterator[tuple[str, Sequence[Entry]]]:
+    """Each way, after what a report adds to its evidence."""
+    yield from (("", way) for way in ways)
+    if turning and (turned := turned_back(ways[0])):
+        yield ", transposed", turned

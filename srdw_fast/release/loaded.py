@@ -1,4 +1,4 @@
-"""Compares a model in memory with a manifest, allowing for what loading does to names, ties and buffers.
+"""Compares a model in memory with a manifest or a seal, allowing for what loading does to names, ties and buffers.
 
 Tensors are paired by name alone, never by their contents, so two that have changed places are both changed.
 """
@@ -10,24 +10,25 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from srdw_fast.errors import InputError
-from srdw_fast.marks.changes import Change, as_given
+from srdw_fast.marks.changes import as_given
 from srdw_fast.marks.names import natural, plain_names
-from srdw_fast.marks.seal.comparison import compare
+from srdw_fast.marks.seal.comparison import Measure, compare
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.torch_tensors import named_tensors
 from srdw_fast.ops.tensors.weights import Weights
-from srdw_fast.release.manifest import Findings, measure
+from srdw_fast.release import manifest
+from srdw_fast.release.manifest import Findings
 from srdw_fast.stored.directory import Layout, Listing
 from srdw_fast.stored.manifest import hashes_of
 
-Signed = dict[str, tuple[Layout, np.ndarray]]  # each name's layout, and the hashes of its blocks
+Signed = dict[str, tuple[Layout, np.ndarray]]  # each name's layout, and what its blocks must measure
 
 _FORMER_NAMES = {
     "LayerNorm.gamma": "LayerNorm.weight",
@@ -49,8 +50,10 @@ def compare_loaded(model: Any, fields: dict[str, Any]) -> Findings:
     """Of several parts, the model answers to the one from which it differs least."""
     if not fields["parts"]:
         raise InputError("this signature lists bytes, not tensors: check the files that the model was loaded from")
-    loaded = _Loaded(model)
-    parts = {part: loaded.renamed(_signed(*described)) for part, described in fields["parts"].items()}
+    loaded, parts = _Loaded(model, manifest.measure), {}
+    for part, (rows, digests) in fields["parts"].items():
+        listings = Listing.from_rows(rows)
+        parts[part] = loaded.renamed(_signed(listings, hashes_of(listings, digests)))
     shared = {part: len(signed.keys() & loaded.tensors.keys()) for part, (signed, _) in parts.items()}
     tried = {part: loaded.compare(*parts[part]) for part in parts if shared[part] == max(shared.values())}
     part, found = min(tried.items(), key=lambda item: len(item[1].changes))
@@ -60,10 +63,19 @@ def compare_loaded(model: Any, fields: dict[str, Any]) -> Findings:
     return Findings(found.changes, notes, (*found.unchecked, *others))
 
 
+def compare_listed(
+    model: Any, listings: Sequence[Listing], expected: Sequence[np.ndarray], measure: Measure
+) -> Findings:
+    """For one list of tensors, with what `measure` must give for each."""
+    loaded = _Loaded(model, measure)
+    return loaded.compare(*loaded.renamed(_signed(listings, expected)))
+
+
 class _Loaded:
     """A model's tensors, under their names without any wrapper's prefix."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, measure: Measure) -> None:
+        self._measure = partial(_measure_once, measure)
         self._is_module = isinstance(model, torch.nn.Module)
         if isinstance(model, Weights):
             model = {name: t for entry, t in zip(model.entries, model.tensors, strict=True) for name in entry.names}
@@ -124,7 +136,8 @@ class _Loaded:
         entries = Weights({name: tensor for name, tensor in tensors.items() if name not in spare}).read()
         # A name that was not signed must not pass merely because it is tied to one that was.
         entries = [e if len(e.names) == 1 else replace(e, names=[name]) for e in entries for name in e.names]
-        found = _compare(entries, needed)
+        listings = [Listing((name,), True, layout) for name, (layout, _) in needed.items()]
+        found = compare(entries, listings, [values for _, values in needed.values()], self._measure).changes
         unchecked = {*heads, *spare, *(self._unsaved.keys() - tensors.keys())}
         changes = as_given(found, {name: self._given.get(name, name) for name in tensors})
         return Findings(changes, (), tuple(sorted(unchecked, key=natural)))
@@ -167,12 +180,7 @@ class _Loaded:
         return ()
 
 
-def _compare(entries: list[Entry], signed: Signed) -> list[Change]:
-    listings = [Listing((name,), True, layout) for name, (layout, _) in signed.items()]
-    return compare(entries, listings, [hashes for _, hashes in signed.values()], _measure_once).changes
-
-
-def _measure_once(tensors: Sequence[tuple[Entry, Layout]]) -> np.ndarray:
+def _measure_once(measure: Measure, tensors: Sequence[tuple[Entry, Layout]]) -> np.ndarray:
     """A tensor that has several names is hashed once."""
     keys = [(id(entry.memory), layout) for entry, layout in tensors]
     distinct = dict(zip(keys, tensors, strict=True))
@@ -183,10 +191,9 @@ def _measure_once(tensors: Sequence[tuple[Entry, Layout]]) -> np.ndarray:
     return np.concatenate([own[key] for key in keys])
 
 
-def _signed(rows: Any, digests: bytes) -> Signed:
-    listings = Listing.from_rows(rows)
-    pairs = zip(listings, hashes_of(listings, digests), strict=False)
-    return {name: (listing.layout, hashes) for listing, hashes in pairs for name in listing.names}
+def _signed(listings: Sequence[Listing], expected: Sequence[np.ndarray]) -> Signed:
+    pairs = zip(listings, expected, strict=False)
+    return {name: (listing.layout, values) for listing, values in pairs for name in listing.names}
 
 
 def _pretrained_in(model: Any) -> Any:

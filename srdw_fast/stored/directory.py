@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -98,6 +99,11 @@ class Directory:
     @cached_property
     def grids(self) -> dict[int, Format]:
         return {number: FORMATS[grid] for number, item in enumerate(self.listings) if (grid := item.layout.grid)}
+
+    @cached_property
+    def derived(self) -> WeakKeyDictionary[Any, Any]:
+        """What a reader has worked out from it under each key, for as long as that key is in use."""
+        return WeakKeyDictionary()
 
     @cached_property
     def _packed_listings(self) -> bytes:

@@ -47,7 +47,8 @@ def test_an_export_is_read_and_recognised(tmp_path, key, quantiser):
         tensor for name, tensor in Checkpoint(path).tensors().items() if "MatMul_9" in name and tensor.dim() == 2
     )
     assert torch.allclose(read.t(), model["layer0"], atol=1.5e-3)
-    assert sf.verify_checkpoint(path, key).verdict == "inconclusive"
+    assert sf.verify_checkpoint(path, key).owned
+    assert sf.verify_checkpoint(path, sf.Key(bytes(32))).verdict == "inconclusive"
     for suspect in (path, tmp_path):
         report = sf.verify_checkpoint(suspect, key, receipt)
         assert (report.verdict, report.message, report.coverage) == ("changed", "Acme", 1)

@@ -19,6 +19,7 @@ from srdw_fast.protection.readers.interface import Found, Reader
 from srdw_fast.release.ledger import receipt_path
 
 KEY = sf.Key(bytes(32))
+WAYS = 2  # an ordinary suspect is read as it lies, and transposed
 
 
 def weights(seed):
@@ -75,7 +76,7 @@ def bounds(monkeypatch):
 def test_the_verdict_counts_every_mark_even_one_that_was_passed_over(leak):
     report = sf.verify(leak, KEY)
     assert [found.mark for found in report.evidence] == ["fingerprint", "seal"]
-    assert tries(report.log10_p, evidence(report, "fingerprint")) == len(readers.READERS) >= 3
+    assert tries(report.log10_p, evidence(report, "fingerprint")) == WAYS * len(readers.READERS) >= 6
     assert len({(reader.mark, reader.version) for reader in readers.READERS}) == len(readers.READERS)
 
 
@@ -84,7 +85,7 @@ def test_a_new_mark_is_one_row(monkeypatch):
     monkeypatch.setattr(readers, "READERS", (*readers.READERS, row))
     report = sf.verify(weights(0), KEY)
     assert (report.owned, report.message, report.evidence[-1].mark) == (True, "Zeta", "new")
-    assert tries(report.log10_p, -20) == len(readers.READERS)
+    assert tries(report.log10_p, -20) == WAYS * len(readers.READERS)
 
 
 def test_a_mark_just_past_the_threshold_does_not_convince_among_the_others(monkeypatch):

@@ -10,11 +10,12 @@ from srdw_fast.keys import Key
 from srdw_fast.marks import chance
 from srdw_fast.marks.bearers.choosing import find_bearers, is_large
 from srdw_fast.marks.changes import Change, in_blocks
-from srdw_fast.marks.seal import lodging, tags
+from srdw_fast.marks.seal import tags
 from srdw_fast.marks.seal.comparison import compare
+from srdw_fast.marks.seal.gauge import Gauge
 from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops.tensors.entry import Entry
-from srdw_fast.stored.directory import SCALES_VERSION, Directory, Layout, Listing
+from srdw_fast.stored.directory import Directory, Layout, Listing
 from srdw_fast.stored.scales import Window
 
 
@@ -31,21 +32,15 @@ class Inspection:
 def by_directory(
     entries: Sequence[Entry], key: Key, directory: Directory, holders: Sequence[Window] = ()
 ) -> Inspection:
-    own = np.empty(0, bool)
-
-    def measure(tensors: Sequence[tuple[Entry, Layout]]) -> np.ndarray:
-        nonlocal own
-        blocks = tags.Blocks(tensors, key)
-        own = blocks.own
-        values = blocks.values(blocks.carriers())
-        if directory.version >= SCALES_VERSION:
-            for holder, blank in lodging.blanked(entries, key, holders, directory.copy_id, directory.to_bytes()):
-                for index in (index for index, (entry, _) in enumerate(tensors) if entry is holder):
-                    again = tags.Blocks([(blank, tensors[index][1])], key)
-                    values[blocks.of(index)] = again.values(again.carriers())
-        return values
-
-    result = compare(entries, directory.listings, _expected(key, directory), measure)
+    gauge = Gauge(entries, key, directory, holders)
+    if (found := gauge.found) is None:
+        result = compare(entries, directory.listings, gauge.expected, gauge.measure)
+    elif (found != gauge.wanted).any():
+        result = compare(entries, directory.listings, gauge.expected, lambda _: found)
+    else:
+        count, matches = int(gauge.own.sum()), list(enumerate(range(len(entries))))
+        return Inspection([], matches, count, count, chance.coincidences(count, count, tags.BITS), directory.copy_id)
+    own = gauge.own
     # A block that stands in the suspect twice is one coincidence, not two.
     valid, tried = len(set(result.wanted[own & ~result.wrong].tolist())), int(own.sum())
     log10_p = chance.among(chance.coincidences(valid, tried, tags.BITS), result.pairings)
@@ -110,18 +105,3 @@ def copy_ids(entries: Sequence[Entry], key: Key, directory: Directory) -> np.nda
             votes.append(np.stack([values[blocks.of(at)] - pads, pads], 1)[blocks.own[blocks.of(at)]])
     # A block that stands in the suspect twice is one coincidence, not two.
     return np.unique(np.concatenate(votes).view("V16")).view(np.uint64)[::2]
-
-
-def _expected(key: Key, directory: Directory) -> list[np.ndarray]:
-    """What `Blocks.values` gives for each listing's tensor, if it is intact."""
-    expected, start = [], 0
-    for listing in directory.listings:
-        layout = listing.layout
-        values = listed = directory.tags[start : start + layout.listed]
-        start += len(listed)
-        if layout.grid:
-            values = tags.pads(key, listing.names[0], layout) + np.uint64(directory.copy_id)
-            if layout.bare:
-                values[list(layout.bare)] = listed
-        expected.append(values)
-    return expected

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import attrgetter
 
 from srdw_fast.errors import WrongReceiptError
 from srdw_fast.keys import ENCRYPTION_OVERHEAD, Key
@@ -10,10 +12,13 @@ from srdw_fast.marks.seal import frames, inspection
 from srdw_fast.marks.seal.inspection import Inspection
 from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.formats import FORMATS
 from srdw_fast.protection.dequantising import holders
 from srdw_fast.protection.readers.interface import Case, Found
 from srdw_fast.protection.report import Evidence
 from srdw_fast.stored.directory import Directory
+
+_parsed = lru_cache(maxsize=4)(Directory.from_bytes)  # a model in service is checked again and again
 
 
 @dataclass(frozen=True)
@@ -35,17 +40,26 @@ def read(case: Case) -> Found:
 
 
 def check_seal(entries: Sequence[Entry], key: Key, receipt: Directory | None, settings: SealSettings | None) -> Sealed:
-    scales = holders(entries)
-    found, probes = frames.read(entries, key, scales)
-    own = [Directory.from_bytes(data) for data in found]
-    # The same copy may have been packed by another zlib, or shipped with other files, so its own directory goes first.
-    candidates = [next((d for d in own if d.copy_id == receipt.copy_id), receipt)] if receipt else own
-    inspections = [inspection.by_directory(entries, key, directory, scales) for directory in candidates]
-    if inspections:
-        best = max(range(len(candidates)), key=lambda index: inspections[index].valid)
-        directory, result = candidates[best], inspections[best]
-    else:
-        directory, result = None, inspection.by_vote(entries, key, settings or SealSettings())
+    scales, inspections = holders(entries), dict[int, Inspection]()
+
+    def inspect(directory: Directory) -> Inspection:
+        if id(directory) not in inspections:
+            inspections[id(directory)] = inspection.by_directory(entries, key, directory, scales)
+        return inspections[id(directory)]
+
+    def candidates_among(own: list[Directory]) -> list[Directory]:
+        # The same copy may have been packed by another zlib, or shipped with other files, so its own goes first.
+        return [next((one for one in own if one.copy_id == receipt.copy_id), receipt)] if receipt else own
+
+    # The largest tensor usually holds a whole replica. If the suspect answers to that, no other could do better.
+    first = list(map(_parsed, frames.read([max(entries, key=attrgetter("count"))] if entries else [], key)[0]))
+    own, probes = first, len(FORMATS) * len(entries) + len(scales)
+    if not (first and candidates_among(first)[0] is first[0] and not inspect(first[0]).changes):
+        found, probes = frames.read(entries, key, scales)
+        own = list(map(_parsed, found))
+    candidates = candidates_among(own)
+    directory = max(candidates, key=lambda one: inspect(one).valid, default=None)
+    result = inspect(directory) if directory else inspection.by_vote(entries, key, settings or SealSettings())
     in_model = bool(directory and any(other.copy_id == directory.copy_id for other in own))
     if receipt and own and not in_model and not result.valid:
         raise WrongReceiptError("the receipt belongs to another model or copy: this one bears a different seal")
