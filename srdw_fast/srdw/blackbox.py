@@ -26,9 +26,8 @@ from srdw_fast.results import plain
 from srdw_fast.srdw.loading import runnable
 from srdw_fast.srdw.samples.key_samples import KeySamples
 from srdw_fast.srdw.tilt.directions import Directions, Seen, digest_of, head_inputs
-from srdw_fast.srdw.tilt.reading import readings
+from srdw_fast.srdw.tilt.reading import TiltEvidence, evidence, readings
 from srdw_fast.stored.schema import insist
-from srdw_fast.stored.tilt import ATTACHMENT
 from srdw_fast.transfer.training import device_of
 from srdw_fast.vision.classifier import Classifier, logits_of, unwrap
 from srdw_fast.vision.modes import evaluating
@@ -37,15 +36,6 @@ from srdw_fast.vision.seeding import seeded
 
 MAX_IMAGES, MAX_PIXELS = 20_000, 5000 * 224 * 224
 """Of `data`. More are sampled."""
-
-
-@dataclass(frozen=True)
-class TiltEvidence:
-    """How far a suspect's answers to ordinary images lean the way of the keyed tilt."""
-
-    z: float  # the lean, in standard deviations of what a model that is independent of the key shows
-    log10_p: float  # bounds the chance of such a lean in that model, for this test alone
-    images: int  # how many the suspect was asked about
 
 
 @dataclass(frozen=True)
@@ -122,22 +112,16 @@ def verify(
     report = query(suspect, key, samples, batch_size, pil)
     answers = [_as_logits(batch, samples.classes) for batch in _ask(suspect, pixels, samples.format, batch_size, pil)]
     leans = readings(directions, seen, torch.cat(answers))
-    z, log10_p = chance.correlation(leans.flatten().numpy(), directions.signs(key).flatten().numpy())
-    return replace(report, tilt=TiltEvidence(z, log10_p, len(pixels)))
+    return replace(report, tilt=evidence(leans, directions.signs(key), len(pixels)))
 
 
 def _prepared(
     original: Any, data: Any, key: Key, receipt: Receipt, form: InputFormat
 ) -> tuple[Directions, Tensor, Seen]:
     """The owner's side of the tilt's test, so that its faults show before the suspect is asked anything."""
-    if (stored := receipt.open(key).attachments.get(ATTACHMENT)) is None:
-        raise InputError(
-            "the receipt holds no tilt, so students cannot be tested: leave out `original` and `data`. "
-            "The model was marked by srdw-fast 0.2.0, with tilt=0, or with a head that cannot be tilted"
-        )
     if not isinstance(original, nn.Module):
         raise InputError(f"original must be a torch.nn.Module that can be run, not a {type(original).__name__}")
-    directions, classifier = Directions(stored), Classifier(unwrap(original), form, device_of(original))
+    directions, classifier = Directions.of(key, receipt), Classifier(unwrap(original), form, device_of(original))
     if digest_of(classifier) != directions.original:
         raise InputError("original is not the unmarked model of this receipt: `restore` makes that from the marked one")
     with seeded(0, torch.device("cpu")):

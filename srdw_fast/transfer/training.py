@@ -29,16 +29,16 @@ WARM_UP = 0.1
 class Schedule:
     """The rate rises over the first tenth of the steps, and then falls as a cosine."""
 
-    steps: int = 300
+    steps: int = 300  # of the optimiser
     batch: int = 64
     """Images a step, from each domain."""
-    rate: float = 1e-4
+    rate: float = 1e-4  # the learning rate at its peak
     head_rate: float | None = None
     """The last linear layer's rate, if it is new and must learn faster."""
     optimiser: Literal["adamw", "sgd"] = "adamw"
     """SGD has a momentum of 0.9."""
-    weight_decay: float = 1e-5
-    seed: int = 0
+    weight_decay: float = 1e-5  # as the optimiser takes it
+    seed: int = 0  # decides the batches and every other random draw
 
     def __post_init__(self) -> None:
         if self.optimiser not in ("adamw", "sgd"):

@@ -8,6 +8,7 @@ from torch import nn
 import srdw_fast as sf
 from srdw_fast.transfer import Schedule, accuracy, adversarial
 from srdw_fast.transfer.distillation import softened_divergence
+from srdw_fast.transfer.self_training import surest_labels
 from srdw_fast.vision.pixels import Images, InputFormat
 
 SHORT = Schedule(steps=4, batch=8, rate=1e-3)
@@ -35,6 +36,7 @@ METHODS = {
     "skd": lambda model, schedule: sf.transfer.skd(model, model, SOURCE, schedule),
     "dann": lambda model, schedule: sf.transfer.dann(model, SOURCE, TARGET.unlabelled(), schedule),
     "mdda": lambda model, schedule: sf.transfer.mdda(model, SOURCE, TARGET.unlabelled(), schedule),
+    "self_train": lambda model, schedule: sf.transfer.self_train(model, SOURCE, TARGET.unlabelled(), schedule),
     "rfa": lambda model, schedule: sf.transfer.rfa(model, SOURCE, TARGET.unlabelled(), schedule, network(8, 7)),
 }
 
@@ -51,8 +53,15 @@ def test_adapting_beats_the_source_alone(trained):
     assert accuracy(alone, SOURCE) > 0.95
     adapted = {method: METHODS[method](trained, schedule) for method in ("dann", "mdda")}
     adapted["rfa"] = sf.transfer.rfa(trained, SOURCE, TARGET.unlabelled(), schedule)
+    adapted["self_train"] = METHODS["self_train"](trained, Schedule(steps=20, batch=32, rate=3e-3))
     for method, model in adapted.items():
         assert accuracy(model, TARGET) > accuracy(alone, TARGET) + 0.15, method
+
+
+def test_an_overlooked_class_gets_its_share_of_labels_and_an_absent_one_none():
+    logits = torch.tensor([[lead, 0.0, 5.0] for lead in (9, 8, 7, 6, 4, 3, 2, 1)])
+    labels = surest_labels(logits, torch.tensor([0.5, 0.5, 0]), share=0.5)
+    assert labels.tolist() == [0, 0, -1, -1, -1, -1, 1, 1]
 
 
 def test_a_student_learns_from_the_teacher_without_labels(trained):

@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from srdw_fast import progress
+from srdw_fast.errors import InputError
 from srdw_fast.keys import Key
+from srdw_fast.protection.receipt import Receipt
 from srdw_fast.stored import tilt as layout
 from srdw_fast.vision.classifier import Classifier, is_matrix_product
 
@@ -25,6 +27,15 @@ class Directions:
         self.data = data
         self.original, self.classes, axes, mixes = layout.from_bytes(data)
         self.axes, self.mixes = torch.from_numpy(axes).double(), torch.from_numpy(mixes).double()
+
+    @classmethod
+    def of(cls, key: Key, receipt: Receipt) -> "Directions":
+        if (data := receipt.open(key).attachments.get(layout.ATTACHMENT)) is None:
+            raise InputError(
+                "the receipt holds no tilt, so students cannot be tested: leave out `original` and `data`. "
+                "The model was marked by srdw-fast 0.2.0, with tilt=0, or with a head that cannot be tilted"
+            )
+        return cls(data)
 
     def signs(self, key: Key) -> Tensor:
         """[classes, directions]. Any change to a direction or to the original draws them all afresh.

@@ -15,13 +15,13 @@ from srdw_fast.vision.classifier import Classifier
 
 Changes = dict[str, tuple[Tensor, Tensor]]
 
-SIGNS = 512
+SIGNS = 448
 MOST_WEIGHTS, MOST_SHARE = 1 << 15, 0.25
 """Of the model's weights. The record must hold the old value of each, and the fingerprint loses it."""
 IMAGES_PER_AXIS = 4
 SOFT, SHARP = 3.0, 1.0
 """The temperatures at which a student is taken to see the tilt, and at which it is taken to cost predictions."""
-RIDGE = 0.1
+RIDGE = 0.2
 """The cost of a direction's sheer length. It favours the leading axes, which other networks can learn."""
 CLOSE_CALLS = 0.1
 """The share of the images, those with the smallest lead, from which the changed predictions are estimated."""
