@@ -16,6 +16,7 @@ from srdw_fast.forensics.answers.rounding import roundings
 from srdw_fast.forensics.answers.verdicts import AnswerTrace, Stage, judge
 from srdw_fast.forensics.archive import Archive
 from srdw_fast.forensics.decoding import Decoder, licensees_in
+from srdw_fast.forensics.examining import verify
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import chance, codes
 from srdw_fast.marks.fingerprint import pattern
@@ -60,6 +61,8 @@ def readings(
         raise InputError(
             "the original bears this key's mark: give the unmarked model, which `restore` makes from a copy"
         )
+    if quantised is not None and verify(quantised, key).owned:  # its code would enter the reading
+        raise InputError("the quantised original bears this key's mark: quantise the unmarked model")
     held, wanted = max(map(len, found)), max(map(len, issued), default=0)
     notes = (
         [f"the original holds only {held:,} of the {wanted:,} matrices that were marked"] if 2 * held < wanted else []

@@ -162,15 +162,15 @@ def in_bits(model, bits):
 def test_the_quantised_original_sharpens_a_quantised_suspect(tmp_path):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(512, 4096), nn.GELU(), nn.Linear(4096, 512))
-    batches = list(asked(in_bits(marked(model), 3), count=1))
+    batches = list(asked(in_bits(leak := marked(model), 3), count=1))
     renamed = {f"other.{name}": one for name, one in in_bits(model, 3).state_dict().items()}
     save_file(renamed, right := tmp_path / "quantised.safetensors")
     guessed, wrong = (sf.trace_answers(model, KEY, NAMES, batches, quantised=one) for one in (right, in_bits(model, 4)))
     assert named(guessed) == ["Acme"] and not guessed.report.notes
     assert not named(wrong) and "quantised another way" in wrong.report.notes[0]
-    for idle in (model, in_bits(network(), 4)):
-        with pytest.raises(sf.InputError, match="no rounded form"):
-            sf.trace_answers(model, KEY, NAMES, batches, quantised=idle)
+    for other, words in ((model, "no rounded"), (in_bits(network(), 4), "no rounded"), (in_bits(leak, 4), "bears")):
+        with pytest.raises(sf.InputError, match=words):
+            sf.trace_answers(model, KEY, NAMES, batches, quantised=other)
 
 
 def test_gaps_are_not_answers(original, leak):
