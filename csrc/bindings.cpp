@@ -12,6 +12,7 @@
 #endif
 
 #include "backends.h"
+#include "core/cells.h"
 #include "core/dequantise.h"
 #include "core/digits.h"
 #include "core/elements.h"
@@ -21,6 +22,7 @@
 #include "core/hash_blocks.h"
 #include "core/masked_step.h"
 #include "core/pictures.h"
+#include "core/press.h"
 #include "core/prune.h"
 #include "core/survey.h"
 
@@ -56,6 +58,10 @@ namespace {
 using Where = std::tuple<Address, Address, int64_t, int64_t, int, Address, int>;
 // count, items, capacity
 using FoundList = std::tuple<Address, Address, int64_t>;
+// positions, values, count
+using PatchList = std::tuple<Address, Address, int64_t>;
+// origins, layers, steps, and the kept weights' positions, patterns and count
+using ShiftTables = std::optional<std::tuple<Address, int64_t, Address, Address, Address, int64_t>>;
 // decimal, the digit for 0, the digit for 1
 using DigitSettings = std::tuple<int, int, int>;
 // slots, lr, lr as a tensor, gradient scale, found infinity, maximize
@@ -99,6 +105,17 @@ void call_on_host(int threads, Arguments... arguments) {
 
 Found found(const FoundList& list) { return {std::get<0>(list), std::get<1>(list), std::get<2>(list)}; }
 
+template <class Value>
+Patches<Value> patches(const PatchList& list) {
+  return {std::get<0>(list), std::get<1>(list), std::get<2>(list)};
+}
+
+Shift shift(const ShiftTables& tables) {
+  if (!tables) return {};
+  const auto& [origins, layers, steps, positions, patterns, count] = *tables;
+  return {origins, layers, steps, {positions, patterns, count}};
+}
+
 Digits digits(const DigitSettings& settings) {
   const auto [decimal, zero, one] = settings;
   double scale = 1;
@@ -113,12 +130,31 @@ void use_host_backend(const std::string& name) {
   host_backend = name;
 }
 
-void hash_blocks(const Where& where, const std::optional<std::string>& key, Address cleared, Address digests,
-                 int64_t longest) {
+HashBlocks hashing(const std::optional<std::string>& key, const Run* cleared, uint32_t* digests, int64_t longest) {
   HashBlocks op{{}, key ? uint32_t(kKeyed) : 0u, cleared, digests, longest};
   for (int i = 0; i < 8; ++i) op.key[i] = initial_word(i);
   if (key) key->copy(reinterpret_cast<char*>(op.key), sizeof op.key);
-  call(where, op);
+  return op;
+}
+
+void hash_blocks(const Where& where, const std::optional<std::string>& key, Address cleared, Address digests,
+                 int64_t longest) {
+  call(where, hashing(key, cleared, digests, longest));
+}
+
+void find_faint(const Where& where, const ShiftTables& tables, const FoundList& list) {
+  call(where, FindFaint{found(list), shift(tables)});
+}
+
+void exchange_low_bits(const Where& where, int64_t parity, Address incoming, Address outgoing, Address runs,
+                       const ShiftTables& tables) {
+  call(where, ExchangeLowBits{parity, incoming, outgoing, runs, shift(tables)});
+}
+
+void press(const Where& where, const ShiftTables& tables, const PatchList& moves, const PatchList& frames, Address runs,
+           Address pads, uint64_t copy_id, const std::optional<std::string>& key, int64_t longest) {
+  call(where, Press{shift(tables), patches<int8_t>(moves), patches<uint8_t>(frames), runs, pads, copy_id,
+                    hashing(key, nullptr, nullptr, longest)});
 }
 
 template <class Rule>
@@ -139,6 +175,7 @@ PYBIND11_MODULE(_native, module) {
   module.attr("CUDA_ARCHITECTURES") = py::none();
 #endif
   module.attr("BINS") = kBins;
+  module.attr("STEPS") = kSteps;
   module.attr("WINDOW") = kWindow;
   module.attr("SLOT_WORDS") = sizeof(Slot) / 8;
   module.attr("SELECTION_WORDS") = sizeof(Selection) / 8;
@@ -173,22 +210,27 @@ PYBIND11_MODULE(_native, module) {
     call(where, BinGradient{gradient, scale, sums});
   });
   module.def("find_edges", [](const Where& where, const FoundList& list) { call(where, FindEdges{found(list)}); });
-  module.def("find_faint", [](const Where& where, const FoundList& list) { call(where, FindFaint{found(list)}); });
+  module.def("find_faint", find_faint);
   module.def("copy_elements", [](const Where& where, Address positions, Address values, int64_t count, bool write) {
     call(where, CopyElements{positions, values, count, write});
   });
-  module.def("exchange_low_bits", [](const Where& where, int64_t parity, Address incoming, Address outgoing,
-                                     Address runs) { call(where, ExchangeLowBits{parity, incoming, outgoing, runs}); });
+  module.def("exchange_low_bits", exchange_low_bits, py::arg(), py::arg(), py::arg(), py::arg(), py::arg(),
+             py::arg() = py::none());
+  module.def("press", press);
   module.def("prune", [](const Where& where, double amount, double margin, Address selections, int64_t count,
                          int64_t largest, bool turned, Address workspace, Address kept) {
     call(where, Prune{amount, margin, selections, count, largest, turned, workspace, kept});
   });
+  module.def("run_energies",
+             [](const Where& where, int64_t run, Address energies) { call(where, RunEnergies{run, energies}); });
+  module.def("bin_levels",
+             call_on_host<BinLevels, Address, int64_t, int64_t, Address, int64_t, Address, Address, Address>);
   module.def("dequantise_blocks", call_on_host<DequantiseBlocks, int, Address, int64_t, Address>);
   module.def("dequantise_groups", call_on_host<DequantiseGroups, Address, int64_t, int64_t, int, Address, int64_t,
                                                int64_t, Address, Address, Address, Address>);
-  module.def("sum_repeats", call_on_pictures<SumRepeats, Address, float, Address>);
   module.def("cell_variances", call_on_pictures<CellVariances, Address, Address>);
-  module.def("add_repeats", call_on_pictures<AddRepeats, Address, Address, Address>);
+  module.def("sum_repeats", call_on_pictures<SumRepeats, Address, float, Address, int, int>);
+  module.def("add_repeats", call_on_pictures<AddRepeats, Address, Address, Address, int>);
   module.def("masked_adam", [](const Where& where, const Step& step, const std::vector<int64_t>& gradients,
                                double beta1, double beta2, double eps, double weight_decay) {
     masked_step(where, step, gradients, Adam{beta1, beta2, eps, weight_decay});

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from srdw_fast.release.marking import Protected, protect_checkpoint, restore_checkpoint
     from srdw_fast.release.models import fingerprint_cost, protect, restore
     from srdw_fast.release.signing import Signed, sign
+    from srdw_fast.release.streaming import CopyStream, open_copy
     from srdw_fast.stored.ledger import Row
 
     __version__: str
@@ -55,6 +56,7 @@ __all__ = [
     "Asked",
     "Change",
     "Claim",
+    "CopyStream",
     "Cost",
     "Edit",
     "Evidence",
@@ -92,6 +94,7 @@ __all__ = [
     "hidden",
     "issue",
     "marked_copies",
+    "open_copy",
     "ops",
     "payload_error_rate",
     "protect",
@@ -136,6 +139,7 @@ _NAMES = {
     "release.issuing": "Issued issue",
     "stored.ledger": "Row",
     "release.checking": "SignatureReport verify_signature",
+    "release.streaming": "CopyStream open_copy",
     "release.signing": "Signed sign",
     "release.marking": "Protected protect_checkpoint restore_checkpoint",
     "release.models": "fingerprint_cost protect restore",

@@ -7,6 +7,8 @@ stay in the cache, and no loop over rows or blocks where torch can do without. T
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -16,15 +18,19 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from srdw_fast.ops import digits, elements, fingerprint, hashing, low_bits
+from srdw_fast.ops import digits, elements, fingerprint, hashing, low_bits, pressing
 from srdw_fast.ops import survey as surveying
 from srdw_fast.ops.elements import WINDOW
 from srdw_fast.ops.fingerprint import BINS, STEP_BITS
+from srdw_fast.ops.pressing import Sheet, Tagging
+from srdw_fast.ops.shifts import NOTHING, POSITION, Shift, Sparse
 from srdw_fast.ops.survey import Survey
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.table import Segment, Span
 from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.reference.digits import digit_bits, with_digits
+from srdw_fast.reference.fingerprint import counted, shifted
+from srdw_fast.reference.pressing import patch
 from srdw_fast.reference.tensors import patterns
 
 _SLAB = 1 << 17  # elements
@@ -58,7 +64,7 @@ def survey(entries: Sequence[Entry]) -> list[Survey]:
     surveys = []
     for entry in entries:
         stored, normal = entry.format, _normal(Span(entry))
-        grids, starts, count, negatives, exponents = stored.grids(), set[int](), 0, 0, 0
+        grids, starts, count, negatives, exponents, outermost = stored.grids(), set[int](), 0, 0, 0, False
         for words in patterns(entry.memory).split(_SLAB):
             magnitudes = words & stored.sign - 1
             if (kept := _within(magnitudes, normal.start, normal.stop)) is not None:
@@ -69,7 +75,9 @@ def survey(entries: Sequence[Entry]) -> list[Survey]:
                 starts.update((magnitudes >> stored.mantissa - 5 & 31).bincount().nonzero().flatten().tolist())
             count, negatives = count + len(words), negatives + int((words ^ magnitudes).count_nonzero())
             exponents += int((magnitudes >> stored.mantissa).sum(dtype=torch.int32))
-        surveys.append(Survey(grids[0], count, negatives, len(starts), exponents / max(count, 1)))
+            inner = normal.start + (1 << stored.mantissa), normal.stop - (1 << stored.mantissa)
+            outermost |= bool(len(words)) and _within(magnitudes, *inner) is not None
+        surveys.append(Survey(grids[0], count, negatives, len(starts), exponents / max(count, 1), outermost))
     return surveys
 
 
@@ -85,9 +93,9 @@ def find_edges(spans: Sequence[Span]) -> np.ndarray:
     return np.concatenate(found)
 
 
-def find_faint(spans: Sequence[Span], expected: int = 0) -> tuple[np.ndarray, np.ndarray]:
+def find_faint(spans: Sequence[Span], expected: int = 0, shift: Shift | None = None) -> tuple[np.ndarray, np.ndarray]:
     positions, depths, first = [np.empty(0, np.int64)], [np.empty(0, np.uint8)], 0
-    for span in spans:
+    for span in _shifted(spans, shift):
         stored = span.entry.format
         for _, words in _rows(span):
             exponents = (words & stored.sign - 1) >> stored.mantissa
@@ -98,7 +106,7 @@ def find_faint(spans: Sequence[Span], expected: int = 0) -> tuple[np.ndarray, np
             positions.append(first + at.numpy())
             depths.append(depth[at].byte().numpy())
             first += len(depth)
-    return np.concatenate(positions), np.concatenate(depths)
+    return counted(np.concatenate(positions), spans, shift), np.concatenate(depths)
 
 
 def _by_tensor(entries: Sequence[Entry], positions: np.ndarray) -> Iterator[tuple[Tensor, Tensor, slice]]:
@@ -200,12 +208,12 @@ def shift_fingerprint(spans: Sequence[Span], steps: np.ndarray, undo: bool = Fal
 
 
 def exchange_low_bits(
-    spans: Sequence[Span], parity: int, incoming: np.ndarray | None = None
+    spans: Sequence[Span], parity: int, incoming: np.ndarray | None = None, shift: Shift | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     outgoing, runs, done = [np.empty(0, np.uint8)], [np.empty((0, 3), np.int64)], 0
-    for span in spans:
+    for span in _shifted(spans, shift):
         stored, words, size = span.entry.format, patterns(span.entry.memory), span.tile_bytes // span.entry.itemsize
-        shift, firsts = stored.mantissa - (span.grid or stored).mantissa, np.arange(0, len(words), size)
+        lowest, firsts = stored.mantissa - (span.grid or stored).mantissa, np.arange(0, len(words), size)
         lengths = np.minimum(len(words) - firsts, size)
         starts = 2 * (_spread(span.seed, firsts) % (lengths // 8 + 1).astype(np.uint64)).astype(np.int64) + parity
         ends = torch.from_numpy(firsts + lengths)[:, None]
@@ -219,11 +227,11 @@ def exchange_low_bits(
         counts, lasts = usable.sum(1).numpy(), (at * usable).amax(1).numpy()
         runs.append(np.stack([starts, np.where(counts, lasts + 1 - firsts, starts), counts], 1))
         at, filled = at[usable], np.arange(span.bits) < counts[:, None]
-        old, read = words[at] >> shift & 1, np.zeros(filled.shape, np.uint8)
+        old, read = words[at] >> lowest & 1, np.zeros(filled.shape, np.uint8)
         read[filled] = old.numpy()
         if incoming is not None:
             new = torch.from_numpy(incoming.reshape(-1)[done : done + read.size][filled.ravel()]).to(words.dtype)
-            words[at] ^= torch.where(new <= 1, new ^ old, 0) << shift
+            words[at] ^= torch.where(new <= 1, new ^ old, 0) << lowest
         outgoing.append(read.ravel())
         done += read.size
     return np.concatenate(outgoing), np.concatenate(runs)
@@ -237,9 +245,7 @@ def hash_tiles(spans: Sequence[Span], key: bytes, cleared: np.ndarray | None = N
         runs = np.zeros((0, 3), np.int64) if cleared is None else cleared[tile : tile + len(firsts)]
         if span.grid and (runs[:, 0] < runs[:, 1]).any():  # clearing in place and putting back is quicker than a copy
             words, bounds = patterns(span.entry.memory), torch.from_numpy(runs + firsts[:, None] // span.entry.itemsize)
-            at = bounds[:, :1] + torch.arange(0, int((runs[:, 1] - runs[:, 0]).max()), 2)
-            at = at[at < bounds[:, 1:2]]
-            at = at[_carriers(span, words[at])]
+            at = _carriers_in(span, bounds)
             restore = words[at]
             words[at] = restore & ~(1 << span.entry.format.mantissa - span.grid.mantissa)
         view = data.numpy().data
@@ -248,6 +254,54 @@ def hash_tiles(spans: Sequence[Span], key: bytes, cleared: np.ndarray | None = N
             words[at] = restore
         tile += len(firsts)
     return np.frombuffer(bytearray().join(digests), np.uint8).reshape(-1, 32)
+
+
+_copies: dict[Entry, tuple[Sequence[np.ndarray], Entry]] = {}  # each tensor under the steps that it was last given
+
+
+def _shifted(spans: Sequence[Span], shift: Shift | None) -> Sequence[Span]:
+    """Torch cannot shift weights as it reads them, so it shifts a copy once, which all later steps use."""
+    if not shift:
+        return spans
+    for at, span in enumerate(spans):
+        if span.entry not in _copies or _copies[span.entry][0] is not shift.steps:
+            _copies[span.entry] = shift.steps, shifted([span], shift.of([at]), shift_fingerprint)[0].entry
+    return [replace(span, entry=_copies[span.entry][1]) for span in spans]
+
+
+def press(
+    sheet: Sheet, shift: Shift, moves: Sparse = NOTHING, frames: Sparse = NOTHING, tagging: Tagging | None = None
+) -> None:
+    sources = [Span(source, span.grid) for span, source in zip(sheet.spans, sheet.sources, strict=True)]
+    for span, whole, origin, start in zip(
+        sheet.spans, _shifted(sources, shift), shift.origins, sheet.starts, strict=True
+    ):
+        patterns(span.entry.memory).copy_(patterns(whole.entry.memory)[start : start + span.entry.count])
+        patch(span, int(origin[POSITION]) + start, moves, frames)
+    if not tagging:
+        return
+    counts = [-(-span.entry.nbytes // span.tile_bytes) for span in sheet.spans]
+    rows = np.concatenate([np.arange(first, first + count) for first, count in zip(sheet.blocks, counts, strict=True)])
+    runs = tagging.runs[rows]
+    b, a = hash_tiles(sheet.spans, tagging.key, runs).view(np.uint64).T[:2]
+    inverse = a = a | np.uint64(1)
+    for _ in range(5):
+        inverse = inverse * (np.uint64(2) - a * inverse)
+    tags = (tagging.pads[rows] + np.uint64(tagging.copy_id) - b) * inverse
+    bits, cuts = np.unpackbits(tags.view(np.uint8)).reshape(-1, 64), np.cumsum(counts)
+    for span, own, bounds in zip(sheet.spans, np.split(bits, cuts), np.split(runs, cuts), strict=False):
+        words, full = patterns(span.entry.memory), bounds[:, 2] == 64
+        firsts = np.arange(len(bounds))[:, None] * (span.tile_bytes // span.entry.itemsize)
+        at = _carriers_in(span, torch.from_numpy((bounds + firsts)[full]))
+        lowest = span.entry.format.mantissa - (span.grid or span.entry.format).mantissa
+        words[at] = words[at] & ~(1 << lowest) | torch.from_numpy(own[full].ravel()).to(words.dtype) << lowest
+
+
+def _carriers_in(span: Span, runs: Tensor) -> Tensor:
+    """Their indices, for runs that are counted from the tensor's start."""
+    at = runs[:, :1] + torch.arange(0, int((runs[:, 1] - runs[:, 0]).max()) if len(runs) else 0, 2)
+    at = at[at < runs[:, 1:2]]
+    return at[_carriers(span, patterns(span.entry.memory)[at])]
 
 
 def _scratch(weights: Weights) -> Tensor:
@@ -276,6 +330,8 @@ REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
     fingerprint.shift_fingerprint: shift_fingerprint,
     low_bits.exchange_low_bits: exchange_low_bits,
     hashing.hash_tiles: hash_tiles,
+    pressing.press: press,
+    surveying.survey_later: lambda entries: partial(survey, entries),
 }
 
 
@@ -283,6 +339,7 @@ REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
 def in_place_of_kernels() -> Iterator[None]:
     """Wherever the library has imported a kernel, it finds the replacement. A native launch meanwhile is an error."""
     with ExitStack() as stack:
+        stack.callback(_copies.clear)
         for name, module in list(sys.modules.items()):
             for kernel, replacement in REPLACEMENTS.items() if name.startswith("srdw_fast.") else ():
                 if vars(module).get(kernel.__name__) is kernel:

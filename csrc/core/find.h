@@ -1,7 +1,7 @@
 // Searches for the few weights that the fingerprint must spare and the record can use.
 #pragma once
 
-#include "core/table.h"
+#include "core/shift.h"
 
 namespace srdw {
 
@@ -26,9 +26,10 @@ struct Edges {
   }
 };
 
-// Lists index x kWindow + depth for each weight whose exponent lies in its row's window.
+// Lists position x kWindow + depth for each weight whose exponent lies in its row's window, once it is shifted.
 struct FindFaint {
   Found found;
+  Shift shift;
 };
 
 constexpr int kWindow = 32;
@@ -40,16 +41,27 @@ struct Window {
   using Word = typename F::Word;
   uint32_t highest, width;
 
-  SRDW_INLINE Window(const Span& span, Word largest) {
-    const int top = smaller(int(span.setting), int(largest >> F::kMantissa) - 4);
+  // Whether the row's other weights cannot change the window, given this exponent among them.
+  static SRDW_INLINE bool is_settled(const Span& span, int exponent) { return exponent - 4 >= span.setting; }
+
+  // The larger of that exponent and this weight's.
+  static SRDW_INLINE int raised(int exponent, Shifted<F>& shifted, Word weight, int64_t element) {
+    if (int(((weight & F::kMagnitude) + shifted.reach()) >> F::kMantissa) <= exponent) return exponent;
+    return larger(exponent, int((shifted(weight, element) & F::kMagnitude) >> F::kMantissa));
+  }
+
+  SRDW_INLINE Window(const Span& span, int largest) {
+    const int top = smaller(int(span.setting), largest - 4);
     highest = top - 1;
     width = top - kWindow >= int(Grid<F>(span.grid).low >> F::kMantissa) ? kWindow : 0;
   }
   SRDW_INLINE uint32_t depth(Word weight) const { return highest - uint32_t((weight & F::kMagnitude) >> F::kMantissa); }
   SRDW_INLINE bool holds(Word weight) const { return depth(weight) < width; }
-  // The same as a range of magnitudes, if the window has any width.
-  SRDW_INLINE Word low() const { return Word(highest + 1 - kWindow) << F::kMantissa; }
-  SRDW_INLINE Word end() const { return Word(highest + 1) << F::kMantissa; }
+  // The magnitudes that are within reach of it, if it has any width.
+  SRDW_INLINE Word low(Word reach) const { return larger(Word(highest + 1 - kWindow) << F::kMantissa, reach) - reach; }
+  SRDW_INLINE Word end(Word reach) const {
+    return smaller((Word(highest + 1) << F::kMantissa) + reach, Word(F::kSign));
+  }
 };
 
 }  // namespace srdw

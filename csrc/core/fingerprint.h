@@ -9,7 +9,9 @@ constexpr int kBins = 1536;
 // Column c belongs to lane c % kLanes. A lane sums its columns in order and the lanes are then folded by halves, so
 // that a CUDA warp and vectors of any width round alike.
 constexpr int kLanes = 32;
-constexpr int kStretch = 32 * kLanes;  // the columns served by one sign word per lane
+constexpr int kStretch = 32 * kLanes;   // the columns served by one sign word per lane
+constexpr int kSteps = kBins + kLanes;  // kernels are given the bins' steps, and then the first ones again
+constexpr uint32_t kDitherStride = 0x9E3779B9u;
 
 // A row's bins are consecutive from a keyed start, which lets vectors add to them without a scatter.
 struct RowPattern {
@@ -20,6 +22,7 @@ struct RowPattern {
     low = uint32_t(both), high = uint32_t(both >> 32);
   }
   SRDW_INLINE int first_bin() const { return int(uint64_t(high) * kBins >> 32); }
+  SRDW_INLINE int bin(uint32_t column) const { return (first_bin() + column % kBins) % kBins; }
 
   // The signs of one lane's 32 columns in a stretch, from the top bit down. A set bit means minus.
   template <class Lane>  // uint32_t, or a vector of them
@@ -29,7 +32,11 @@ struct RowPattern {
     x = (x ^ x >> 15) * 0x846CA68Bu;
     return x ^ x >> 16;
   }
-  SRDW_INLINE uint32_t dither(uint32_t column) const { return low + column * 0x9E3779B9u; }
+  // The same from that column on.
+  SRDW_INLINE uint32_t signs_from(uint32_t column) const {
+    return signs(column / kStretch, column % kLanes) << column / kLanes % 32;
+  }
+  SRDW_INLINE uint32_t dither(uint32_t column) const { return low + column * kDitherStride; }
 };
 
 SRDW_INLINE int32_t with_sign(int32_t value, uint32_t signs) { return int32_t(signs) < 0 ? -value : value; }
@@ -37,9 +44,11 @@ SRDW_INLINE int32_t with_sign(int32_t value, uint32_t signs) { return int32_t(si
 SRDW_INLINE int next_bin(int bin) { return bin + kLanes >= kBins ? bin + kLanes - kBins : bin + kLanes; }
 
 // Magnitudes in [2^-50, 2^40) are read, and the rest as 0: sums of squares then neither overflow nor turn subnormal.
+constexpr uint32_t kLeastReadable = 77u << 23, kReadableRange = 90u << 23;
+
 template <class Pattern>  // of a float32 magnitude, or a vector of them
 SRDW_INLINE auto is_readable(Pattern magnitude) {
-  return magnitude - (77u << 23) < 90u << 23;
+  return magnitude - kLeastReadable < kReadableRange;
 }
 
 template <class F>
@@ -52,6 +61,7 @@ SRDW_INLINE float readable(typename F::Word weight) {
 struct RowScale {
   float scale, centre;
 
+  RowScale() = default;
   // A row without a negative weight is a mask or a table of scales, and reads as nothing.
   SRDW_INLINE RowScale(float sum, float squares, bool negative, int64_t columns, int64_t weight) {
     scale = negative && squares > 0 ? float(weight) / sqrtf(squares / float(columns)) : 0.0f;
@@ -90,6 +100,7 @@ struct ReadFingerprint {
 };
 
 // Moves each weight by its sign x steps[bin] x Span::setting. The caller puts back those that FindEdges lists.
+// Tiles need not be whole rows.
 struct ShiftFingerprint {
   const int32_t* steps;
   bool undo;

@@ -1,7 +1,7 @@
 // The seal's carriers: the lowest bit of every second normal, finite weight, from a keyed place in a tile onward.
 #pragma once
 
-#include "core/table.h"
+#include "core/shift.h"
 
 namespace srdw {
 
@@ -10,6 +10,11 @@ struct Run {
   int64_t start, stop, count;
 };
 
+template <class Word>
+SRDW_INLINE Word with_bit(Word weight, int place, uint32_t bit) {
+  return (weight & ~(Word(1) << place)) | Word(bit) << place;
+}
+
 // Reads up to Span::setting bits from each tile, one to a byte, and optionally replaces them. A span's tiles use
 // consecutive pieces of the two arrays, from Span::offset.
 struct ExchangeLowBits {
@@ -17,17 +22,19 @@ struct ExchangeLowBits {
   const uint8_t* incoming;  // may be null; a byte above 1 leaves its carrier alone
   uint8_t* outgoing;
   Run* runs;
+  Shift shift;  // under which the outgoing bits are read; it leaves every carrier one
 
   SRDW_INLINE int64_t start(const Tile& tile) const {
     return 2 * int64_t(spread(tile.span->seed, tile.start) % uint64_t(tile.count / 8 + 1)) + parity;
   }
+  SRDW_INLINE int64_t offset(const Tile& tile) const {
+    return tile.span->offset + tile.start / tile.span->tile_size * tile.span->setting;
+  }
   template <class F>
-  SRDW_INLINE void exchange(const Tile& tile, const Grid<F>& grid, int64_t element, int64_t ordinal) const {
-    using Word = typename F::Word;
-    const int64_t at = tile.span->offset + tile.start / tile.span->tile_size * tile.span->setting + ordinal;
-    const Word weight = F::load(tile.data, element), bit = weight >> grid.shift & 1;
-    outgoing[at] = uint8_t(bit);
-    if (incoming && incoming[at] <= 1) F::store(tile.data, element, weight ^ (bit ^ incoming[at]) << grid.shift);
+  SRDW_INLINE void exchange(const Tile& tile, Shifted<F>& shifted, int lowest, int64_t element, int64_t at) const {
+    const auto weight = F::load(tile.data, element);
+    outgoing[at] = uint8_t((shift.origins ? shifted(weight, element) : weight) >> lowest & 1);
+    if (incoming && incoming[at] <= 1) F::store(tile.data, element, with_bit(weight, lowest, incoming[at]));
   }
 };
 

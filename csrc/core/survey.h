@@ -7,7 +7,7 @@ namespace srdw {
 
 // All five cover normal, finite weights only.
 struct Statistics {
-  uint64_t bits_used;  // OR of the magnitudes
+  uint64_t bits_used;  // OR of the magnitudes; its sign bit is set if one has the least or the greatest exponent
   uint64_t mantissas;  // bit m is set if some mantissa starts with the five bits m
   int64_t count;
   int64_t negatives;
@@ -18,11 +18,13 @@ struct Statistics {
 template <class F>
 struct Tally {
   using Word = typename F::Word;
+  static constexpr Word kBinade = Word(1) << F::kMantissa;
   Word bits_used = 0, mantissas = 0, count = 0, negatives = 0, exponents = 0;
 
   SRDW_INLINE void add(Word weight) {
     const Word normal = Grid<F>(F::kType).carries(weight), kept = weight & -normal, magnitude = kept & F::kMagnitude;
-    bits_used |= magnitude;
+    const bool outermost = magnitude - 2 * kBinade >= F::kInfinity - 3 * kBinade;
+    bits_used |= magnitude | (normal & outermost ? F::kSign : 0);
     mantissas |= normal << (magnitude >> (F::kMantissa - 5) & 31);
     count += normal;
     negatives += kept >> (8 * sizeof(typename F::Bits) - 1);

@@ -15,7 +15,7 @@ struct Span {
   int64_t tile_size;
   // Only some operations read the rest.
   int64_t grid;     // the DType whose values it holds
-  int64_t columns;  // tile_size is a multiple of this
+  int64_t columns;  // of its matrix
   uint64_t seed;
   int64_t setting;
   int64_t offset;

@@ -23,12 +23,17 @@ void run(const Launch& launch, const FindFaint& op) {
     using F = decltype(format);
     const int64_t columns = tile.span->columns;
     FoundBuffer found(op.found);
+    Shifted<F> shifted(op.shift, tile);
     for (int64_t at = 0; at < tile.count; at += columns) {
       const char* row = tile.data + at * sizeof(typename F::Bits);
-      const Window<F> window(*tile.span, largest_magnitude<F>(row, columns));
+      int largest = 0;
+      for (int64_t i = 0; i < columns && !Window<F>::is_settled(*tile.span, largest); ++i)
+        largest = Window<F>::raised(largest, shifted, F::load(row, i), at + i);
+      const Window<F> window(*tile.span, largest);
       if (!window.width) continue;
-      for_each_within<F>(row, columns, window.low(), window.end(), [&](int64_t i) {
-        found.append((tile.first() + at + i) * kWindow + window.depth(F::load(row, i)));
+      for_each_within<F>(row, columns, window.low(shifted.reach()), window.end(shifted.reach()), [&](int64_t i) {
+        const auto weight = shifted(F::load(row, i), at + i);
+        if (window.holds(weight)) found.append(shifted.position(at + i) * kWindow + window.depth(weight));
       });
     }
   });

@@ -6,11 +6,18 @@
 namespace srdw::SRDW_BACKEND {
 namespace {
 
-// The signed weights of vector v of a run, with 0 for those that are not readable.
+constexpr int64_t kKeptColumns = 8192;  // a row of up to so many keeps its magnitudes between the two passes
+
+// Vector v of a run.
 template <class F>
-SRDW_INLINE Words readable_weights(const char* run, int v) {
-  const Words weights = Words(load_floats<F>(run + v * kWidth * sizeof(typename F::Bits)));
-  return is_readable(weights & Float32::kMagnitude) ? weights : Words{};
+SRDW_INLINE Words weights_in(const char* run, int v) {
+  return Words(load_floats<F>(run + v * kWidth * sizeof(typename F::Bits)));
+}
+
+// is_readable() for signed weights, with the signed comparison that every instruction set has.
+SRDW_INLINE Words readable_weights(Words weights) {
+  const Words offset = (weights & Float32::kMagnitude) + (Float32::kSign - kLeastReadable);
+  return weights & Words(Integers(offset) < int32_t(Float32::kSign + kReadableRange));
 }
 
 SRDW_INLINE float total(Floats (&lanes)[kVectors]) {
@@ -20,82 +27,56 @@ SRDW_INLINE float total(Floats (&lanes)[kVectors]) {
   return fold(lanes[0], [](Floats a, Floats b) SRDW_LAMBDA { return a + b; });
 }
 
-template <class F>
-SRDW_INLINE RowScale measure(const Row<F>& row, int64_t weight) {
+template <class F, bool kKeep>
+SRDW_INLINE RowScale measure(const Row<F>& row, int64_t weight, float* kept) {
   Floats sums[kVectors] = {}, squares[kVectors] = {};
   Words bits = {};
-  for (int64_t column = 0; column < row.columns; column += kLanes) {
-    const char* run = row.run(column);
+  const auto add = [&](const char* run, int64_t column) SRDW_LAMBDA {
     SRDW_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      const Words weights = readable_weights<F>(run, v);
+      const Words weights = readable_weights(weights_in<F>(run, v));
       const Floats magnitudes = Floats(weights & Float32::kMagnitude);
       sums[v] += magnitudes, squares[v] += magnitudes * magnitudes, bits |= weights;
+      if (kKeep) store(kept + column + v * kWidth, magnitudes);
     }
-  }
+  };
+  for (int64_t column = 0; column < row.whole; column += kLanes) add(row.data + column * row.kSize, column);
+  if (row.whole < row.columns) add(row.tail, row.whole);
   const bool negative = fold(bits, [](Words a, Words b) SRDW_LAMBDA { return a | b; }) >> 31;
   return RowScale(total(sums), total(squares), negative, row.columns, weight);
 }
 
-template <class F>
+template <class F, bool kKeep>
 void read_tile(const Tile tile, int32_t* __restrict sums, int64_t* mass) {
   constexpr int kSize = sizeof(typename F::Bits);
   const Span span = *tile.span;
   char spare[kLanes * 8] = {};
+  alignas(64) float kept[kKeep ? kKeptColumns : 1];
   int64_t scaled = 0, number = tile.start / span.columns;
   for (int64_t at = 0; at < tile.count; at += span.columns, ++number) {
     const Row<F> row(tile.data + at * kSize, span.columns, spare);
-    const RowScale scale = measure(row, span.setting);
+    const RowScale scale = measure<F, kKeep>(row, span.setting, kept);
+    const RowPattern pattern(span.seed, number);
     scaled += scale.mass(span.columns);
-    for_each_run(RowPattern(span.seed, number), span.columns,
-                 [&](int64_t column, int bin, const Words* signs) SRDW_LAMBDA {
-                   const auto add = [&](const char* run, auto keep) SRDW_LAMBDA {
-                     SRDW_UNROLL
-                     for (int v = 0; v < kVectors; ++v) {
-                       const Floats magnitudes = Floats(readable_weights<F>(run, v) & Float32::kMagnitude);
-                       const Words values =
-                           keep(Words(__builtin_convertvector(magnitudes * scale.scale - scale.centre, Integers)), v);
-                       int32_t* own = sums + bin + v * kWidth;
-                       store(own, load<Words>(own) + (Integers(signs[v]) < 0 ? -values : values));
-                     }
-                   };
-                   fetch_ahead(row.data + (span.columns + column) * kSize, kLanes * kSize);
-                   if (column < row.whole)
-                     add(row.data + column * kSize, [](Words values, int) SRDW_LAMBDA { return values; });
-                   else
-                     add(row.tail, [&](Words values, int v) SRDW_LAMBDA {
-                       return lane_numbers() + v * kWidth < uint32_t(span.columns - column) ? values : Words{};
-                     });
-                 });
+    const auto add = [&](int64_t column, int bin, const Words* signs, bool cut) SRDW_LAMBDA {
+      fetch_ahead(row.data + ((kKeep ? span.columns : 0) + column) * kSize, kLanes * kSize);
+      SRDW_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const Floats magnitudes =
+            kKeep ? load<Floats>(kept + column + v * kWidth)
+                  : Floats(readable_weights(weights_in<F>(row.run(column), v)) & Float32::kMagnitude);
+        Words values = Words(__builtin_convertvector(magnitudes * scale.scale - scale.centre, Integers));
+        if (cut) values = lane_numbers() + v * kWidth < uint32_t(span.columns - column) ? values : Words{};
+        int32_t* own = sums + bin + v * kWidth;
+        store(own, load<Words>(own) + with_signs(values, signs[v]));
+      }
+    };
+    for_each_run(pattern, 0, row.whole,
+                 [&](int64_t column, int bin, const Words* signs) SRDW_LAMBDA { add(column, bin, signs, false); });
+    for_each_run(pattern, row.whole, span.columns,
+                 [&](int64_t column, int bin, const Words* signs) SRDW_LAMBDA { add(column, bin, signs, true); });
   }
   atomic_add(mass, scaled);
-}
-
-template <class F>
-void shift_tile(const Tile tile, const int32_t* __restrict steps, bool undo) {
-  constexpr int kSize = sizeof(typename F::Bits);
-  const Span span = *tile.span;
-  const Mover<F> move(span.grid, undo);
-  const int32_t weight = int32_t(span.setting);
-  char spare[kLanes * 8] = {};
-  int64_t number = tile.start / span.columns;
-  for (int64_t at = 0; at < tile.count; at += span.columns, ++number) {
-    const Row<F> row(tile.data + at * kSize, span.columns, spare);
-    const RowPattern pattern(span.seed, number);
-    for_each_run(pattern, span.columns, [&](int64_t column, int bin, const Words* signs) SRDW_LAMBDA {
-      char* run = row.run(column);
-      uint32_t own[kLanes];
-      SRDW_UNROLL
-      for (int v = 0; v < kVectors; ++v) store(own + v * kWidth, signs[v]);
-      fetch_ahead(run, kLanes * kSize);
-#pragma omp simd
-      for (int64_t lane = 0; lane < kLanes; ++lane) {
-        const int32_t amount = with_sign(steps[bin + lane] * weight, own[lane]);
-        F::store(run, lane, move(F::load(run, lane), amount, pattern.dither(uint32_t(column + lane))));
-      }
-    });
-    row.write_tail();
-  }
 }
 
 }  // namespace
@@ -107,21 +88,16 @@ void run(const Launch& launch, const ReadFingerprint& op) {
     for (int64_t index = begin; index < end; ++index) {
       const Tile tile = launch.table.tile(index);
       int32_t sums[kBins + kLanes] = {};
-      with_format(tile.span->dtype,
-                  [&](auto format) { read_tile<decltype(format)>(tile, sums, op.masses + tile.owner); });
+      with_format(tile.span->dtype, [&](auto format) {
+        using F = decltype(format);
+        (tile.span->columns <= kKeptColumns ? read_tile<F, true> : read_tile<F, false>)(tile, sums,
+                                                                                        op.masses + tile.owner);
+      });
       for (int bin = 0; bin < kBins + kLanes; ++bin) totals[bin] += sums[bin];
     }
 #pragma omp critical(srdw_fingerprint_sums)
     for (int bin = 0; bin < kBins + kLanes; ++bin) op.sums[bin % kBins] += totals[bin];
   });
-}
-
-template <>
-void run(const Launch& launch, const ShiftFingerprint& op) {
-  int32_t steps[kBins + kLanes];
-  for (int bin = 0; bin < kBins + kLanes; ++bin) steps[bin] = op.steps[bin % kBins];
-  for_each_tile(sized(launch),
-                [&](auto format, const Tile tile) { shift_tile<decltype(format)>(tile, steps, op.undo); });
 }
 
 }  // namespace srdw::SRDW_BACKEND

@@ -17,7 +17,7 @@ void bin_tile(const Tile tile, const BinGradient op, uint32_t* __restrict sums) 
   for (int64_t at = 0; at < tile.count; at += span.columns, ++number) {
     const Row<F> weights(tile.data + at * kSize, span.columns, spare[0]);
     const Row<Float32> gradient(gradients + at * sizeof(float), span.columns, spare[1]);
-    for_each_run(RowPattern(span.seed, number), span.columns,
+    for_each_run(RowPattern(span.seed, number), 0, span.columns,
                  [&](int64_t column, int bin, const Words* signs) SRDW_LAMBDA {
                    SRDW_UNROLL
                    for (int v = 0; v < kVectors; ++v) {

@@ -23,9 +23,11 @@ void run(const Launch& launch, const ExchangeLowBits& op) {
       for (int at = 0; at <= 128 * kSize; at += 64) __builtin_prefetch(reinterpret_cast<const char*>(carriers + at));
     }
     Run run{start, start, 0};
+    Shifted<F> shifted(own.shift, tile);
+    const int64_t offset = own.offset(tile);
     for (int64_t i = start; i < tile.count && run.count < span.setting; i += 2) {
       if (!grid.carries(F::load(tile.data, i))) continue;
-      own.exchange(tile, grid, i, run.count++);
+      own.exchange(tile, shifted, grid.shift, i, offset + run.count++);
       run.stop = i + 1;
     }
     own.runs[index] = run;

@@ -8,17 +8,18 @@ namespace srdw::SRDW_BACKEND {
 
 constexpr int kVectors = kLanes / kWidth;
 
-// Calls visit(column, bin, signs) on each kLanes columns that start below `columns`. Bins run up to kLanes past kBins
-// and then mean bin - kBins.
+// Calls visit(column, bin, signs) on each kLanes columns from `begin`, a multiple of that, which start below `end`.
+// Bins run up to kLanes past kBins and then mean bin - kBins.
 template <class Visit>
-SRDW_INLINE void for_each_run(const RowPattern pattern, int64_t columns, Visit visit) {
-  int bin = pattern.first_bin();
-  for (int64_t stretch = 0; stretch * kStretch < columns; ++stretch) {
+SRDW_INLINE void for_each_run(const RowPattern pattern, int64_t begin, int64_t end, Visit visit) {
+  int bin = begin ? pattern.bin(uint32_t(begin)) : pattern.first_bin();
+  for (int64_t column = begin; column < end;) {
+    const int64_t stretch = column / kStretch, stop = smaller(end, (stretch + 1) * kStretch);
     Words signs[kVectors];
     SRDW_UNROLL
-    for (int v = 0; v < kVectors; ++v) signs[v] = pattern.signs(stretch, lane_numbers() + v * kWidth);
-    const int64_t end = smaller(columns, (stretch + 1) * kStretch);
-    for (int64_t column = stretch * kStretch; column < end; column += kLanes, bin = next_bin(bin)) {
+    for (int v = 0; v < kVectors; ++v)
+      signs[v] = pattern.signs(stretch, lane_numbers() + v * kWidth) << uint32_t(column) / kLanes % 32;
+    for (; column < stop; column += kLanes, bin = next_bin(bin)) {
       visit(column, bin, signs);
       SRDW_UNROLL
       for (int v = 0; v < kVectors; ++v) signs[v] += signs[v];
@@ -39,9 +40,6 @@ struct Row {
     if (whole < columns) memcpy(tail, data + whole * kSize, (columns - whole) * kSize);
   }
   SRDW_INLINE char* run(int64_t column) const { return column < whole ? data + column * kSize : tail; }
-  SRDW_INLINE void write_tail() const {
-    if (whole < columns) memcpy(data + whole * kSize, tail, (columns - whole) * kSize);
-  }
 };
 
 }  // namespace srdw::SRDW_BACKEND

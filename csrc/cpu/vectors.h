@@ -65,8 +65,8 @@ SRDW_INLINE Floats load_floats(const char* data) {
   if constexpr (F::kType == kFloat64)
     return _mm256_set_m128(_mm256_cvtpd_ps(load<__m256d>(data + 32)), _mm256_cvtpd_ps(load<__m256d>(data)));
 #else
-  typedef uint16_t Halves __attribute__((vector_size(2 * kWidth)));
-  if constexpr (F::kType == kBFloat16) return Floats(__builtin_convertvector(load<Halves>(data), Words) << 16);
+  typedef uint16_t Narrow __attribute__((vector_size(2 * kWidth)));
+  if constexpr (F::kType == kBFloat16) return Floats(__builtin_convertvector(load<Narrow>(data), Words) << 16);
   float values[kWidth];
 #pragma omp simd
   for (int i = 0; i < kWidth; ++i) values[i] = float(value_of<F>(F::load(data, i)));
@@ -109,6 +109,15 @@ struct VectorMath {
   static SRDW_INLINE Floats lower(Floats a, Floats b) { return Floats(smaller(Integers(a), Integers(b))); }
   static SRDW_INLINE Floats higher(Floats a, Floats b) { return Floats(larger(Integers(a), Integers(b))); }
 };
+
+// Negates the lanes whose sign has its top bit set.
+SRDW_INLINE Words with_signs(Words values, Words signs) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return Words(_mm256_sign_epi32(__m256i(values), __m256i(signs | 1)));
+#else
+  return Integers(signs) < 0 ? -values : values;
+#endif
+}
 
 SRDW_INLINE bool any(Words lanes) {
 #if defined(__AVX512F__)

@@ -21,15 +21,29 @@ __global__ void __launch_bounds__(kThreads) find_faint(Table table, FindFaint op
   const int64_t columns = tile.span->columns;
   with_format(tile.span->dtype, [&](auto format) {
     using F = decltype(format);
-    for_each_row<F>(tile, [&](const char* row, int64_t at) {
-      typename F::Word largest = 0;
-      for_own_columns<F>(row, 0, columns,
-                         [&](auto weight, int64_t) { largest = larger(largest, weight & F::kMagnitude); });
-      const Window<F> window(*tile.span, fold(largest, Max{}));
-      for_own_columns<F>(row, 0, columns, [&](auto weight, int64_t column) {
-        if (window.holds(weight)) op.found.append((tile.first() + at + column) * kWindow + window.depth(weight));
-      });
-    });
+    Shifted<F> shifted(op.shift, tile);
+    // Searches columns [begin, end) of the row that starts at that element.
+    const auto search = [&](int64_t at, int64_t begin, int64_t end) {
+      int largest = 0;
+      for (int64_t base = 0; base < columns && !Window<F>::is_settled(*tile.span, largest); base += kWarp) {
+        const int64_t i = at + own_column(base);
+        if (i < at + columns) largest = Window<F>::raised(largest, shifted, F::load(tile.data, i), i);
+        largest = fold(largest, Max{});
+      }
+      const Window<F> window(*tile.span, largest);
+      if (!window.width) return;
+      const auto low = window.low(shifted.reach()), range = window.end(shifted.reach()) - low;
+      for_own_columns<F>(tile.data + (at + begin) * sizeof(typename F::Bits), begin, end,
+                         [&](auto old, int64_t column) {
+                           if ((old & F::kMagnitude) - low >= range) return;
+                           const auto weight = shifted(old, at + column);
+                           if (window.holds(weight))
+                             op.found.append(shifted.position(at + column) * kWindow + window.depth(weight));
+                         });
+    };
+    const int warp = threadIdx.x / kWarp;
+    if (is_one_row(tile)) search(0, columns * warp / kWarps, columns * (warp + 1) / kWarps);
+    else for_each_row<F>(tile, [&](const char*, int64_t at) { search(at, 0, columns); });
   });
 }
 

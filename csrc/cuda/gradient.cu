@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(kThreads) bin_gradient(Table table, BinGradien
       const int64_t number = (tile.start + at) / span.columns;
       const float* gradient = op.gradient + tile.start + at;
       const RowPattern pattern(span.seed, number);
-      for_each_column<F>(row, pattern, span.columns, [&](auto weight, int64_t column, int bin, uint32_t signs) {
+      for_each_column<F>(row, pattern, 0, span.columns, [&](auto weight, int64_t column, int bin, uint32_t signs) {
         const uint32_t bits = reinterpret<uint32_t>(float(value_of<F>(weight)));
         const float term = gradient_term(bits, gradient[column], scale);
         atomicAdd(sums + bin, with_sign(int32_t(term), signs));

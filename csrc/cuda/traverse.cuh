@@ -100,19 +100,26 @@ __device__ __forceinline__ void for_each_row(const Tile& tile, Visit visit) {
     visit(tile.data + at * sizeof(typename F::Bits), at);
 }
 
-// Calls visit(weight, column) on this lane's columns in [begin, end), in order, with eight loads in flight.
+// Whether the rows are so long that each has a block of its own.
+__device__ __forceinline__ bool is_one_row(const Tile& tile) { return tile.span->tile_size == tile.span->columns; }
+
+// This lane's first column from `begin` on.
+__device__ __forceinline__ int64_t own_column(int64_t begin) { return begin + (threadIdx.x - unsigned(begin)) % kWarp; }
+
+// Calls visit(weight, column) on this lane's columns in [begin, end), in order, with eight loads in flight. `data` is
+// where column `begin` lies.
 template <class F, class Visit>
-__device__ __forceinline__ void for_own_columns(const char* row, int64_t begin, int64_t end, Visit visit) {
+__device__ __forceinline__ void for_own_columns(const char* data, int64_t begin, int64_t end, Visit visit) {
   constexpr int kInFlight = 8;
-  int64_t column = begin + threadIdx.x % kWarp;
+  int64_t column = own_column(begin);
   for (; column + (kInFlight - 1) * kWarp < end; column += kInFlight * kWarp) {
     typename F::Word loaded[kInFlight];
     SRDW_UNROLL
-    for (int u = 0; u < kInFlight; ++u) loaded[u] = F::load(row, column + u * kWarp);
+    for (int u = 0; u < kInFlight; ++u) loaded[u] = F::load(data, column - begin + u * kWarp);
     SRDW_UNROLL
     for (int u = 0; u < kInFlight; ++u) visit(loaded[u], column + u * kWarp);
   }
-  for (; column < end; column += kWarp) visit(F::load(row, column), column);
+  for (; column < end; column += kWarp) visit(F::load(data, column - begin), column);
 }
 
 // Folds a warp's values by halves. Every lane must call it, and every lane gets the result.

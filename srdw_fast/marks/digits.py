@@ -4,7 +4,7 @@ The tensor is cut into one cell for each bit. From a keyed place in its cell, th
 the chosen decimal) carries the bit. That range holds a digit in every dtype, and writing one never leaves it.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from srdw_fast.marks.bearers.choosing import Bearers, is_large
 from srdw_fast.marks.bearers.neighbours import sort_out
 from srdw_fast.ops.digits import embed_digits, read_digits
 from srdw_fast.ops.elements import gather
+from srdw_fast.ops.tensors import traffic
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.formats import FORMATS, Format
 from srdw_fast.ops.tensors.transfers import to_matrix
@@ -58,7 +59,7 @@ def plan(entries: Sequence[Entry], bearers: Bearers, key: Key, message: bytes) -
 
 def _patch(entry: Entry, grid: Format, key: Key, message: bytes, mask: Entry | None) -> Patch | None:
     stored = entry.format
-    options = {decimal: rest for decimal, *rest in _carriers(entry, key, grid, mask)}
+    options = {decimal: rest for decimal, *rest in _carriers(entry, *_cells(entry, key), grid, mask)}
     decimal = max(options, key=lambda decimal: min(options[decimal][0].mean(), _ENOUGH))
     found, indices, patterns = options[decimal]
     if found.mean() < _LEAST:
@@ -72,16 +73,27 @@ def _patch(entry: Entry, grid: Format, key: Key, message: bytes, mask: Entry | N
 
 def read(entries: Sequence[Entry], key: Key) -> Iterator[np.ndarray]:
     """For each guess at the tensor and the decimal: each cell's sign, or 0 if it has no carrier."""
+    return read_later(entries, key, _BITS)()
+
+
+def read_later(entries: Sequence[Entry], key: Key, cells: int) -> Callable[[], Iterator[np.ndarray]]:
+    """The same of the first so many cells, for a `traffic.together` block: gives a function to call after it."""
     numbers = _largest(entries, range(len(entries)))
-    for largest, twins in _candidates(entries):
-        numbers += [*largest, *(twin for twin, first in twins.items() if first in largest)]
-    for number in dict.fromkeys(numbers):
-        stored = entries[number].format
-        for decimal, found, _, patterns in _carriers(entries[number], key, stored):
-            if found.any():
-                signs = np.zeros(_BITS, np.int64)
-                signs[found] = np.where(read_digits(_scratch(patterns, stored), decimal), -1, 1)
-                yield signs
+    with traffic.at_once():
+        for largest, twins in _candidates(entries):
+            numbers += [*largest, *(twin for twin, first in twins.items() if first in largest)]
+    with traffic.together():
+        read = [(entries[number], *_cells(entries[number], key, cells)) for number in dict.fromkeys(numbers)]
+
+    def guesses() -> Iterator[np.ndarray]:
+        for entry, indices, values in read:
+            for decimal, found, _, patterns in _carriers(entry, indices, values, entry.format):
+                if found.any():
+                    signs = np.zeros(cells, np.int64)
+                    signs[found] = np.where(read_digits(_scratch(patterns, entry.format), decimal), -1, 1)
+                    yield signs
+
+    return guesses
 
 
 def _largest(entries: Sequence[Entry], numbers: Iterable[int], count: int = TENSORS) -> list[int]:
@@ -90,22 +102,28 @@ def _largest(entries: Sequence[Entry], numbers: Iterable[int], count: int = TENS
 
 def _candidates(entries: Sequence[Entry]) -> Iterator[tuple[list[int], dict[int, int]]]:
     """For each network, its largest tensors and its twins."""
-    numbers = sorted(_largest(entries, range(len(entries)), _SORTED))
+    numbers: Sequence[int] = sorted(_largest(entries, range(len(entries)), _SORTED))
+    if len(numbers) < _SORTED:  # the small ones make no difference, and the whole may have been sorted out already
+        numbers = range(len(entries))
     for network in sort_out([entries[number] for number in numbers]).networks:
         twins = {numbers[twin]: numbers[first] for twin, first in network.twins.items()}
         yield _largest(entries, (numbers[at] for at in network.own)), twins
 
 
+def _cells(entry: Entry, key: Key, count: int = _BITS) -> tuple[np.ndarray, np.ndarray]:
+    """A row for each of the first cells: its candidates' indices, and their patterns."""
+    cell = entry.count // _BITS
+    width = min(cell, _CANDIDATES)
+    draws = np.frombuffer(key.stream("digit places", 4 * count, b"%d" % entry.count), "<u4").astype(np.int64)
+    indices = (np.arange(count) * cell + draws % (cell - width + 1))[:, None] + np.arange(width)
+    return indices, gather([entry], indices.ravel()).reshape(count, width)
+
+
 def _carriers(
-    entry: Entry, key: Key, grid: Format, mask: Entry | None = None
+    entry: Entry, indices: np.ndarray, patterns: np.ndarray, grid: Format, mask: Entry | None = None
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
     """For each decimal: which cells have a carrier, and those carriers' indices and patterns."""
-    cell, cells = entry.count // _BITS, np.arange(_BITS)
-    width = min(cell, _CANDIDATES)
-    draws = np.frombuffer(key.stream("digit places", 4 * _BITS, b"%d" % entry.count), "<u4").astype(np.int64)
-    indices = (cells * cell + draws % (cell - width + 1))[:, None] + np.arange(width)
-    patterns = gather([entry], indices.ravel()).reshape(_BITS, width)
-    normal = entry.format.carries(patterns, grid)
+    cells, normal = np.arange(len(indices)), entry.format.carries(patterns, grid)
     if mask:
         normal &= to_matrix(mask).ravel()[indices] != 0
     magnitudes = np.abs(entry.format.convert(patterns * normal, FORMATS["float64"]).view(np.float64)) * normal

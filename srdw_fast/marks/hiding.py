@@ -5,7 +5,7 @@ about two bits. Their exponents are compressed, and the record fills the three b
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from srdw_fast.marks import patches
 from srdw_fast.marks.bearers.choosing import Bearers, is_matrix
 from srdw_fast.marks.patches import Tensors
 from srdw_fast.ops.elements import WINDOW, find_faint
+from srdw_fast.ops.shifts import NOTHING, Shift, Sparse
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.formats import Format
 from srdw_fast.ops.tensors.table import Span
@@ -33,9 +34,12 @@ Moves = Patches
 
 
 def plan(
-    entries: Sequence[Entry], bearers: Bearers, kept: Patches, key: Key, record: bytes
-) -> tuple[Location, Moves] | None:
-    """Where and how to hide the record, away from the weights in `kept`; None if there is no room."""
+    entries: Sequence[Entry], bearers: Bearers, shift: Shift, kept: Patches, key: Key, record: bytes
+) -> tuple[Location | None, Sparse]:
+    """Where to hide the record in the shifted weights, away from those in `kept`, and what to add to exponents.
+
+    The location is None if there is no room.
+    """
     matrices = [number for number in bearers if is_matrix(entries[number])]
     least = min(max((entries[number].count for number in matrices), default=0), _LARGE) // _SIZE_RANGE
     needed = (len(record) + 100) * 8 // _FREED_BITS
@@ -56,25 +60,33 @@ def plan(
         for count in sorted({min(enough, len(tops)), len(tops)} - {0}):
             chosen = dict(sorted(list(tops.items())[:count]))
             spans = _spans(entries, {number: bearers[number].grid for number in chosen}, chosen)
-            positions, depths = find_faint(spans, expected=int(2 * sum(expected[number] for number in chosen)) + 1)
+            likely = int(2 * sum(expected[number] for number in chosen)) + 1
+            positions, depths = find_faint(spans, likely, shift.of(list(chosen)))
             if hidden := _fit(depths, key, record, needed):
                 symbols = _to_symbols(hidden)
-                return Location(len(hidden), chosen), _moves(entries, chosen, positions, depths, symbols)
-    return None
+                changes = depths[: len(symbols)].view(np.int8) - symbols.view(np.int8)
+                return Location(len(hidden), chosen), Sparse(positions[: len(symbols)], changes)
+    return None, NOTHING
 
 
 def recover(entries: Sequence[Entry], grids: dict[int, Format], key: Key, location: Location) -> tuple[bytes, Moves]:
     """The record in an intact model, and the moves that put the old exponents back."""
     positions, symbols = find_faint(_spans(entries, grids, location.tops), expected=4 * location.length)
     record, depths = hidden_record.from_bytes(key, _from_symbols(symbols, location.length), len(symbols))
-    return record, _moves(entries, location.tops, positions, symbols, depths)
+    changes = symbols[: len(depths)].astype(np.int64) - depths
+    return record, _moves(dict(enumerate(entries)), location.tops, positions[: len(depths)], changes)
 
 
-def move(tensors: Tensors, moves: Moves, undo: bool = False) -> None:
+def undoing(tensors: Tensors, planned: Sparse) -> Moves:
+    """The moves that take back those of a plan, for all of the model's tensors."""
+    return _moves(tensors, tensors, planned.positions, -planned.values.astype(np.int64))
+
+
+def move(tensors: Tensors, moves: Moves) -> None:
     moved = {}
     for number, (indices, patterns) in patches.read(tensors, patches.places_of(moves)).items():
         change = moves[number].patterns << np.uint64(tensors[number].format.mantissa)
-        moved[number] = Patch(indices, patterns - change if undo else patterns + change)
+        moved[number] = Patch(indices, patterns + change)
     patches.write(tensors, moved)
 
 
@@ -95,21 +107,20 @@ def _fit(depths: np.ndarray, key: Key, record: bytes, count: int) -> bytes | Non
         count += lacking // 2 + count // 64 + 1
 
 
-def _moves(
-    entries: Sequence[Entry], tops: dict[int, int], positions: np.ndarray, now: np.ndarray, new: np.ndarray
-) -> Moves:
-    changes = (now[: len(new)].astype(np.int64) - new).view(np.uint64)
+def _moves(tensors: Tensors, numbers: Iterable[int], positions: np.ndarray, changes: np.ndarray) -> Moves:
     moves, start = {}, 0
-    for number, indices in patches.split(dict(enumerate(entries)), tops, positions[: len(new)]).items():
-        moves[number] = Patch(indices, changes[start : start + len(indices)])
+    for number, indices in patches.split(tensors, numbers, positions).items():
+        moves[number] = Patch(indices, changes[start : start + len(indices)].view(np.uint64))
         start += len(indices)
     return moves
 
 
 def _to_symbols(data: bytes) -> np.ndarray:
-    count = -(-8 * len(data) // _SYMBOL_BITS)
-    bits = np.unpackbits(np.frombuffer(data, np.uint8), count=count * _SYMBOL_BITS, bitorder="little")
-    return bits.reshape(count, _SYMBOL_BITS) @ (1 << np.arange(_SYMBOL_BITS, dtype=np.uint8))
+    """The lowest bits come first. Each five bytes are spread over a word's eight, by halves."""
+    words = np.ndarray(-(-len(data) // _SYMBOL_BITS), "<u8", data + bytes(8), strides=_SYMBOL_BITS).copy()
+    for bits, mask in ((20, 0xFFFFF), (10, 0x3FF_0000_03FF), (5, 0x1F_001F_001F_001F)):
+        words = words & mask | (words >> bits & mask) << bits // _SYMBOL_BITS * 8
+    return words.view(np.uint8)[: -(-8 * len(data) // _SYMBOL_BITS)]
 
 
 def _from_symbols(symbols: np.ndarray, length: int) -> bytes:

@@ -32,8 +32,19 @@ def union(first: Places, second: Places) -> Places:
     return dict(sorted((first | second | both).items()))
 
 
+def joined(first: Patches, second: Patches) -> Patches:
+    """Where both have a value, the first one's counts."""
+    both = {}
+    for number in first.keys() & second.keys():
+        indices, patterns = map(np.concatenate, zip(first[number], second[number], strict=True))
+        indices, at = np.unique(indices, return_index=True)
+        both[number] = Patch(indices, patterns[at])
+    return dict(sorted((first | second | both).items()))
+
+
 def read(tensors: Tensors, places: Places) -> Patches:
-    numbers = [number for number in places if number in tensors]
+    if not (numbers := [number for number in places if number in tensors]):
+        return {}
     patterns = gather(*_joined(tensors, {number: places[number] for number in numbers}))
     stops = np.cumsum([len(places[number]) for number in numbers], dtype=np.int64)
     return {n: Patch(places[n], own) for n, own in zip(numbers, np.split(patterns, stops), strict=False)}

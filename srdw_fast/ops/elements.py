@@ -6,6 +6,8 @@ import numpy as np
 
 from srdw_fast import _native
 from srdw_fast.errors import InputError
+from srdw_fast.ops.shifts import Shift
+from srdw_fast.ops.tensors import traffic
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.table import Out, Span, Table
 
@@ -17,12 +19,17 @@ def find_edges(spans: Sequence[Span]) -> np.ndarray:
     return Table(spans).find(_native.find_edges)
 
 
-def find_faint(spans: Sequence[Span], expected: int = 4096) -> tuple[np.ndarray, np.ndarray]:
+def find_faint(
+    spans: Sequence[Span], expected: int = 4096, shift: Shift | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """The position of each weight with one of the WINDOW exponents below its row's top, and its depth in that window.
 
-    The top is the exponent field `setting`, or four less than the row's largest if that is lower.
+    The top is the exponent field `setting`, or four less than the row's largest if that is lower. With a `shift`, the
+    weights are taken as it leaves them, and positions are counted as it counts them.
     """
-    found = Table(spans, rows=True).find(_native.find_faint, expected=expected)
+    found = Table(spans, rows=True).find(
+        _native.find_faint, shift.arguments if shift else lambda _: None, expected=expected
+    )
     return found >> WINDOW.bit_length() - 1, found.astype(np.uint8) & WINDOW - 1
 
 
@@ -36,7 +43,8 @@ def gather(entries: Sequence[Entry], positions: np.ndarray) -> np.ndarray:
     cuts = np.searchsorted(positions, starts)
     for entry, start, first, stop in zip(entries, starts, cuts, cuts[1:], strict=False):
         own = positions[first:stop] - start
-        patterns[first:stop] = entry.view.at(own).view(np.uint32) if entry.view else gather([entry], own)
+        with traffic.at_once():
+            patterns[first:stop] = entry.view.at(own).view(np.uint32) if entry.view else gather([entry], own)
     return patterns
 
 

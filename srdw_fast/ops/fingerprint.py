@@ -12,6 +12,11 @@ STEP_BITS = 23  # a step times a weight is in 2^-STEP_BITS of a binade
 _ROW_STRIDE = 0x9E3779B97F4A7C15  # a seed that is this much higher gives each row the next one's pattern
 
 
+def from_row(seed: int, row: int) -> int:
+    """The seed under which a matrix's rows from that one on keep their pattern."""
+    return (seed + row * _ROW_STRIDE) % (1 << 64)
+
+
 def read_fingerprint(spans: Sequence[Span]) -> tuple[np.ndarray, np.ndarray]:
     """Each bin's signed sum of scaled, centred magnitudes, and each span's sum of scaled magnitudes."""
     sums, masses = np.zeros(BINS, np.int64), np.zeros(len(spans), np.int64)
@@ -23,8 +28,7 @@ def read_fingerprint(spans: Sequence[Span]) -> tuple[np.ndarray, np.ndarray]:
     viewed = [(at, span) for at, span in enumerate(spans) if span.entry.view]
     for at, span in progress.each(viewed, "dequantise", "matrix") if viewed else ():
         for first, slab in span.entry.view.slabs():
-            seed = (span.seed + first * _ROW_STRIDE) % (1 << 64)
-            more, mass = read_fingerprint([Span(slab, seed=seed, setting=span.setting)])
+            more, mass = read_fingerprint([Span(slab, seed=from_row(span.seed, first), setting=span.setting)])
             sums += more
             masses[at] += mass[0]
     return sums, masses
@@ -35,5 +39,5 @@ def shift_fingerprint(spans: Sequence[Span], steps: np.ndarray, undo: bool = Fal
 
     Weights that `find_edges` lists may be ruined: gather them before, and scatter them after.
     """
-    for segment in Table(spans, rows=True).segments:
+    for segment in Table(spans, matrices=True).segments:
         segment.run(_native.shift_fingerprint, np.ascontiguousarray(steps.reshape(BINS), np.int32), undo)

@@ -1,7 +1,8 @@
 """What a floating-point tensor's contents say about it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +21,7 @@ class Survey:
     negatives: int
     variety: int  # how many of the 32 ways to start a mantissa occur
     mean_exponent: float  # of the exponent field, so with the bias
+    outermost: bool  # whether any has the least or the greatest exponent
 
 
 def survey(entries: Sequence[Entry]) -> list[Survey]:
@@ -31,11 +33,21 @@ def survey(entries: Sequence[Entry]) -> list[Survey]:
             (more,) = _statistics([slab])
             own[:2] |= more[:2]
             own[2:] += more[2:]
+    return _described(entries, statistics)
+
+
+def survey_later(entries: Sequence[Entry]) -> Callable[[], list[Survey]]:
+    """For a `traffic.together` block, and no views: gives a function to call after it."""
+    return partial(_described, entries, _statistics(entries))
+
+
+def _described(entries: Sequence[Entry], statistics: np.ndarray) -> list[Survey]:
     surveys = []
     for entry, (bits_used, mantissas, count, negatives, exponents) in zip(entries, statistics.tolist(), strict=True):
         stored = entry.format
         grid = next(grid for grid in stored.grids() if not bits_used % (1 << stored.mantissa - grid.mantissa))
-        surveys.append(Survey(grid, count, negatives, mantissas.bit_count(), exponents / max(count, 1)))
+        variety, mean = mantissas.bit_count(), exponents / max(count, 1)
+        surveys.append(Survey(grid, count, negatives, variety, mean, bits_used >= stored.sign))
     return surveys
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from srdw_fast import _native
 from srdw_fast.errors import InputError, first_line
 from srdw_fast.ops import (
+    cells,
     dequantising,
     digits,
     elements,
@@ -20,7 +21,9 @@ from srdw_fast.ops import (
     hashing,
     low_bits,
     pictures,
+    pressing,
     pruning,
+    shifts,
     survey,
 )
 from srdw_fast.ops.optimising import optimisers
@@ -68,7 +71,9 @@ def _baseline() -> Iterator[None]:
 
 
 def _noise(shape: tuple[int, ...], dtype: torch.dtype, device: Any, seed: int = 0) -> Tensor:
-    return torch.from_numpy(np.random.default_rng(seed).normal(0, 0.03, shape)).to(dtype).to(device)
+    """Narrow types go through float32: torch rounds float64 to float16 in one step on aarch64, and in two on x86-64."""
+    values = torch.from_numpy(np.random.default_rng(seed).normal(0, 0.03, shape))
+    return (values if dtype == torch.float64 else values.float()).to(dtype).to(device)
 
 
 def _outcome(name: str, dtype: str, rows: int, device: str) -> list[bytes]:
@@ -123,6 +128,23 @@ def _exchange_low_bits(tensors: list[Tensor]) -> Any:
     return low_bits.exchange_low_bits(spans, 0, bits)
 
 
+def _press(tensors: list[Tensor]) -> Any:
+    """Also what the other kernels read under the same shift."""
+    entries, spans = _entries(tensors), _spans(tensors, tile_bytes=8192, bits=64)
+    origins, positions = shifts.origins(entries, 1), np.arange(0, sum(entry.count for entry in entries), 97)
+    origins[:, shifts.COLUMNS :] = [[e.matrix[1], 1 << e.format.mantissa, 0, 0, 5, 4096] for e in entries]
+    shift = shifts.Shift(origins, [np.arange(fingerprint.BINS) % 41 - 20])
+    bits, runs = low_bits.exchange_low_bits(spans, 0, shift=shift)
+    faint = elements.find_faint(_spans(tensors, setting=entries[0].format.bias - 11), shift=shift)
+    copies = [torch.empty_like(tensor) for tensor in tensors]
+    sheet = pressing.Sheet(_spans(copies, tile_bytes=8192), entries, [0, 0], [0, -(-entries[0].nbytes // 8192)])
+    tagging = pressing.Tagging(bytes(32), runs, np.arange(len(runs), dtype=np.uint64), 7)
+    pressing.press(
+        sheet, shift, shifts.Sparse(positions, positions % 2), shifts.Sparse(positions, positions % 3 % 2), tagging
+    )
+    return [bits, *faint, *copies]
+
+
 def _prune(tensors: list[Tensor]) -> Any:
     masks = [pruning.prune(tensors, *settings, return_masks=True) for settings in ((0.2, "tensor"), (0.6, "global"))]
     return [mask for own in masks for mask in (own or {}).values()]
@@ -155,6 +177,8 @@ WEIGHT_TRIALS: dict[str, Callable[[list[Tensor]], Any]] = {
     "find_faint": _find_faint,
     "copy_elements": _copy_elements,
     "exchange_low_bits": _exchange_low_bits,
+    "run_energies": lambda own: [cells.run_energies(_entries([own[0].view(-1)[:2560]]), run) for run in (1, 16, 64)],
+    "press": _press,
     "prune": _prune,
     "masked_adam": partial(_step, optimisers.MaskedAdam, [{}]),
     "masked_sgd": partial(_step, optimisers.MaskedSGD, [{}, {"momentum": 0.9}]),
@@ -170,6 +194,7 @@ PICTURE_TRIALS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 # These run on the CPU alone too, and agree exactly. Each takes rows of random bytes.
 CODE_TRIALS: dict[str, Callable[[np.ndarray], list[np.ndarray]]] = {
+    "bin_levels": lambda codes: [cells.bin_levels(codes[:, :9] / 7, codes.tobytes()[: 8 + 256 * 9], 3)],
     "dequantise_blocks": lambda codes: [
         dequantising.dequantise_blocks(kind, codes[:, : 3 * kind.size])
         for kind in dequantising.BLOCK_TYPES.values()

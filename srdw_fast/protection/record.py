@@ -1,7 +1,8 @@
 """Puts back what the record holds, and digests the original, by which the result is checked."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 
 from srdw_fast.keys import Key
 from srdw_fast.marks import hiding, patches
@@ -33,11 +34,17 @@ def undo(record: Record, tensors: Tensors, key: Key, directory: Directory, expon
 
 def tensor_digests(entries: Sequence[Entry], key: Key) -> list[bytes]:
     """A keyed digest of each tensor's bytes."""
-    blocks, start, digests = hash_tiles([Span(entry) for entry in entries], key.derive("original")).tobytes(), 0, []
-    for entry in entries:
-        stop = start + 32 * -(-entry.nbytes // TILE_BYTES)
-        digests.append(hashlib.sha256(blocks[start:stop]).digest())
-        start = stop
+    return digests_later(entries, key)()
+
+
+def digests_later(entries: Sequence[Entry], key: Key) -> Callable[[], list[bytes]]:
+    """The same for a `traffic.together` block: gives a function to call after it."""
+    hashes = hash_tiles([Span(entry) for entry in entries], key.derive("original"))
+
+    def digests() -> list[bytes]:
+        blocks, ends = hashes.tobytes(), accumulate((32 * -(-e.nbytes // TILE_BYTES) for e in entries), initial=0)
+        return [hashlib.sha256(blocks[start:stop]).digest() for start, stop in pairwise(ends)]
+
     return digests
 
 

@@ -57,7 +57,10 @@ class Restoration:
         elif receipt:
             self.record = receipt.record
         else:
-            raise RestoreError("this model had no room to hide its record: restoring it needs its receipt")
+            raise RestoreError(
+                "this model had no room to hide its record, so restoring it needs its receipt: give --receipt, which "
+                "is OUTPUT.receipt after protect, or in receipts/ after issue"
+            )
 
     def rehearse(self) -> None:
         digests = []

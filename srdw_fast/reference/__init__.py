@@ -6,6 +6,7 @@ from srdw_fast.reference.fingerprint import read_fingerprint, shift_fingerprint
 from srdw_fast.reference.gradients import bin_gradient
 from srdw_fast.reference.hashing import hash_blocks, hash_tiles
 from srdw_fast.reference.optimisers import MaskedAdam, MaskedSGD
+from srdw_fast.reference.pressing import press
 from srdw_fast.reference.pruning import prune
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "gather",
     "hash_blocks",
     "hash_tiles",
+    "press",
     "prune",
     "read_fingerprint",
     "scatter",

@@ -6,9 +6,11 @@ import numpy as np
 import torch
 
 from srdw_fast.ops.elements import WINDOW
+from srdw_fast.ops.shifts import Shift
 from srdw_fast.ops.survey import Survey
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.table import Span
+from srdw_fast.reference.fingerprint import counted, shifted
 from srdw_fast.reference.tensors import carriers, magnitudes, patterns, spread
 
 
@@ -21,7 +23,8 @@ def survey(entries: Sequence[Entry]) -> list[Survey]:
         negatives = int((entry.memory.flatten()[normal] < 0).sum())
         variety = len((kept >> stored.mantissa - 5 & 31).unique())
         mean_exponent = int((kept >> stored.mantissa).sum()) / max(len(kept), 1)
-        surveys.append(Survey(grid, len(kept), negatives, variety, mean_exponent))
+        outermost = bool(((kept >> stored.mantissa == 1) | (kept >> stored.mantissa == 2 * stored.bias)).any())
+        surveys.append(Survey(grid, len(kept), negatives, variety, mean_exponent, outermost))
     return surveys
 
 
@@ -33,9 +36,9 @@ def find_edges(spans: Sequence[Span]) -> np.ndarray:
     return np.flatnonzero(torch.cat(found).cpu().numpy())
 
 
-def find_faint(spans: Sequence[Span], expected: int = 0) -> tuple[np.ndarray, np.ndarray]:
+def find_faint(spans: Sequence[Span], expected: int = 0, shift: Shift | None = None) -> tuple[np.ndarray, np.ndarray]:
     found = []
-    for span in spans:
+    for span in shifted(spans, shift):
         stored = span.entry.format
         exponents = (magnitudes(span) >> stored.mantissa).view(span.entry.matrix)
         top = (exponents.amax(1, keepdim=True) - 4).clamp(max=span.setting)
@@ -43,7 +46,7 @@ def find_faint(spans: Sequence[Span], expected: int = 0) -> tuple[np.ndarray, np
         found.append(torch.where(fits, top - 1 - exponents, -1).flatten())
     depths = torch.cat(found).cpu().numpy()
     positions = np.flatnonzero((depths >= 0) & (depths < WINDOW))
-    return positions, depths[positions].astype(np.uint8)
+    return counted(positions, spans, shift), depths[positions].astype(np.uint8)
 
 
 def gather(entries: Sequence[Entry], positions: np.ndarray) -> np.ndarray:
@@ -57,21 +60,21 @@ def scatter(entries: Sequence[Entry], positions: np.ndarray, new: np.ndarray) ->
 
 
 def exchange_low_bits(
-    spans: Sequence[Span], parity: int, incoming: np.ndarray | None = None
+    spans: Sequence[Span], parity: int, incoming: np.ndarray | None = None, shift: Shift | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     outgoing: list[int] = []
     runs = []
-    for span in spans:
+    for span in shifted(spans, shift):
         stored, size = span.entry.format, span.tile_bytes // span.entry.itemsize
-        shift = stored.mantissa - (span.grid or stored).mantissa
+        lowest = stored.mantissa - (span.grid or stored).mantissa
         for first in range(0, span.entry.count, size):
             tile = patterns(span.entry.memory)[first : first + size]
             start = 2 * (spread(span.seed, first) % (len(tile) // 8 + 1)) + parity
             at = start + 2 * carriers(span)[first : first + size][start::2].nonzero().flatten()[: span.bits]
-            old = tile[at] >> shift & 1
+            old = tile[at] >> lowest & 1
             if incoming is not None:
                 new = torch.from_numpy(incoming.reshape(-1)[len(outgoing) :][: len(at)]).to(tile)
-                tile[at] ^= torch.where(new <= 1, new ^ old, 0) << shift
+                tile[at] ^= torch.where(new <= 1, new ^ old, 0) << lowest
             outgoing += old.tolist() + [0] * (span.bits - len(at))
             runs.append((start, int(at[-1]) + 1 if len(at) else start, len(at)))
     return np.array(outgoing, np.uint8), np.array(runs, np.int64)

@@ -1,11 +1,13 @@
 """Twins of the fingerprint kernels. They round in the kernels' order, so the results are equal, not just close."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from srdw_fast.ops.fingerprint import BINS, STEP_BITS
+from srdw_fast.ops.shifts import POSITION, SLOTS, Shift, Sparse
 from srdw_fast.ops.tensors.table import Span
 from srdw_fast.reference.tensors import carriers, patterns, spread
 
@@ -37,6 +39,36 @@ def shift_fingerprint(spans: Sequence[Span], steps: np.ndarray, undo: bool = Fal
         changes = (amounts + (dither >> 32 - dropped)) >> dropped << stored.mantissa - STEP_BITS + dropped
         weights = patterns(span.entry.memory)
         weights += (changes.flatten() * carriers(span) * (-1 if undo else 1)).to(weights.dtype)
+
+
+def shifted(spans: Sequence[Span], shift: Shift | None, move: Callable[..., None] = shift_fingerprint) -> list[Span]:
+    """The same spans over copies of their tensors, as the shift leaves them."""
+    if not shift:
+        return list(spans)
+    copies = [replace(span, entry=span.entry.copy()) for span in spans]
+    for span, origin in zip(copies, shift.origins.tolist(), strict=True):
+        for steps, seed, weight in zip(shift.steps, origin[SLOTS::2], origin[SLOTS + 1 :: 2], strict=True):
+            if weight:
+                move([Span(span.entry, span.grid, seed, weight)], steps)
+        at, values = within(shift.kept, origin[POSITION], weights := patterns(span.entry.memory))
+        weights[at] = values
+    return copies
+
+
+def within(sparse: Sparse, position: int, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The indices and values that fall among the bit patterns of the tensor at that position."""
+    own = slice(*sparse.positions.searchsorted([position, position + len(weights)]))
+    at, values = (torch.from_numpy(array.astype(np.int64)) for array in (sparse.positions[own], sparse.values[own]))
+    return at.to(weights.device) - position, values.to(weights)
+
+
+def counted(positions: np.ndarray, spans: Sequence[Span], shift: Shift | None) -> np.ndarray:
+    """Positions across the spans, as the shift counts them."""
+    if not shift:
+        return positions
+    starts = np.cumsum([0, *(span.entry.count for span in spans)])
+    owners = starts.searchsorted(positions, "right") - 1
+    return positions - starts[owners] + shift.origins[owners, POSITION].astype(np.int64)
 
 
 def pattern(span: Span) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:

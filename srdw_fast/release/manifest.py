@@ -15,7 +15,7 @@ from srdw_fast import progress
 from srdw_fast.checkpoints import Checkpoint, files_of, is_litter, label, pair_parts
 from srdw_fast.marks import names
 from srdw_fast.marks.changes import Change, as_given, in_blocks
-from srdw_fast.marks.seal.comparison import compare
+from srdw_fast.marks.seal.comparison import Measure, compare
 from srdw_fast.ops.hashing import hash_tiles
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.table import Span
@@ -35,16 +35,20 @@ class Findings:
 
 
 def describe(
-    checkpoint: Checkpoint, files: Mapping[str, bytes], containers: Callable[[], dict[str, bytes]], settings: bool
+    checkpoint: Checkpoint,
+    files: Mapping[str, bytes],
+    containers: Callable[[], dict[str, bytes]],
+    settings: bool,
+    hashes: Measure | None = None,
 ) -> dict[str, Any]:
     """`files` has the digests of its other files, and `containers` gives those of its weight files.
 
-    Without `settings`, these are the fields that version 0.2.0 wrote.
+    Without `settings`, these are the fields that version 0.2.0 wrote. `hashes` stands in for `measure` on the parts.
     """
     fields: dict[str, Any] = {
-        "parts": {name: _describe(part) for name, part in checkpoint.parts.items()},
+        "parts": {name: _describe(part, hashes or measure) for name, part in checkpoint.parts.items()},
         "files": files,
-        "rest": _describe(checkpoint.rest()),
+        "rest": _describe(checkpoint.rest(), measure),
     }
     if checkpoint.has_pickles:  # with these, an untouched copy is checked without loading torch
         fields["containers"] = containers()
@@ -112,10 +116,10 @@ def measure(tensors: Sequence[tuple[Entry, Layout]]) -> np.ndarray:
     return hash_tiles(spans, None).reshape(-1).view(DIGEST)
 
 
-def _describe(part: Weights) -> tuple[list[tuple[Any, ...]], bytes]:
+def _describe(part: Weights, hashes: Measure) -> tuple[list[tuple[Any, ...]], bytes]:
     tensors = [(e, Layout(e.dtype, e.shape, BLOCK_BYTES // e.itemsize, None)) for e in names.in_order(part.read())[0]]
     rows = [Listing(tuple(entry.names), True, layout).to_row() for entry, layout in tensors]
-    return rows, measure(tensors).tobytes()
+    return rows, hashes(tensors).tobytes()
 
 
 def _compare(part: Weights, rows: list[list[Any]], digests: bytes) -> tuple[Change, ...]:

@@ -19,7 +19,8 @@ from srdw_fast.progress import Step
 from srdw_fast.protection.applying.edits import Edit
 from srdw_fast.protection.applying.options import Options, Patterns
 from srdw_fast.protection.applying.original import Original, refuse_idle_base, refuse_restorable, study
-from srdw_fast.protection.applying.protecting import mark, read_back, weakness
+from srdw_fast.protection.applying.plate import Extras, Plate
+from srdw_fast.protection.applying.protecting import mark, weakness
 from srdw_fast.protection.messages import encoded
 from srdw_fast.protection.receipt import Contents, Receipt, named_bytes, parts_in
 from srdw_fast.protection.restoring import Restoration
@@ -34,12 +35,12 @@ from srdw_fast.staging import staging
 class Protected:
     """What `protect_checkpoint` wrote."""
 
-    output: Path
-    receipt: Path  # for the owner
-    signature: Path  # for the customer
-    marks: tuple[str, ...]  # of the first set of weights
-    receipt_required: bool
-    notes: tuple[str, ...]
+    output: Path  # the marked file or folder
+    receipt: Path  # the path of the receipt, for you to keep
+    signature: Path  # the path of the signature, which the customer gets with the copy
+    marks: tuple[str, ...]  # the names of the marks that the largest set of weights bears
+    receipt_required: bool  # whether restoring needs the receipt, because the model had no room for its record
+    notes: tuple[str, ...]  # what you should know of the copy, such as files that were held back
 
     def to_dict(self) -> dict[str, Any]:
         return plain(self)
@@ -123,16 +124,14 @@ def _marked(
     message: bytes,
     originals: dict[str, Original],
     files: dict[str, bytes],
-    extras: tuple[dict[str, bytes], dict[str, bytes]],
+    extras: Extras,
     step: Step,
 ) -> Receipt:
     """Only the first part takes the `extras`: the notes and the attachments."""
     inventories, receipts = surroundings.inventories(copy, key, model_identity(originals.values()), files), {}
     for name, original in originals.items():
         with naming(copy.parts, name):
-            receipts[name] = mark(original, key, message, *extras, ExitStack(), step, inventories[name])
-            step("read back")
-            read_back(original, key, receipts[name])
+            receipts[name] = mark(Plate(original, key), message, ExitStack(), extras, inventories[name], step).receipt
         extras = {}, {}
     return Receipt.of_parts(key, receipts)
 

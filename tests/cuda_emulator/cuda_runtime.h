@@ -80,6 +80,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
 }
 
 inline void __syncthreads() { emulator::meet_block(0); }
+inline void __syncwarp() { emulator::meet_warp(0); }
 
 inline int __syncthreads_or(int predicate) {
   const uint64_t* offered = emulator::meet_block(predicate != 0);

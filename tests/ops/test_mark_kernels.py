@@ -8,7 +8,7 @@ import torch
 from samples import cloned, misaligned, same_bits, with_specials
 
 import srdw_fast as sf
-from srdw_fast.ops import elements, fingerprint, hashing, low_bits, survey
+from srdw_fast.ops import elements, fingerprint, hashing, low_bits, pressing, shifts, survey
 from srdw_fast.ops.tensors.formats import FORMATS
 from srdw_fast.ops.tensors.table import Span
 
@@ -95,3 +95,43 @@ def test_low_bits_are_exchanged_and_hashed_as_zero(spans, parity):
     assert np.array_equal(hashing.hash_tiles(spans, key, runs), before)
     assert np.array_equal(before[:2], sf.reference.hash_tiles(spans[:2], key, runs))
     assert not np.array_equal(hashing.hash_tiles(spans, key), before)
+
+
+def shift_of(spans):
+    """Two layers, the second of which leaves a tensor out. Weights near an edge keep their values."""
+    entries = [span.entry for span in spans]
+    origins, binade = shifts.origins(entries, 2), 1 << entries[0].format.mantissa
+    rows = [[s.entry.matrix[1], binade // 2, 0, 0, s.seed, s.setting, at, 700 * at] for at, s in enumerate(spans)]
+    origins[:, shifts.COLUMNS :] = np.array(rows, np.uint64)
+    edges = elements.find_edges([replace(span, setting=binade // 2) for span in spans])
+    return shifts.Shift(origins, [STEPS, STEPS[::-1]], shifts.Sparse(edges, elements.gather(entries, edges)))
+
+
+def test_a_copy_is_read_and_pressed_without_touching_the_original(spans):
+    spans = [spans[1], spans[4]]
+    shift, before = shift_of(spans), cloned(memory(spans))
+    faint = [replace(span, setting=span.entry.format.bias - 8) for span in spans]
+    positions, depths = elements.find_faint(faint, shift=shift)
+    assert equal((positions, depths), sf.reference.find_faint(faint, shift=shift))
+    blocks = [replace(span, tile_bytes=3010 * span.entry.itemsize, bits=64) for span in spans]
+    bits, runs = low_bits.exchange_low_bits(blocks, 0, shift=shift)
+    assert equal((bits, runs), sf.reference.exchange_low_bits(blocks, 0, shift=shift))
+
+    odd = np.arange(1, 40000, 14)
+    odd = odd[spans[0].entry.format.carries(elements.gather([span.entry for span in spans], odd), spans[0].grid)]
+    marks = shifts.Sparse(positions, depths.view(np.int8) - 3), shifts.Sparse(odd, odd % 3 % 2)
+    tagging = pressing.Tagging(bytes(range(32)), runs, np.arange(len(runs), dtype=np.uint64), 2**64 - 5)
+    outcomes = []
+    for press in (pressing.press, sf.reference.press):
+        targets = [torch.zeros_like(before[0]), misaligned(torch.zeros_like(before[1].view(-1)[3010:][:9030]), 3)]
+        pieces = [replace(own, entry=entry) for own, entry in zip(blocks, sf.Weights(targets).entries, strict=True)]
+        press(pressing.Sheet(pieces, [span.entry for span in spans], [0, 3010], [0, 2]), shift, *marks, tagging)
+        outcomes.append(targets)
+    assert same_bits(*outcomes) and same_bits(memory(spans), before)
+
+
+def test_rows_so_long_that_each_is_a_tile(device):
+    tensor = misaligned(with_specials((2, 257, 263), torch.bfloat16, device))
+    spans = [Span(entry := sf.Weights(tensor).entries[0], entry.format, 7, 120)]
+    assert equal(fingerprint.read_fingerprint(spans), sf.reference.read_fingerprint(spans))
+    assert equal(elements.find_faint(spans), sf.reference.find_faint(spans))

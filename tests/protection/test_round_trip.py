@@ -10,7 +10,6 @@ from torch import nn
 
 import srdw_fast as sf
 from srdw_fast import _native
-from srdw_fast.marks.seal import sealing
 
 MESSAGE = "Acme / licensee 17"
 
@@ -174,14 +173,12 @@ def test_a_model_with_this_keys_mark_is_refused_even_under_other_names(key):
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
 def test_an_interrupt_or_a_failure_at_the_last_step_leaves_the_original(key, monkeypatch, error):
-    def failing(*arguments, write=sealing.write):
-        directory = write(*arguments)
+    def failing(*arguments, **options):
         if error is MemoryError:
             raise error
         signal.raise_signal(signal.SIGINT)
-        return directory
 
-    monkeypatch.setattr(sealing, "write", failing)
+    monkeypatch.setattr("srdw_fast.protection.applying.plate.Plate.read_back", failing)
     model = network()
     model["twin"] = model["body.2.weight"].clone()
     original = cloned(model)

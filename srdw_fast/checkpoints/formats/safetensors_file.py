@@ -49,6 +49,15 @@ class SafetensorsFile(WeightFile):
         # The hashes must be recognised before the tensors change.
         self._places = {name: self._find(self._metadata[name]) for name in self._hashes} if writable else {}
 
+    @property
+    def header_bytes(self) -> int:
+        return self._start
+
+    @property
+    def states_hashes(self) -> bool:
+        """Whether its header holds hashes of its tensors, which `save` renews."""
+        return bool(self._hashes)
+
     def text(self) -> bytes:
         return "\n".join(f'"{name}": "{value}"' for name, value in self._metadata.items()).encode()
 

@@ -1,6 +1,6 @@
 """Which tensors can carry marks. Contents decide, because files do not tell parameters from masks and scales."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from srdw_fast.marks.bearers.tables import find_tables
 from srdw_fast.ops.survey import Survey, survey
@@ -26,18 +26,19 @@ def has_both_signs(found: Survey) -> bool:
     return min(found.negatives, found.count - found.negatives) >= _MIN_SIGN_SHARE * found.count
 
 
-def find_varied(entries: Sequence[Entry]) -> Bearers:
+def find_varied(entries: Sequence[Entry], known: Mapping[Entry, Survey] | None = None) -> Bearers:
     """The large tensors with both signs and many values, by number, largest first. Release 0.2.0 marked all of them."""
     large = sorted((n for n, entry in enumerate(entries) if is_large(entry)), key=lambda n: -entries[n].count)
+    surveys = [known[entries[n]] for n in large] if known else survey([entries[number] for number in large])
     return {
         number: found
-        for number, found in zip(large, survey([entries[number] for number in large]), strict=True)
+        for number, found in zip(large, surveys, strict=True)
         if found.variety >= _MIN_VARIETY and has_both_signs(found)
     }
 
 
-def find_bearers(entries: Sequence[Entry]) -> Bearers:
-    """The tensors that look like trained weights, by number, largest first."""
-    varied = find_varied(entries)
+def find_bearers(entries: Sequence[Entry], known: Mapping[Entry, Survey] | None = None) -> Bearers:
+    """The tensors that look like trained weights, by number, largest first. `known` has the large ones' surveys."""
+    varied = find_varied(entries, known)
     tables = find_tables([entries[number] for number in varied])
     return {number: found for at, (number, found) in enumerate(varied.items()) if at not in tables}

@@ -5,16 +5,18 @@ Masks, tables, optimiser moments and copies come and go, so none of them may cou
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 import numpy as np
 
 from srdw_fast.marks.bearers import samples
 from srdw_fast.marks.bearers.choosing import has_both_signs, is_large
-from srdw_fast.marks.bearers.tables import find_blurred, find_tables
+from srdw_fast.marks.bearers.memory import recalled
+from srdw_fast.marks.bearers.tables import find_blurred_later, find_tables
 from srdw_fast.ops.survey import survey
+from srdw_fast.ops.tensors import traffic
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.transfers import to_matrix
 
@@ -50,29 +52,39 @@ class Contents:
 
 def sort_out(entries: Sequence[Entry]) -> Contents:
     """The entries are in natural order."""
+    return recalled(("contents", *entries), lambda: _sort_out(entries))
+
+
+def _sort_out(entries: Sequence[Entry]) -> Contents:
     large = {number: entry for number, entry in enumerate(entries) if is_large(entry)}
     small = [number for number, entry in enumerate(entries) if number not in large and not _is_adapter(entry.name)]
     glance = dict(zip(large, samples.spread(list(large.values()), _GLANCE), strict=True))
     inert, blank = _inert(large, glance)
     weights = {number: entry for number, entry in large.items() if number not in inert}
     copies, attendants = _copies(weights, glance), _attendants(weights)
-    networks, blurred = [], _blurred(weights)
-    for members in _by_prefix({number: entry for number, entry in weights.items() if number not in attendants}):
-        seen: dict[int, int] = {}
-        members = [number for number in members if seen.setdefault(copies.get(number, number), number) == number]
-        alike = _twins({n: weights[n] for n in (*members, *sorted(attendants - copies.keys()))}, attendants)
-        # Layers may resemble each other in any degree, and training changes by how much: each keeps its own place.
-        twins = {
-            number: first
-            for number, first in alike.items()
-            if number in attendants or _are_apart(entries[number].name, entries[first].name)
-        }
-        own = [number for number in members if number not in twins]
-        twins = {number: first for number, first in twins.items() if first not in attendants}
-        networks.append(
-            Network(own, twins, [number for number in own if number not in alike and number not in blurred])
-        )
+    groups = _by_prefix({number: entry for number, entry in weights.items() if number not in attendants})
+    with traffic.together():
+        found = _blurred_later(weights)
+        with traffic.at_once():
+            networks = [_network(weights, members, copies, attendants) for members in groups]
+    if blurred := found():
+        networks = [replace(one, distinct=[n for n in one.distinct if n not in blurred]) for one in networks]
     return Contents(networks, small, blank, copies)
+
+
+def _network(weights: dict[int, Entry], members: list[int], copies: dict[int, int], attendants: set[int]) -> Network:
+    seen: dict[int, int] = {}
+    members = [number for number in members if seen.setdefault(copies.get(number, number), number) == number]
+    alike = _twins({n: weights[n] for n in (*members, *sorted(attendants - copies.keys()))}, attendants)
+    # Layers may resemble each other in any degree, and training changes by how much: each keeps its own place.
+    twins = {
+        number: first
+        for number, first in alike.items()
+        if number in attendants or _are_apart(weights[number].name, weights[first].name)
+    }
+    own = [number for number in members if number not in twins]
+    twins = {number: first for number, first in twins.items() if first not in attendants}
+    return Network(own, twins, [number for number in own if number not in alike])
 
 
 def _are_apart(name: str, other: str) -> bool:
@@ -105,12 +117,17 @@ def _inert(tensors: dict[int, Entry], glance: dict[int, np.ndarray]) -> tuple[se
     return inert | {rest[at] for at in find_tables([tensors[number] for number in rest])}, blank
 
 
-def _blurred(tensors: dict[int, Entry]) -> set[int]:
+def _blurred_later(tensors: dict[int, Entry]) -> Callable[[], set[int]]:
     """Tables that were changed along with the weights, if they are large enough to drown them."""
     largest = sorted(tensors, key=lambda number: -tensors[number].count)[:_LARGEST]
-    found = {largest[at] for at in find_blurred([tensors[number] for number in largest])}
-    is_loud = _LOUD * sum(tensors[number].count for number in found) > sum(entry.count for entry in tensors.values())
-    return found if is_loud else set()
+    places = find_blurred_later([tensors[number] for number in largest])
+
+    def loud() -> set[int]:
+        found = {largest[at] for at in places()}
+        is_loud = _LOUD * sum(tensors[n].count for n in found) > sum(entry.count for entry in tensors.values())
+        return found if is_loud else set()
+
+    return loud
 
 
 def _copies(tensors: dict[int, Entry], glance: dict[int, np.ndarray]) -> dict[int, int]:

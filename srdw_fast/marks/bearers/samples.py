@@ -1,7 +1,7 @@
 """A few values of each of many tensors, read in one launch. Shapes alone decide which, so every device agrees."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -18,19 +18,17 @@ def scattered(count: int, stop: int) -> np.ndarray:
 
 def values_at(entries: Sequence[Entry], indices: Sequence[np.ndarray]) -> np.ndarray:
     """The float32 values at each tensor's increasing indices, joined."""
+    return values_later(entries, indices)()
+
+
+def values_later(entries: Sequence[Entry], indices: Sequence[np.ndarray]) -> Callable[[], np.ndarray]:
+    """The same for a `traffic.together` block: gives a function to call after it."""
     if not entries:
-        return np.empty(0, np.float32)
+        return lambda: np.empty(0, np.float32)
     lengths = [len(own) for own in indices]
     starts = np.cumsum([0, *(entry.count for entry in entries[:-1])])
     patterns = gather(entries, np.concatenate(indices) + starts.repeat(lengths))
-    dtypes = [entry.dtype for entry in entries]
-    if len(set(dtypes)) == 1:
-        return _as_values(patterns, dtypes[0])
-    values, codes = np.empty(len(patterns), np.float32), np.repeat([FORMATS[name].code for name in dtypes], lengths)
-    for dtype in set(dtypes):
-        own = codes == FORMATS[dtype].code
-        values[own] = _as_values(patterns[own], dtype)
-    return values
+    return partial(_joined_values, patterns, [entry.dtype for entry in entries], lengths)
 
 
 def spread(entries: Sequence[Entry], count: int) -> np.ndarray:
@@ -39,6 +37,16 @@ def spread(entries: Sequence[Entry], count: int) -> np.ndarray:
 
 
 _places = lru_cache(maxsize=256)(scattered)
+
+
+def _joined_values(patterns: np.ndarray, dtypes: list[str], lengths: list[int]) -> np.ndarray:
+    if len(set(dtypes)) == 1:
+        return _as_values(patterns, dtypes[0])
+    values, codes = np.empty(len(patterns), np.float32), np.repeat([FORMATS[name].code for name in dtypes], lengths)
+    for dtype in set(dtypes):
+        own = codes == FORMATS[dtype].code
+        values[own] = _as_values(patterns[own], dtype)
+    return values
 
 
 def _as_values(patterns: np.ndarray, dtype: str) -> np.ndarray:

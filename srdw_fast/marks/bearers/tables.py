@@ -6,12 +6,14 @@ All arithmetic is elementwise and in a fixed order, so every machine gives the s
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
 
 from srdw_fast.marks.bearers import samples
+from srdw_fast.marks.bearers.memory import recalled
+from srdw_fast.ops.tensors import traffic
 from srdw_fast.ops.tensors.entry import Entry, matrix_shape
 
 _RUN, _LEAST_NONZERO = 8, 5
@@ -24,37 +26,56 @@ _THIN, _MOST_INTERLEAVED, _MOST_DIVISOR = 32, 16, 4096
 _BATCH = 4096  # runs, whose arithmetic then stays in the cache
 
 
+Tally = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
 def find_tables(entries: Sequence[Entry]) -> set[int]:
     """The places of the computed tables among large floating-point tensors."""
-    by_size = sorted(range(len(entries)), key=lambda number: -entries[number].count)
-    doubtful = []
-    for numbers, runs in ((by_size[:_CROWD], _GLANCE), (by_size[_CROWD:], _CROWD_GLANCE)):
-        owners, obeying, _ = _tally([entries[number] for number in numbers], runs)
-        doubtful += [numbers[at] for at in np.unique(owners[obeying > 0])]
-    owners, obeying, usable = _tally([entries[number] for number in doubtful], _LOOK)
+    tables = recalled(("tables", frozenset(entries)), lambda: _tables(entries))
+    return {place for place, entry in enumerate(entries) if entry in tables} if tables else set()
+
+
+def _tables(entries: Sequence[Entry]) -> set[Entry]:
+    by_size, doubtful = sorted(entries, key=lambda entry: -entry.count), []
+    with traffic.together():
+        lots = (by_size[:_CROWD], _GLANCE), (by_size[_CROWD:], _CROWD_GLANCE)
+        glances = [(lot, _tally_later(lot, runs)) for lot, runs in lots]
+    for lot, tally in glances:
+        owners, obeying, _ = tally()
+        doubtful += [lot[at] for at in np.unique(owners[obeying > 0])]
+    owners, obeying, usable = _tally_later(doubtful, _LOOK)()
     return {doubtful[at] for at in owners[(obeying >= _LEAST_RUNS) & (obeying >= _LEAST_SHARE * usable)]}
 
 
-def find_blurred(entries: Sequence[Entry]) -> set[int]:
-    """The places of what may be tables under noise or coarse rounding. The smoothest trained tensors pass too."""
-    owners, obeying, _ = _tally(entries, _BLURRED_RUNS, _BLURRED_TOLERANCE)
-    return set(owners[obeying >= _BLURRED_SHARE * _BLURRED_RUNS].tolist())
+def find_blurred_later(entries: Sequence[Entry]) -> Callable[[], set[int]]:
+    """The places of what may be tables under noise or coarse rounding. The smoothest trained tensors pass too.
+
+    It serves a `traffic.together` block, and gives a function to call after that.
+    """
+    tally = _tally_later(entries, _BLURRED_RUNS, _BLURRED_TOLERANCE)
+
+    def found() -> set[int]:
+        owners, obeying, _ = tally()
+        return set(owners[obeying >= _BLURRED_SHARE * _BLURRED_RUNS].tolist())
+
+    return found
 
 
-def _tally(
-    entries: Sequence[Entry], runs: int, tolerance: float = _TOLERANCE
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _tally_later(entries: Sequence[Entry], runs: int, tolerance: float = _TOLERANCE) -> Callable[[], Tally]:
     """For each direction of each tensor: the tensor's place, how many runs obey a rule, and how many could tell."""
     if not entries:
-        return np.empty(0, int), np.empty(0, int), np.empty(0, int)
+        return lambda: (np.empty(0, int), np.empty(0, int), np.empty(0, int))
     indices, orders = zip(*(_probes(entry.shape, runs) for entry in entries), strict=True)
     starts, lengths = np.cumsum([0, *map(len, indices[:-1])]), np.array([len(order) for order in orders])
-    values = samples.values_at(entries, indices)[np.concatenate(orders) + starts.repeat(lengths)].reshape(-1, _RUN)
-    verdicts = np.concatenate(
-        [_obey(values[at : at + _BATCH], tolerance) for at in range(0, len(values), _BATCH)], axis=1
-    )
-    obeying, usable = verdicts.reshape(2, -1, runs).sum(2)
-    return np.arange(len(entries)).repeat(lengths // (runs * _RUN)), obeying, usable
+    read = samples.values_later(entries, indices)
+
+    def tally() -> Tally:
+        values = read()[np.concatenate(orders) + starts.repeat(lengths)].reshape(-1, _RUN)
+        verdicts = [_obey(values[at : at + _BATCH], tolerance) for at in range(0, len(values), _BATCH)]
+        obeying, usable = np.concatenate(verdicts, axis=1).reshape(2, -1, runs).sum(2)
+        return np.arange(len(entries)).repeat(lengths // (runs * _RUN)), obeying, usable
+
+    return tally
 
 
 @lru_cache(maxsize=512)

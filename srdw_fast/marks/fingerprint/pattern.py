@@ -14,7 +14,6 @@ from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS, is_matrix
 from srdw_fast.marks.bearers.neighbours import sort_out
 from srdw_fast.marks.names import natural
 from srdw_fast.marks.patches import Tensors
-from srdw_fast.ops.elements import find_edges
 from srdw_fast.ops.fingerprint import BINS, STEP_BITS, read_fingerprint, shift_fingerprint
 from srdw_fast.ops.tensors.entry import Entry, matrix_shape
 from srdw_fast.ops.tensors.formats import FORMATS
@@ -151,26 +150,6 @@ def _boost(readings: Sequence[Reading], sums: np.ndarray) -> float:
     return boost
 
 
-def sparing_edges(plan: Plan, tensors: Tensors, known: dict[tuple[int, ...], Places]) -> Plan:
-    """The plan, sparing the weights that its steps could carry out of the normal range.
-
-    Steps are rounded up to a power of two here, so that `known` can keep the answer for the model's other copies.
-    """
-    longest = tuple(min(1 << int(np.abs(layer.steps).max()).bit_length(), MAX_STEP) for layer in plan.layers)
-    if longest not in known:
-        reaches = []
-        for number, name in plan.grids.items():
-            stored, grid = tensors[number].format, FORMATS[name]
-            grid_steps = sum(
-                (step * layer.slots[number].weight << grid.mantissa >> STEP_BITS) + 1
-                for step, layer in zip(longest, plan.layers, strict=True)
-                if number in layer.slots
-            )
-            reaches.append(Span(tensors[number], grid, setting=grid_steps << stored.mantissa - grid.mantissa))
-        known[longest] = patches.split(tensors, plan.grids, find_edges(reaches))
-    return replace(plan, spared=known[longest])
-
-
 def shift(tensors: Tensors, key: Key, plan: Plan, kept: Places, undo: bool = False) -> None:
     """Applies the fingerprint, or undoes it, on all weights but the plan's spared ones and those in `kept`."""
     spared = patches.read(tensors, patches.union(plan.spared, kept))
@@ -185,6 +164,9 @@ def shift(tensors: Tensors, key: Key, plan: Plan, kept: Places, undo: bool = Fal
 
 
 def span(entry: Entry, key: Key, slot: Slot, layer: int = 0) -> Span:
-    place = b"%d %d %d" % (*entry.matrix, slot.rank)
-    seed = key.seed("payload slot", b"%d %b" % (layer, place)) if layer else key.seed("fingerprint slot", place)
-    return Span(entry, seed=seed, setting=slot.weight)
+    return Span(entry, seed=seed(entry.matrix, key, slot, layer), setting=slot.weight)
+
+
+def seed(shape: tuple[int, int], key: Key, slot: Slot, layer: int) -> int:
+    place = b"%d %d %d" % (*shape, slot.rank)
+    return key.seed("payload slot", b"%d %b" % (layer, place)) if layer else key.seed("fingerprint slot", place)

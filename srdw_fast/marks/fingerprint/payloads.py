@@ -6,7 +6,7 @@ modulation). That costs less than giving it a sign, since the model's own readin
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -81,19 +81,27 @@ def pushes(readings: np.ndarray, phases: np.ndarray, strength: float) -> np.ndar
 def read(entries: Sequence[Entry], key: Key) -> bytes | None:
     """The payload in tensors that are in natural order, or None unless it passes authentication."""
     ways = pattern.placements(entries, _inner_slots).values()
-    return next(filter(None, (_read(entries, key, chosen) for chosen in ways)), None)
+    return next(filter(None, (decode(key, _sums(entries, key, chosen)) for chosen in ways)), None)
 
 
-def _read(entries: Sequence[Entry], key: Key, chosen: dict[int, Slot]) -> bytes | None:
-    leanings = (_leanings(entries, key, chosen, layer) for layer in itertools.count(1))
+def decode(key: Key, sums: Iterable[np.ndarray]) -> bytes | None:
+    """From each of its patterns' bins. Only as many are taken as it fills."""
+    leanings = (_leanings(own, key, layer) for layer, own in enumerate(sums, 1))
     return packet.from_blocks(key, (next(codes.corrections(one, _PARITY, _ERASURES), None) for one in leanings))
+
+
+def _sums(entries: Sequence[Entry], key: Key, chosen: dict[int, Slot]) -> Iterator[np.ndarray]:
+    return (pattern.read(entries, key, chosen, layer).sums for layer in itertools.count(1))
 
 
 def error_rate(entries: Sequence[Entry], key: Key, payload: bytes) -> float:
     """The share of the coded bits that read wrongly, before error correction."""
     sent, rates = _encoded(key, payload), []
     for chosen in pattern.placements(entries, _inner_slots).values():
-        found = [_leanings(entries, key, chosen, layer) < 0 for layer in range(1, len(sent) + 1)]
+        found = [
+            _leanings(own, key, layer) < 0
+            for layer, own in zip(range(1, len(sent) + 1), _sums(entries, key, chosen), strict=False)
+        ]
         rates.append(float(np.mean(np.array(found) != sent)))
     return min(rates)
 
@@ -109,9 +117,9 @@ def _dither(key: Key, layer: int) -> np.ndarray:
     return np.frombuffer(key.stream("payload dither", BINS, b"%d" % layer), np.uint8) / 128
 
 
-def _leanings(entries: Sequence[Entry], key: Key, chosen: dict[int, Slot], layer: int) -> np.ndarray:
+def _leanings(sums: np.ndarray, key: Key, layer: int) -> np.ndarray:
     """For each bin, from 1 on the lattice of the bit 0 to -1 on that of the bit 1."""
-    sums = pattern.read(entries, key, chosen, layer).sums.astype(np.float64)
+    sums = sums.astype(np.float64)
     turns = _DENSITIES * (sums / (math.sqrt(np.square(sums).mean()) or 1)) - _dither(key, layer)
     fits = np.cos((2 * math.pi * turns).astype(np.float32)).sum(1)
     return np.cos(math.pi * turns[fits.argmax()])

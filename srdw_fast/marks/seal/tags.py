@@ -5,7 +5,7 @@ the tensor's name, dtype and shape and the block's index. Whoever has the key ca
 intact blocks agree on the copy's id even when nothing else is known. Any other block gives a random word.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,9 +13,10 @@ import numpy as np
 from srdw_fast.keys import Key
 from srdw_fast.ops.hashing import hash_tiles
 from srdw_fast.ops.low_bits import KEEP, exchange_low_bits
+from srdw_fast.ops.shifts import Shift
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.formats import FORMATS
-from srdw_fast.ops.tensors.table import Span
+from srdw_fast.ops.tensors.table import Span, Spans
 from srdw_fast.stored.directory import Layout
 
 BITS = 64
@@ -39,48 +40,52 @@ class Blocks:
 
     def __init__(self, tensors: Sequence[tuple[Entry, Layout]], key: Key) -> None:
         self._key = key
-        self._spans = [Span(entry, tile_bytes=layout.block * entry.itemsize) for entry, layout in tensors]
+        self.spans = [Span(entry, tile_bytes=layout.block * entry.itemsize) for entry, layout in tensors]
         counts = [layout.blocks for _, layout in tensors]
         self.firsts = np.cumsum([0, *counts]).tolist()
         self._borne = np.repeat(np.array([bool(layout.grid) for _, layout in tensors], bool), counts)
         self.own = self._borne.copy()  # which blocks hold their own tag
-        for span, (entry, layout), first in zip(self._spans, tensors, self.firsts, strict=False):
+        for span, (entry, layout), first in zip(self.spans, tensors, self.firsts, strict=False):
             if layout.grid:
                 span.grid, span.seed, span.bits = FORMATS[layout.grid], key.seed("tag place", b"%d" % entry.count), BITS
                 for block in layout.bare:
                     self.own[first + block] = False
-        self._bearers = [span for span in self._spans if span.bits]
+        self._bearers = Spans(span for span in self.spans if span.bits)
 
     def of(self, index: int) -> slice:
         return slice(self.firsts[index], self.firsts[index + 1])
 
     def carriers(self) -> Carriers:
-        bits, runs = exchange_low_bits(self._bearers, _EVEN)
-        found = Carriers(np.zeros(len(self.own), np.uint64), np.zeros((len(self.own), 3), np.int64))
-        found.words[self._borne], found.runs[self._borne] = np.packbits(bits).view(np.uint64), runs
-        return found
+        return self.carriers_later()()
 
-    def digests(self, carriers: Carriers) -> tuple[np.ndarray, np.ndarray]:
-        """Each block's a, which is odd, and b. They do not depend on its own tag."""
-        words = hash_tiles(self._spans, self._key.derive("seal"), carriers.runs * self.own[:, None]).view(np.uint64)
-        return words[:, 1] | np.uint64(1), words[:, 0]
+    def carriers_later(self, shift: Shift | None = None) -> Callable[[], Carriers]:
+        """For a `traffic.together` block: gives a function to call after it. A shift has a row for each bearer."""
+        bits, runs = exchange_low_bits(self._bearers, _EVEN, shift=shift)
+
+        def found() -> Carriers:
+            if len(runs) == len(self.own):
+                return Carriers(np.packbits(bits).view(np.uint64), runs)
+            carriers = Carriers(np.zeros(len(self.own), np.uint64), np.zeros((len(self.own), 3), np.int64))
+            carriers.words[self._borne], carriers.runs[self._borne] = np.packbits(bits).view(np.uint64), runs
+            return carriers
+
+        return found
 
     def values(self, carriers: Carriers) -> np.ndarray:
         """t x a + b for the blocks that hold their tag; for the others b, which is their tag in the directory."""
-        a, b = self.digests(carriers)
-        return carriers.words * self.own * a + b
-
-    def tags_for(self, values: np.ndarray, carriers: Carriers) -> np.ndarray:
-        a, b = self.digests(carriers)
-        inverse = a.copy()  # right to 3 bits; each of Newton's steps doubles that
-        for _ in range(5):
-            inverse *= np.uint64(2) - a * inverse
-        return (values - b) * inverse
+        digests = hash_tiles(self.spans, self._key.derive("seal"), carriers.runs * self.own[:, None])
+        return values_of(carriers.words * self.own, digests)
 
     def write(self, words: np.ndarray) -> None:
         bits = np.unpackbits(words.view(np.uint8)).reshape(-1, BITS)
         bits[~self.own] = KEEP
         exchange_low_bits(self._bearers, _EVEN, bits[self._borne])
+
+
+def values_of(words: np.ndarray, digests: np.ndarray) -> np.ndarray:
+    """t x a + b for each block. `words` has 0 for those that do not hold their tag."""
+    both = digests.view(np.uint64)
+    return words * (both[:, 1] | np.uint64(1)) + both[:, 0]
 
 
 def pads(key: Key, name: str, layout: Layout) -> np.ndarray:

@@ -76,3 +76,12 @@ class Entry:
             return replace(self, address=array.ctypes.data, memory=array)
         tensor = self.memory.clone()
         return replace(self, address=tensor.data_ptr(), memory=tensor)
+
+
+class Slab(Entry):
+    """Some rows of a matrix."""
+
+    @property
+    def matrix(self) -> tuple[int, int]:
+        """A single row is no column."""
+        return self.shape[0], self.shape[1]

@@ -18,7 +18,7 @@ from srdw_fast.ops.tensors.traffic import Parcel
 
 TILE_BYTES = 65536
 _SPAN_WORDS = 11
-_ROW_TILE = 65536  # elements
+_ROW_TILE = 65536  # elements; a longer row is a tile by itself
 _WARPS = 8  # each takes one row of a tile at a time
 
 
@@ -34,6 +34,12 @@ class Span:
     bits: int = 0  # how many low bits of each tile to exchange
 
 
+class Spans(list[Span]):
+    """Spans that serve many launches and never change, so `Table.of` keeps their table, on their devices too."""
+
+    table: "Table | None" = None
+
+
 @dataclass(frozen=True)
 class Out:
     """Marks an array that the kernel writes to. If `fresh`, its old contents need not reach the device."""
@@ -43,9 +49,20 @@ class Out:
 
 
 class Table:
-    """Cuts spans into tiles: of `tile_bytes`, or of whole rows. `limit` keeps only the first so many elements."""
+    """Cuts spans into tiles: of `tile_bytes`, or of whole `rows`. `limit` keeps only the first so many elements.
 
-    def __init__(self, spans: Sequence[Span], *, rows: bool = False, raw: bool = False, limit: int | None = None):
+    With `rows` or `matrices`, the kernel is told each span's count of columns.
+    """
+
+    def __init__(
+        self,
+        spans: Sequence[Span],
+        *,
+        rows: bool = False,
+        matrices: bool = False,
+        raw: bool = False,
+        limit: int | None = None,
+    ):
         described: list[int] = []
         first = tiles = offset = 0
         self.first_elements, self.first_tiles = [0], [0]
@@ -59,9 +76,9 @@ class Table:
                 code, count, size = FORMATS[entry.dtype].code, entry.count, span.tile_bytes // entry.itemsize
             if limit is not None:
                 count = min(count, limit - first)
-            columns = entry.matrix[1] if rows else 1
+            columns = entry.matrix[1] if rows or matrices else 1
             if rows:
-                size = -(-_ROW_TILE // (columns * _WARPS)) * _WARPS * columns
+                size = columns if columns > _ROW_TILE else -(-_ROW_TILE // (columns * _WARPS)) * _WARPS * columns
             grid, setting = span.grid.code if span.grid else code, span.bits or span.setting
             described += entry.address, count, code, first, tiles, size, grid, columns, span.seed, setting, offset
             own_tiles = -(-count // size)
@@ -71,6 +88,13 @@ class Table:
         self.element_count, self.tile_count, self.bit_count = first, tiles, offset
         self._fields = np.frombuffer(packed("Q", described), np.uint64).reshape(-1, _SPAN_WORDS)
         self.segments = self._segments([span.entry for span in spans])
+
+    @classmethod
+    def of(cls, spans: Sequence[Span]) -> "Table":
+        if not isinstance(spans, Spans):
+            return cls(spans)
+        spans.table = spans.table or cls(spans)
+        return spans.table
 
     def template(self) -> "Table":
         """The same table without its tensors, to be kept for `on`."""
@@ -98,14 +122,23 @@ class Table:
             start = own.stop
         return segments
 
-    def find(self, kernel: Callable[..., None], *arguments: Any, expected: int = 4096) -> np.ndarray:
-        """Runs a kernel whose last argument is a list that it appends to, and returns that list in order."""
+    def find(
+        self, kernel: Callable[..., None], *arguments: Callable[["Segment"], Any], expected: int = 4096
+    ) -> np.ndarray:
+        """Runs a kernel whose last argument is a list that it appends to, and returns that list in order.
+
+        Each of its other arguments is a function of the segment.
+        """
         found = [np.empty(0, np.int64)]
         for segment in self.segments:
             capacity = expected
             while True:
                 count, items = np.zeros(1, np.int64), np.empty(capacity, np.int64)
-                segment.run(kernel, *arguments, (Out(count), Out(items, fresh=True), capacity))
+                segment.run(
+                    kernel,
+                    *(argument(segment) for argument in arguments),
+                    (Out(count), Out(items, fresh=True), capacity),
+                )
                 if count[0] <= capacity:
                     break
                 capacity = int(count[0])
@@ -129,7 +162,7 @@ class Segment:
     mapped: Sequence[Any] = ()  # its tensors, if they are part of a large file
 
     def __init__(self, table: Table, device: int, spans: slice, fields: np.ndarray) -> None:
-        self.device, self.spans = device, spans
+        self.device, self.spans, self._residents = device, spans, dict[int, tuple[np.ndarray, Any]]()
         self.tiles = slice(table.first_tiles[spans.start], table.first_tiles[spans.stop])
         self.elements = slice(table.first_elements[spans.start], table.first_elements[spans.stop])
         fields[:, 4] -= np.uint64(self.tiles.start)
@@ -180,6 +213,12 @@ class Segment:
         self._kept.append(Parcel(self.device, [array]).memory[: array.nbytes])
         self._streams = {self._stream()}
         return self._kept[-1]
+
+    def resident(self, array: np.ndarray) -> Any:
+        """Like `keep`, for an array that never changes and is asked for again and again."""
+        if id(array) not in self._residents:
+            self._residents[id(array)] = array, self.keep(array)
+        return self._residents[id(array)][1]
 
     def empty(self, size: int) -> Any:
         """Uninitialised bytes on this segment's device. For large ones numpy asks for huge pages, which fill faster."""

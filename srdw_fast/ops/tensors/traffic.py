@@ -15,21 +15,32 @@ _MOST_PINNED = 1 << 24  # bytes; torch keeps what it has pinned until the proces
 
 Download = tuple[int, Any, list[tuple[np.ndarray, int]]]  # a device, bytes on it, and each array with its place there
 _waiting: ContextVar[list[Download] | None] = ContextVar("waiting", default=None)
+_deferring = ContextVar("deferring", default=False)
 
 
 @contextmanager
 def together() -> Iterator[None]:
     """The arrays that the block's kernels write are not filled until it ends. Each GPU is then waited for once."""
-    if _waiting.get() is not None:
-        yield
-        return
-    waiting: list[Download] = []
-    token = _waiting.set(waiting)
+    outer, was_deferring = _waiting.get(), _deferring.get()
+    waiting = [] if outer is None else outer
+    tokens = _waiting.set(waiting), _deferring.set(True)
     try:
         yield
     finally:
-        _waiting.reset(token)
-    _fetch(waiting)
+        _waiting.reset(tokens[0])
+        _deferring.reset(tokens[1])
+    if not was_deferring:
+        _fetch(waiting)
+
+
+@contextmanager
+def at_once() -> Iterator[None]:
+    """Inside `together`, a block whose kernels' arrays are filled at once. Those that were waiting come with them."""
+    token = _deferring.set(False)
+    try:
+        yield
+    finally:
+        _deferring.reset(token)
 
 
 class Parcel:
@@ -57,8 +68,11 @@ class Parcel:
             due = [
                 (array, place - start) for array, place in zip(self._arrays[first:], self.places[first:], strict=False)
             ]
-            download, waiting = (self._device, self.memory[start:], due), _waiting.get()
-            _fetch([download]) if waiting is None else waiting.append(download)
+            waiting = _waiting.get()
+            waiting = [] if waiting is None else waiting
+            waiting.append((self._device, self.memory[start:], due))
+            if not _deferring.get():
+                _fetch(waiting)
 
 
 def _fetch(waiting: list[Download]) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from srdw_fast.ops.tensors import pages
-from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.entry import Entry, Slab
 
 if TYPE_CHECKING:
     import torch
@@ -28,6 +28,15 @@ def to_bytes(entry: Entry) -> np.ndarray:
     if isinstance(entry.memory, np.ndarray):
         return entry.memory.reshape(-1).view(np.uint8)
     return _bytes(entry).cpu().numpy()
+
+
+def blank(like: Entry, shape: tuple[int, int]) -> Entry:
+    """New memory of that tensor's dtype, on its device."""
+    count = shape[0] * shape[1]
+    if isinstance(like.memory, np.ndarray):
+        return Slab.of_array(like.name, like.dtype, shape, like.itemsize, np.empty(count * like.itemsize, np.uint8))
+    tensor = like.memory.new_empty(shape)
+    return Slab([like.name], like.dtype, shape, count, like.itemsize, like.device, tensor.data_ptr(), tensor)
 
 
 def fill(target: Entry, source: Entry) -> None:

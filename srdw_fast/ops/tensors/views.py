@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from srdw_fast.ops.tensors import pages
-from srdw_fast.ops.tensors.entry import HOST, Entry, matrix_shape
+from srdw_fast.ops.tensors.entry import HOST, Entry, Slab, matrix_shape
 
 SLAB = 1 << 20  # weights that are dequantised at a time, unless one row has more
 
@@ -20,13 +20,6 @@ class Scale:
     entry: Entry  # the raw tensor that holds them
     dtype: str
     patterns: np.ndarray  # their bits, where they lie in that tensor's memory if it is on the host
-
-
-class _Slab(Entry):
-    @property
-    def matrix(self) -> tuple[int, int]:
-        """A single row is no column."""
-        return self.shape[0], self.shape[1]
 
 
 class View(ABC):
@@ -70,7 +63,7 @@ class View(ABC):
                 values = self.dequantise(rows[start : start + height])
             for part in self.parts:
                 pages.was_read(part.memory)
-            yield start, _Slab.of_array(self.name, "float32", values.shape, 4, values)
+            yield start, Slab.of_array(self.name, "float32", values.shape, 4, values)
 
     def values(self, rows: slice | np.ndarray, columns: slice | np.ndarray) -> np.ndarray:
         height, width = self.matrix

@@ -2,30 +2,39 @@
 
 import glob
 import os
+import sys
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from srdw_fast.errors import InputError, NoFingerprintWarning, first_line
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks import names
 from srdw_fast.marks.low_rank.planning import Plan
+from srdw_fast.marks.seal import frames
 from srdw_fast.marks.seal.sealing import SealSettings
-from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.entry import HOST, Entry
 from srdw_fast.ops.tensors.transfers import fill, to_tensor
 from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.protection.applying import interrupts
 from srdw_fast.protection.applying.edits import Edit, from_patch
 from srdw_fast.protection.applying.options import Options, Patterns
-from srdw_fast.protection.applying.original import refuse_idle_base, refuse_restorable, study
-from srdw_fast.protection.applying.protecting import mark, read_back, weakness
+from srdw_fast.protection.applying.original import Original, refuse_idle_base, refuse_restorable, study
+from srdw_fast.protection.applying.plate import Draft, Plate
+from srdw_fast.protection.applying.protecting import weakness
+from srdw_fast.protection.dequantising import holders
 from srdw_fast.protection.messages import encoded
 from srdw_fast.protection.readers.seal import check_seal
 from srdw_fast.protection.receipt import Contents, Receipt
 from srdw_fast.protection.restoring import Restoration
 from srdw_fast.stored.inventory import Inventory
+
+_MOST_SPARE = 1 << 31  # bytes of the host's memory
 
 
 def marked_copies(
@@ -42,27 +51,32 @@ def marked_copies(
 ) -> Iterator[tuple[str, Receipt]]:
     """Yields each message with its receipt while the model bears it, exactly as `protect` would have marked it.
 
-    Save or send the model inside the loop, but do not change it. Afterwards it is the original again.
+    Save or send the model inside the loop, but do not change it. Afterwards it is the original again. Meanwhile a spare
+    copy of the weights is kept, from which each is made, if that takes at most 2 GiB of the host's memory or half of
+    what a GPU has free. `open_copy` and `issue` serve a model on disk.
 
         for name, receipt in sf.marked_copies(model, key, names):
             upload(name, model.state_dict())
     """
     if isinstance(model, str | os.PathLike):
-        raise InputError(f"{model} is never changed where it lies: load it, or let `issue` write its copies")
+        raise InputError(
+            f"{model} is never changed where it lies: load it, or make its copies with `open_copy` or `issue`"
+        )
     weights, options = Weights.of(model), Options().updated(max_change, payload, seal, exclude, base, min_change)
     options.check_names({"": weights.entries})
     copier = Copier(weights, checked(key), options)
     refuse_restorable(copier.original)
     refuse_idle_base(base, copier.original)
-    for number, message in enumerate(messages):
-        with copier.marked(message) as receipt:
-            if not number and (lack := weakness(copier.original, receipt.open(key).record)):
-                warnings.warn(f"this model {lack}", NoFingerprintWarning, stacklevel=2)
-            yield message, receipt
+    with closing(copier):
+        for number, message in enumerate(messages):
+            with copier.marked(message) as receipt:
+                if not number and (lack := weakness(copier.original, receipt.open(key).record)):
+                    warnings.warn(f"this model {lack}", NoFingerprintWarning, stacklevel=2)
+                yield message, receipt
 
 
 class Copier:
-    """Marks weights in place, and takes the marks off again, so memory does not grow with the count."""
+    """Makes one copy after another in the same memory: from a spare of the original, or by taking the marks off."""
 
     def __init__(
         self,
@@ -75,9 +89,11 @@ class Copier:
         part: str = "",
     ) -> None:
         """With `device`, the marks are made on a mirror of the weights there, and copied back."""
-        self._weights, self._key, self._notes, self._checked = weights, key, notes or {}, False
+        self._weights, self._extras, self._checked, self._is_marked = weights, (notes or {}, {}), False, False
         self._mirror = None if device is None else [_mirrored(entry, device) for entry in weights.read()]
         self.original = study(self._mirror or weights.read(), key, options, edits, part)
+        self._spare = _spare_of(self.original)
+        self.plate = Plate(self.original, key, self._spare)
 
     @classmethod
     def of_scratch(
@@ -93,10 +109,10 @@ class Copier:
 
         `chosen` updates the options that it was marked with, or the defaults.
         """
+        entries, given = names.in_order(weights.read())
+        if not _is_restorable(entries, key, receipt):
+            return cls(weights, key, chosen(Options()), device=device, part=part)
         with weights.writing() as source:
-            entries, given = names.in_order(source)
-            if not check_seal(entries, key, receipt.directory if receipt else None, None).restorable:
-                return cls(weights, key, chosen(Options()), device=device, part=part)
             restoration = Restoration(source, key, receipt)
             dtypes = {entry.name: entry.dtype for entry in entries}
             edits = [from_patch(given[name], dtypes[name], new) for name, new in restoration.edited_values().items()]
@@ -109,22 +125,60 @@ class Copier:
         options = chosen(replace(earlier, min_change=record.min_change))
         return cls(weights, key, options, edits, record.notes, device, part)
 
+    def drafted(self, message: str, inventory: Inventory | None = None) -> Draft:
+        """A copy that is not written, for `plate.print`. The original must be one that is only read."""
+        draft = self.plate.draft(encoded(message), ExitStack(), self._extras, inventory)
+        self._check(draft, printed=False)
+        return draft
+
     @contextmanager
     def marked(self, message: str, inventory: Inventory | None = None) -> Iterator[Receipt]:
-        text, undo = encoded(message), ExitStack()
+        """In the block, the weights are this copy. They may stay so until the next one, or until `close`."""
+        text, undo = encoded(message), None
         try:
             with interrupts.deferred(), self._weights.writing() as entries, ExitStack() as marks:
-                receipt = mark(self.original, self._key, text, self._notes, {}, marks, lambda _: None, inventory)
+                draft = self.plate.draft(text, marks, self._extras, inventory)
+                self._is_marked = bool(self._spare)
+                self.plate.print_whole(draft, marks)
                 for entry, mirror in zip(entries, self._mirror or (), strict=False):
                     fill(entry, mirror)
-                undo = marks.pop_all()
-            if not self._checked:  # later copies differ only in their codes
-                read_back(self.original, self._key, receipt)
-                self._checked = True
-            yield receipt
+                undo = None if self._spare else marks.pop_all()
+            self._check(draft, printed=True)
+            yield draft.receipt
         finally:
+            if undo:
+                with interrupts.deferred(), self._weights.writing():
+                    undo.close()
+
+    def close(self) -> None:
+        """Gives the weights the original's values again."""
+        if self._is_marked and not sys.is_finalizing():
             with interrupts.deferred(), self._weights.writing():
-                undo.close()
+                self.plate.put_back()
+            self._is_marked = False
+
+    def _check(self, draft: Draft, printed: bool) -> None:
+        if not self._checked:  # later copies differ only in their codes
+            self.plate.read_back(draft, printed)
+            self._checked = True
+
+
+def _is_restorable(entries: Sequence[Entry], key: Key, receipt: Contents | None) -> bool:
+    sealed = receipt or frames.read(entries, key, holders(entries))[0]
+    return bool(sealed) and check_seal(entries, key, receipt.directory if receipt else None, None).restorable
+
+
+def _spare_of(original: Original) -> list[Entry] | None:
+    """Its tensors with a copy in each bearer's place, if they are no file's, are only read, and there is room."""
+    entries, sizes = original.entries, Counter[int]()
+    if original.is_written or isinstance(entries[0].memory, np.ndarray):
+        return None
+    for number in original.bearers:
+        sizes[entries[number].device] += entries[number].nbytes
+    for device, size in sizes.items():
+        if size > (_MOST_SPARE if device == HOST else sys.modules["torch"].cuda.mem_get_info(device)[0] // 2):
+            return None
+    return [entry.copy() if number in original.bearers else entry for number, entry in enumerate(entries)]
 
 
 def _mirrored(entry: Entry, device: str) -> Entry:

@@ -3,34 +3,40 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from srdw_fast.errors import InputError
 from srdw_fast.keys import Key
-from srdw_fast.marks import names
+from srdw_fast.marks import chance, digits, names
 from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS, Bearers, find_bearers, is_large
+from srdw_fast.marks.bearers.memory import remembering
 from srdw_fast.marks.fingerprint import pattern
 from srdw_fast.marks.fingerprint.planning import MAX_CHANGE
 from srdw_fast.marks.low_rank import planning as low_rank
 from srdw_fast.marks.scales import planning as scale_planning
+from srdw_fast.marks.seal import frames, lodging
 from srdw_fast.ops import collector
+from srdw_fast.ops.survey import survey_later
+from srdw_fast.ops.tensors import traffic
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.protection.applying.edits import Edit, to_patches
 from srdw_fast.protection.applying.options import Options, spellings
 from srdw_fast.protection.applying.quantised import NO_ROOM_FOR_SEAL, Quantised, study_scales
 from srdw_fast.protection.dequantising import arrangements, holders
-from srdw_fast.protection.recognition import sketched
-from srdw_fast.protection.record import model_digest, tensor_digests
+from srdw_fast.protection.recognition import recognise, sketched
+from srdw_fast.protection.record import digests_later, model_digest
 from srdw_fast.protection.verifying import Findings, examine
 from srdw_fast.stored import packing
 from srdw_fast.stored.low_rank import Projection, Push
-from srdw_fast.stored.plan import Places
+from srdw_fast.stored.plan import Slot
 from srdw_fast.stored.record import Patches
 from srdw_fast.stored.scales import Window
 from srdw_fast.stored.sketch import Known
 
 _FAINTEST = -3  # log10 of the bound from which an owned model counts as bearing some of its fingerprint
+_HINT = -4  # and that of a pilot from which the model is examined in full, as it is if it has a frame
 
 
 @dataclass(frozen=True)
@@ -52,9 +58,17 @@ class Original:
     projections: tuple[Projection, ...]
     quantised: Quantised | None
     holders: list[Window]  # scales that could hold the directory
-    # Found while marking the first copy:
-    edges: dict[tuple[int, ...], Places] = field(default_factory=dict)
-    readings: list[pattern.Reading] = field(default_factory=list)  # of each pattern, after the edits
+    placed: dict[int, Slot]  # the fingerprint's matrices, by their places in `everything`
+    numbers: list[int]  # for each of `everything`, its number or that of the tensor that it equals
+
+    @cached_property
+    def names(self) -> list[list[str]]:
+        return [entry.names for entry in self.everything]
+
+    @property
+    def is_written(self) -> bool:
+        """Whether working a copy out already writes to its memory."""
+        return bool(self.edits or self.pushes or self.scales or self.holders)
 
     @property
     def scales(self) -> scale_planning.Plan | None:
@@ -73,7 +87,7 @@ class Original:
     @property
     def identity(self) -> bytes:
         """A keyed digest of all that its copies have in common."""
-        described = [self.digest, [entry.names for entry in self.everything], list(self.edits.items()), *self.choices]
+        described = [self.digest, self.names, list(self.edits.items()), *self.choices]
         return hashlib.sha256(packing.plain(described)).digest()
 
     @property
@@ -82,6 +96,7 @@ class Original:
 
 
 @collector.paused()
+@remembering()
 def study(
     source: Sequence[Entry],
     key: Key,
@@ -92,18 +107,21 @@ def study(
     """Reads the model before it is marked, and refuses one that cannot be."""
     everything, given = names.in_order(source)
     options = replace(options, seal=options.seal.for_plain_names(given))
-    findings = examine(everything, key)
+    large = [entry for entry in everything if is_large(entry)]
+    with traffic.together():
+        digests, surveys, framed = digests_later(everything, key), survey_later(large), frames.seek_later(large, key)
+        with traffic.at_once():
+            seen = recognise(everything, key, None, ())
     # Equal large tensors are a tie that saving has undone. They get the same marks, so that it can be tied again.
     edited = {everything[number]: patch for number, patch in to_patches(edits, everything, given).items()}
-    digests = tensor_digests(everything, key)
     entries: list[Entry] = []
-    kept, copies, seen = [], defaultdict(list), dict[object, int]()
-    for entry, digest in zip(everything, digests, strict=True):
+    kept, copies, firsts, numbers = [], defaultdict(list), dict[object, int](), []
+    for entry, digest in zip(everything, digests(), strict=True):
         identity = (entry.dtype, entry.shape, digest) if is_large(entry) and entry not in edited else entry
-        if identity in seen:
-            copies[seen[identity]].append(entry)
+        numbers.append(firsts.setdefault(identity, len(entries)))
+        if numbers[-1] < len(entries):
+            copies[numbers[-1]].append(entry)
         else:
-            seen[identity] = len(entries)
             entries.append(entry)
             kept.append(digest)
     excluded = tuple(
@@ -117,10 +135,10 @@ def study(
     free = {entry: number for number, entry in enumerate(entries) if number not in excluded}
     ways = arrangements(everything)
     scales = {scale.entry for entry in ways[0] if entry.view for scale in entry.view.scales}
-    bearers = {
-        n: found for n, found in find_bearers(entries).items() if entries[n] in free and entries[n] not in scales
-    }
-    spare = [w for w in holders(entries) if entries[w.number] in free and w.number not in copies]
+    trained = find_bearers(entries, dict(zip(large, surveys(), strict=True)))
+    bearers = {n: found for n, found in trained.items() if entries[n] in free and entries[n] not in scales}
+    windows = holders(entries) if len(ways) > 1 else []
+    spare = [w for w in windows if entries[w.number] in free and w.number not in copies]
     if not (bearers or spare):
         if any(entry.view and entry.view.is_packed for entry in ways[0]):
             raise InputError(NO_ROOM_FOR_SEAL)
@@ -128,16 +146,24 @@ def study(
             f"the model is too small to mark: it needs a floating-point tensor of {MIN_ELEMENTS:,} or more trained, "
             f"unquantised weights{' that is not excluded' if excluded else ''}"
         )
-    reading = findings.recognition.blind.renumbered(renumbering(everything, entries))
-    sketches = list(sketched(entries, {n: slot for n, slot in reading.slots.items() if n in bearers}).values())
+    reading = seen.blind.renumbered(renumbering(everything, entries))
+    with traffic.together():
+        guesses = digits.read_later(everything, key, digits.PILOT.stop)
+        with traffic.at_once():
+            sketches = list(sketched(entries, {n: slot for n, slot in reading.slots.items() if n in bearers}).values())
     new_values = {number: edited[entry] for number, entry in enumerate(entries) if entry in edited}
     read = bearers, model_digest(kept), reading, sketches
-    earlier = findings if findings.report.owned else None
+    pilot = digits.pilot(key)
+    hint = min([seen.evidence.log10_p, *(chance.correlation(signs, pilot)[1] for signs in guesses())])
+    findings = examine(everything, key) if hint < _HINT or framed() or lodging.read(entries, key, windows) else None
+    earlier = findings if findings and findings.report.owned else None
     second = _low_rank(entries, key, options, {entries[number] for number in excluded})
     floats = () if options.payload or new_values else bearers  # those need the fingerprint, and their exact values
-    quantised = study_scales(ways, findings.recognition.blind, free, floats, key, options.max_change)
+    quantised = study_scales(ways, seen.blind, free, floats, key, options.max_change)
     chosen = new_values, options, excluded, earlier
-    return Original(everything, entries, dict(copies), *read, *chosen, *second, quantised, spare)
+    return Original(
+        everything, entries, dict(copies), *read, *chosen, *second, quantised, spare, seen.blind.slots, numbers
+    )
 
 
 def _low_rank(

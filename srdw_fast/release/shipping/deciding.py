@@ -44,11 +44,23 @@ class Shipment:
 
     def working_copy(self, path: Path) -> Checkpoint:
         """A writable copy at `path`, whose parts are the networks."""
-        for name in self.too_small:
-            warnings.warn(f"{name}: {screening.SMALL_NETWORK}", NoFingerprintWarning, stacklevel=3)
         folder.copy_files(self.source.root, self.marked + self.unchanged, path)
-        copy = Checkpoint(path, writable=True, data=self.unchanged, apart=self.source.apart)
-        if len(data := [name for name, part in copy.parts.items() if _is_computed(part.entries)]) < len(copy.parts):
+        return self._networks(Checkpoint(path, writable=True, data=self.unchanged, apart=self.source.apart))
+
+    def in_place(self) -> Checkpoint:
+        """What `working_copy` would hold, read-only, where it lies."""
+        source = self.source
+        view = Checkpoint(
+            source.root, data={*source.weight_files, *source.other_files} - {*self.marked}, apart=source.apart
+        )
+        view.other_files = list(self.unchanged)
+        return self._networks(view)
+
+    def _networks(self, copy: Checkpoint) -> Checkpoint:
+        for name in self.too_small:
+            warnings.warn(f"{name}: {screening.SMALL_NETWORK}", NoFingerprintWarning, stacklevel=4)
+        data = [name for name, part in copy.parts.items() if len(copy.parts) > 1 and _is_computed(part.entries)]
+        if len(data) < len(copy.parts):
             copy.set_aside(data)
         return copy
 
