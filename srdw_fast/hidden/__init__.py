@@ -1,14 +1,15 @@
 """HiDDeN: watermarks in images, made and read by a model that can prove its own integrity.
 
 codec = sf.hidden.load()
-marked = codec.embed(image, "011010011001011010010110011010")
-codec.extract(marked)
+marked = codec.embed_number(image, 17, key=key)
+codec.read(marked, key=key).number()
 """
 
 from srdw_fast.hidden import losses, noise
 from srdw_fast.hidden.codec.architecture import Architecture
-from srdw_fast.hidden.codec.model import Codec, Reading
+from srdw_fast.hidden.codec.model import Codec
 from srdw_fast.hidden.codec.payload import Payload, pack, unpack
+from srdw_fast.hidden.codec.readings import KeyedReading, Reading
 from srdw_fast.hidden.codec.storage import load, save
 from srdw_fast.hidden.evaluation import Evaluation, evaluate
 from srdw_fast.hidden.folders import Outcome, embed_files, read_files
@@ -23,18 +24,20 @@ from srdw_fast.hidden.protection import (
     verify,
 )
 from srdw_fast.hidden.training.dataset import TrainingImages
-from srdw_fast.hidden.training.recipes import FAST, PAPER, Recipe
+from srdw_fast.hidden.training.recipes import FAST, KEYED, PAPER, Recipe
 from srdw_fast.hidden.training.running import StalledTrainingWarning, Validation, train
 from srdw_fast.hidden.training.uchida import UchidaMark
 
 __all__ = [
     "FAST",
+    "KEYED",
     "PAPER",
     "Architecture",
     "Block",
     "Codec",
     "DigitReading",
     "Evaluation",
+    "KeyedReading",
     "MarkSettings",
     "Outcome",
     "Payload",

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from PIL import Image, ImageFilter
+from PIL import Image, ImageFilter, ImageOps
 
 from srdw_fast.errors import InputError
 from srdw_fast.hidden.codec.colour import from_bytes, luma, psnr
 from srdw_fast.hidden.codec.model import Codec
 from srdw_fast.hidden.images import to_pixels
+from srdw_fast.keys import Key
 
 Distortion = Callable[[Image.Image, Image.Image, np.random.Generator], Image.Image]
 """From the marked image and its cover, to what the decoder is given."""
@@ -75,14 +76,35 @@ MORE_DISTORTIONS: dict[str, Distortion] = {
 }
 
 
+def _turn(marked: Image.Image, cover: Image.Image, rng: np.random.Generator) -> Image.Image:
+    return marked.rotate(rng.uniform(0, 360), Image.Resampling.BICUBIC, expand=True)
+
+
+def _then_jpeg(distort: Distortion) -> Distortion:
+    return lambda marked, cover, rng: through_file(distort(marked, cover, rng), "JPEG", quality=70)
+
+
+KEYED_DISTORTIONS: dict[str, Distortion] = {
+    "clean": DISTORTIONS["clean"],
+    "jpeg": jpeg(50),
+    "turned": _then_jpeg(_turn),
+    "mirrored": _then_jpeg(lambda marked, cover, rng: ImageOps.mirror(marked)),
+    "resize 0.4": _then_jpeg(resize(0.4)),
+    "crop": _then_jpeg(lambda marked, cover, rng: marked.crop(_box(marked, 0.25, rng))),
+}
+"""For a keyed model, on pictures of 512 x 512 or more. The last four end in JPEG at quality 70."""
+
+
 @dataclass(frozen=True)
 class Evaluation:
+    """How well a model's marks are read after each distortion, and how faint they are."""
+
     accuracy: Mapping[str, float]
     """The percentage of bits read right after each distortion."""
     whole: Mapping[str, float]
     """The percentage of messages without one wrong bit."""
-    psnr: float
-    luma_psnr: float
+    psnr: float  # the mean over the images, in dB over RGB
+    luma_psnr: float  # the same for brightness alone
 
     def __str__(self) -> str:
         scores = "  ".join(f"{name} {value:.2f}" for name, value in self.accuracy.items())
@@ -131,20 +153,34 @@ def prepare_trial(
     return Trial(messages, distorted, *map(float, means))
 
 
+def _trial_key(codec: Codec) -> Key | None:
+    """One key serves as well as another."""
+    return Key(bytes(32)) if codec.architecture.keyed else None
+
+
 def extractor(codec: Codec, find_scale: bool = True) -> Callable[[list[Image.Image]], list[str]]:
-    return lambda images: [reading.bits for reading in codec.read_all(images, find_scale=find_scale)]
+    read = partial(codec.read_all, key=_trial_key(codec), find_scale=find_scale)
+    return lambda images: [reading.bits for reading in read(images)]
+
+
+def _trial(codec: Codec, covers: Sequence[Image.Image], distortions: Mapping[str, Distortion], seed: int) -> Trial:
+    embed = partial(codec.embed_all, key=_trial_key(codec), check=False)
+    return prepare_trial(embed, codec.bits, covers, distortions, seed)
 
 
 def decoder_accuracy(codec: Codec, covers: Sequence[Image.Image]) -> float:
     """On unharmed images, and without the reader's search, which can fit a message that the decoder cannot read."""
-    trial = prepare_trial(partial(codec.embed_all, check=False), codec.bits, covers, {"clean": DISTORTIONS["clean"]}, 0)
+    trial = _trial(codec, covers, {"clean": DISTORTIONS["clean"]}, 0)
     return trial.score(extractor(codec, find_scale=False)).accuracy["clean"]
 
 
 def evaluate(
-    codec: Codec, covers: Sequence[Image.Image], distortions: Mapping[str, Distortion] = DISTORTIONS, seed: int = 0
+    codec: Codec, covers: Sequence[Image.Image], distortions: Mapping[str, Distortion] | None = None, seed: int = 0
 ) -> Evaluation:
-    """Score the networks on upright RGB or L images, with no second try for a mark that reads back poorly."""
-    return prepare_trial(partial(codec.embed_all, check=False), codec.bits, covers, distortions, seed).score(
-        extractor(codec)
-    )
+    """Score the networks on upright RGB or L images, with no second try for a mark that reads back poorly.
+
+    The distortions are by default HiDDeN's six, or for a keyed model six of everyday handling.
+    """
+    if distortions is None:
+        distortions = KEYED_DISTORTIONS if codec.architecture.keyed else DISTORTIONS
+    return _trial(codec, covers, distortions, seed).score(extractor(codec))

@@ -13,11 +13,13 @@ from PIL import Image
 from srdw_fast import progress
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, check_new
-from srdw_fast.hidden.codec.model import Codec, Reading
+from srdw_fast.hidden.codec.model import Codec
 from srdw_fast.hidden.codec.payload import VALIDATION_BITS
+from srdw_fast.hidden.codec.readings import Reading
 from srdw_fast.hidden.formats import output_format
 from srdw_fast.hidden.images import Picture, open_image, require_markable, save_image, to_image
 from srdw_fast.hidden.metadata import dropped
+from srdw_fast.keys import Key
 
 _BATCH_FILES = 64
 _BATCH_PIXELS = 2**23
@@ -28,9 +30,9 @@ _SAME_LEVELS = 12
 class Outcome:
     """What was read from a file (after marking, from the file that was written), or why nothing was."""
 
-    path: Path
-    reading: Reading | None = None
-    error: str | None = None
+    path: Path  # the file that was read or written, or the source that could not be used
+    reading: Reading | None = None  # None if there is an error
+    error: str | None = None  # why the file could not be used
     dropped: tuple[str, ...] = ()
     """The source's metadata that the written file lacks."""
     resumed: bool = False
@@ -65,10 +67,11 @@ def _batches(paths: Sequence[Path], title: str) -> Iterator[tuple[dict[Path, Ima
             images, failures, pixels = {}, [], 0
 
 
-def read_files(codec: Codec, paths: Sequence[PathLike]) -> list[Outcome]:
-    outcomes = []
+def read_files(codec: Codec, paths: Sequence[PathLike], *, key: Key | None = None) -> list[Outcome]:
+    """Read each file: its keyed mark, if a key is given."""
+    codec, outcomes = codec.for_key(key), []
     for images, failures in _batches([Path(path) for path in paths], "reading"):
-        outcomes += [*failures, *map(Outcome, images, codec.read_all(list(images.values())))]
+        outcomes += [*failures, *map(Outcome, images, codec.read_all(list(images.values()), key=key))]
     return outcomes
 
 
@@ -78,13 +81,13 @@ def _look_alike(first: Image.Image, second: Image.Image) -> bool:
     return one.size == other.size and np.abs(small[0] - small[1]).max() <= _SAME_LEVELS
 
 
-def _earlier_work(codec: Codec, source: Path, target: Path, bits: str) -> Outcome:
+def _earlier_work(codec: Codec, source: Path, target: Path, bits: str, key: Key | None) -> Outcome:
     """A target that exists is done if it shows the source, is no older, and holds these bits."""
     advice = "choose another name"
     if target.is_file() and target.stat().st_mtime >= source.stat().st_mtime:
         cover, marked = _open(source), _open(target)
         if isinstance(cover, Image.Image) and isinstance(marked, Image.Image) and _look_alike(cover, marked):
-            if (reading := codec.read(marked)).bits == bits:
+            if (reading := codec.read(marked, key=key)).bits == bits:
                 return Outcome(target, reading, dropped=dropped(cover, marked), resumed=True)
             if codec.bits > VALIDATION_BITS and (number := reading.number()) is not None:
                 advice = f"it holds the number {number}; give that number to go on, or {advice}"
@@ -96,6 +99,7 @@ def embed_files(
     files: Mapping[Any, PathLike],
     bits: str,
     *,
+    key: Key | None = None,
     psnr: float | None = None,
     overwrite: bool = False,
     resume: bool = False,
@@ -106,6 +110,7 @@ def embed_files(
     targets that already are their sources marked with these bits are kept; if there are any, the run goes on past
     the others.
     """
+    codec = codec.for_key(key)
     targets, outcomes = {Path(source): Path(target) for source, target in files.items()}, []
     sources = {(status.st_dev, status.st_ino) for status in map(Path.stat, targets)}
     existing = []
@@ -119,7 +124,7 @@ def embed_files(
             check_new(target, overwrite)
     if existing:
         checked = progress.each(existing, "checking", "image")
-        outcomes += [_earlier_work(codec, source, targets.pop(source), bits) for source in checked]
+        outcomes += [_earlier_work(codec, source, targets.pop(source), bits, key) for source in checked]
         if not any(outcome.resumed for outcome in outcomes):
             raise InputError(str(outcomes[0].error))
 
@@ -134,10 +139,11 @@ def embed_files(
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         for images, failures in _batches(list(targets), "marking"):
             outcomes += failures
-            marked = codec.embed_all(list(images.values()), [bits] * len(images), psnr=psnr)
+            marked = codec.embed_all(list(images.values()), [bits] * len(images), key=key, psnr=psnr)
             results = dict(zip(images, pool.map(write, images, marked), strict=True))
             outcomes += [result for result in results.values() if isinstance(result, Outcome)]
             written = {path: result for path, result in results.items() if not isinstance(result, Outcome)}
-            for (source, image), reading in zip(written.items(), codec.read_all(list(written.values())), strict=True):
+            readings = codec.read_all(list(written.values()), key=key)
+            for (source, image), reading in zip(written.items(), readings, strict=True):
                 outcomes.append(Outcome(targets[source], reading, dropped=dropped(images[source], image)))
     return outcomes

@@ -135,9 +135,23 @@ def _upright(image: Image.Image) -> Image.Image:
     return image
 
 
+def colours_of(image: Image.Image) -> Image.Image:
+    """The image, upright and in RGB. It is not copied if it already is."""
+    require_markable(image)
+    image = _upright(image)
+    if image.has_transparency_data:
+        image = image.convert("LA" if image.mode == "La" else "RGBA")
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
 def to_image(pixels: Tensor, *, grey: bool = False) -> Image.Image:
     """A PIL image from uint8 [3, H, W]."""
     return Image.fromarray((pixels[0] if grey else pixels.permute(1, 2, 0)).contiguous().cpu().numpy())
+
+
+def reduced_pixels(image: Image.Image, factor: int) -> Tensor:
+    """uint8 [1, 3, H, W] from an upright RGB image: the mean of each square of this side."""
+    return torch.from_numpy(np.array(image.reduce(factor) if factor > 1 else image)).permute(2, 0, 1)[None]
 
 
 def to_pixels(images: Sequence[Image.Image]) -> Tensor:

@@ -21,6 +21,8 @@ Range = tuple[float, float]
 
 
 class Noise(Protocol):
+    """Any callable from a batch of marked images and their covers to distorted images."""
+
     def __call__(self, marked: Tensor, cover: Tensor, /) -> Tensor: ...
 
 
@@ -40,6 +42,8 @@ def random_region(images: Tensor, area: float) -> tuple[slice, ...]:
 
 @dataclass(frozen=True)
 class Identity:
+    """Changes nothing."""
+
     def __call__(self, marked: Tensor, cover: Tensor) -> Tensor:
         return marked
 
@@ -48,7 +52,7 @@ class Identity:
 class Dropout:
     """Keep this share of the marked pixels, and take the rest from the cover."""
 
-    keep: Range = (0.3, 0.3)
+    keep: Range = (0.3, 0.3)  # the share of the pixels
 
     def __call__(self, marked: Tensor, cover: Tensor) -> Tensor:
         return torch.where(torch.rand_like(marked[:, :1]) < _sample(self.keep), marked, cover)
@@ -58,7 +62,7 @@ class Dropout:
 class Cropout:
     """Keep one rectangle of the marked image, and take the rest from the cover."""
 
-    area: Range = (0.3, 0.3)
+    area: Range = (0.3, 0.3)  # the rectangle's share of the image
 
     def __call__(self, marked: Tensor, cover: Tensor) -> Tensor:
         region = random_region(marked, _sample(self.area))
@@ -71,7 +75,7 @@ class Cropout:
 class Crop:
     """Keep one rectangle and nothing else."""
 
-    area: Range = (0.035, 0.035)
+    area: Range = (0.035, 0.035)  # the rectangle's share of the image
 
     def __call__(self, marked: Tensor, cover: Tensor) -> Tensor:
         return marked[random_region(marked, _sample(self.area))]
@@ -81,8 +85,8 @@ class Crop:
 class Blur:
     """A Gaussian blur. Libraries cut the kernel off at different widths, so its `reach`, in sigmas, varies too."""
 
-    sigma: Range = (2, 2)
-    reach: Range = (3, 3)
+    sigma: Range = (2, 2)  # in pixels
+    reach: Range = (3, 3)  # the kernel's radius, in sigmas
 
     def __call__(self, marked: Tensor, cover: Tensor) -> Tensor:
         sigma = _sample(self.sigma)
@@ -93,7 +97,7 @@ class Blur:
 class GaussianNoise:
     """Add noise whose `sigma` is counted in 8-bit levels."""
 
-    sigma: Range = (10, 10)
+    sigma: Range = (10, 10)  # its standard deviation
 
     def __call__(self, marked: Tensor, cover: Tensor) -> Tensor:
         return marked.add(torch.randn_like(marked), alpha=_sample(self.sigma) * LEVEL)
@@ -103,8 +107,8 @@ class GaussianNoise:
 class Resize:
     """Scale the image, and with `restore` scale it back."""
 
-    scale: Range = (0.5, 0.8)
-    restore: bool = False
+    scale: Range = (0.5, 0.8)  # the factor for both sides
+    restore: bool = False  # whether the image gets its old size again
 
     def __call__(self, marked: Tensor, cover: Tensor) -> Tensor:
         scale = _sample(self.scale)
@@ -114,13 +118,29 @@ class Resize:
 
 
 @dataclass(frozen=True)
+class Chain:
+    """One layer after another. Only the first can take pixels from the cover."""
+
+    first: Noise  # is given the marked image
+    second: Noise  # is given the first one's result
+
+    def __call__(self, marked: Tensor, cover: Tensor) -> Tensor:
+        between = self.first(marked, cover)
+        return self.second(between, between)
+
+
+@dataclass(frozen=True)
 class JpegMask:
+    """Zeroes the high frequencies of each 8 x 8 block."""
+
     def __call__(self, marked: Tensor, cover: Tensor) -> Tensor:
         return jpeg_mask(marked)
 
 
 @dataclass(frozen=True)
 class JpegDrop:
+    """Zeroes random frequencies of each 8 x 8 block, more often those that JPEG rounds coarsely."""
+
     def __call__(self, marked: Tensor, cover: Tensor) -> Tensor:
         return jpeg_drop(marked)
 
@@ -129,8 +149,8 @@ class JpegDrop:
 class Jpeg:
     """JPEG with chroma subsampling and real quantisation. With `shift`, a few rows and columns are cut off first."""
 
-    quality: Range = (50, 50)
-    shift: bool = False
+    quality: Range = (50, 50)  # on libjpeg's scale of 1 to 100
+    shift: bool = False  # whether the grid of blocks moves
 
     def __call__(self, marked: Tensor, cover: Tensor) -> Tensor:
         if self.shift:

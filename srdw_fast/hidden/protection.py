@@ -45,11 +45,11 @@ class MarkSettings:
 
     bits: int = 2048
     """The length of W2."""
-    decimal: int = 4
+    decimal: int = 4  # the decimal place that carries W2
     pair: tuple[int, int] = (2, 7)
     """The digits that stand for 0 and 1."""
     chunks: int | None = None
-    """W3's blocks in each layer of the decoder. By default 5 in a convolution and 2 in the linear layer: 42 in all."""
+    """W3's blocks in each layer of the decoder. By default 5 in a convolution and 2 in a linear layer."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.bits, int) or self.bits < _PERIOD:
@@ -65,17 +65,19 @@ DEFAULT_MARKS = MarkSettings()
 class Block:
     """Elements `start` to `stop` of one of the decoder's layers. Numbers run from 1, from input to output."""
 
-    number: int
-    tensor: str
-    start: int
-    stop: int
+    number: int  # its place among all of the decoder's blocks
+    tensor: str  # the name of the layer's weight
+    start: int  # its first element, in the flattened weight
+    stop: int  # the element after its last
 
 
 @dataclass(frozen=True)
 class Protection:
+    """What `protect` gives the owner to keep."""
+
     validation: int
     """w12: what this model's images must carry to be paired with it."""
-    receipt: Receipt
+    receipt: Receipt  # the owner's note of this copy, for `sf.restore`
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class DigitReading:
 
     agreement: float
     """The share of the owner's bits that read right."""
-    log10_p: float
+    log10_p: float  # the base-10 logarithm of the chance of such agreement without W2
     validation: int | None
     """None if W2 is not there."""
 
@@ -95,8 +97,8 @@ class Verification:
 
     model: Report
     """W3's verdict, the owner's message, and every change, also outside the decoder's blocks."""
-    tampered: tuple[Block, ...]
-    digits: DigitReading
+    tampered: tuple[Block, ...]  # the decoder's blocks that were changed
+    digits: DigitReading  # what was read of W2
     image_bits: str | None
     """W1, if an image was given."""
     number: int | None
@@ -104,39 +106,47 @@ class Verification:
 
     @property
     def belong_together(self) -> bool:
-        """Wrongly true for one unrelated image in 16,384."""
+        """Wrongly true for one unrelated image in 16,384, or in 2^32 with a keyed model."""
         return self.number is not None
 
     @property
     def verdict(self) -> Verdict:
+        """What was found about the model, in one word."""
         return self.model.verdict
 
     @property
     def owned(self) -> bool:
+        """Whether the model bears this key's marks."""
         return self.model.owned
 
     @property
     def intact(self) -> bool:
+        """Whether the model is as it was when it was marked."""
         return self.model.intact
 
     @property
     def p_value(self) -> float:
+        """The chance of such evidence in a model without this key's marks."""
         return self.model.p_value
 
     @property
     def log10_p(self) -> float:
+        """The base-10 logarithm of `p_value`."""
         return self.model.log10_p
 
     @property
     def message(self) -> str | None:
+        """The text that the model bears, if it could be read."""
         return self.model.message
 
     @property
     def changes(self) -> tuple[Change, ...]:
+        """Every change to the model, by tensor and range."""
         return self.model.changes
 
     @property
     def notes(self) -> tuple[str, ...]:
+        """What else the reader should know."""
         return self.model.notes
 
     def to_dict(self) -> dict[str, Any]:
@@ -283,7 +293,7 @@ def verify(
     *,
     seal: SealSettings | None = None,
 ) -> Verification:
-    """Read W3, W2 and W1, in that order, with a codec, a path or a hub id.
+    """Read W3, W2 and W1, in that order, with a codec, a path or a hub id. A keyed model reads W1 under `key` too.
 
     The receipt, or else `protect`'s `seal`, matters only after damage to most of the model.
     """
@@ -293,6 +303,6 @@ def verify(
     digits = read_digits(codec, key, marks)
     if image is None:
         return Verification(report, tampered, digits, None, None)
-    reading = codec.read(image)
+    reading = codec.read(image, key=key if codec.architecture.keyed else None)
     number = None if digits.validation is None else reading.number(digits.validation)
     return Verification(report, tampered, digits, reading.bits, number)

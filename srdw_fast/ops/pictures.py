@@ -9,12 +9,14 @@ from srdw_fast import _native
 REPEAT, CELL, WINDOW = _native.REPEAT, _native.CELL, _native.FOLD_WINDOW
 
 
-def sum_repeats(pixels: Tensor, mix: Tensor, calm: float) -> Tensor:
-    """[2, N, 3, 16, 16]: over all repeats, the sum of detail x weight, and of weight, in the channels of `mix`."""
-    (pixels, pictures), mix = _interleaved(pixels), _floats(mix, 3, 3)
+def sum_repeats(pixels: Tensor, mix: Tensor, calm: float, side: int = REPEAT) -> Tensor:
+    """[2, N, C, side, side]: over all repeats, the sum of detail x weight, and of weight, in `mix`'s C channels."""
+    if not 1 <= (channels := len(mix)) <= 3 or side < REPEAT or WINDOW % side:
+        raise ValueError(f"cannot fold {channels} channels into a tile of side {side}")
+    (pixels, pictures), mix = _interleaved(pixels), _floats(mix, channels, 3)
     down, across = _squares(pixels, WINDOW)
-    sums = torch.empty(len(pixels), down * across, 2, 3, REPEAT, REPEAT, dtype=torch.float32, device="cpu")
-    _native.sum_repeats(torch.get_num_threads(), pictures, mix.data_ptr(), calm, sums.data_ptr())
+    sums = torch.empty(len(pixels), down * across, 2, channels, side, side, dtype=torch.float32, device="cpu")
+    _native.sum_repeats(torch.get_num_threads(), pictures, mix.data_ptr(), calm, sums.data_ptr(), channels, side)
     return sums.sum(1).transpose(0, 1)
 
 
@@ -27,12 +29,14 @@ def cell_variances(pixels: Tensor, mix: Tensor) -> Tensor:
 
 
 def add_repeats(pixels: Tensor, tiles: Tensor, gains: Tensor) -> Tensor:
-    """The pixels plus each picture's tile, [N, 3, 16, 16], times the interpolated gains of its cells."""
+    """The pixels plus each picture's tile, [N, 3 or 1, side, side], times the interpolated gains of its cells."""
+    if (side := tiles.shape[-1]) < REPEAT or side % REPEAT:
+        raise ValueError(f"a tile's side must be a multiple of {REPEAT}, not {side}")
     pixels, pictures = _interleaved(pixels)
-    tiles = _floats(tiles.permute(0, 2, 3, 1), len(pixels), REPEAT, REPEAT, 3)
+    tiles = _floats(tiles.permute(0, 2, 3, 1), len(pixels), side, side, 3)
     gains = _floats(gains, len(pixels), 1, *_squares(pixels, CELL))
     marked = torch.from_numpy(np.empty(pixels.shape, np.uint8))  # numpy asks for huge pages, which fill faster
-    _native.add_repeats(torch.get_num_threads(), pictures, tiles.data_ptr(), gains.data_ptr(), marked.data_ptr())
+    _native.add_repeats(torch.get_num_threads(), pictures, tiles.data_ptr(), gains.data_ptr(), marked.data_ptr(), side)
     return marked.permute(0, 3, 1, 2)
 
 

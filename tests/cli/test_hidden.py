@@ -172,3 +172,23 @@ def test_protect_takes_the_options_of_every_command_that_marks():
     found = hidden("verify --model model --key owner.key --json")
     assert found == json.loads(json.dumps(sf.hidden.verify("model", sf.Key(bytes(32))).to_dict()))
     assert (found["verdict"], found["message"], found["model"]["intact"]) == ("intact", "Acme", True)
+
+
+def test_a_key_alone_chooses_the_keyed_mark():
+    sf.Key(bytes([1] * 32)).save("other.key")
+    number = hidden("embed album --key owner.key --json")["number"]
+    assert len(hidden(f"embed album --key owner.key --number {number} --json")["resumed"]) == 2
+    Image.open("album.marked/a.png").transpose(Image.Transpose.ROTATE_90).save("turned.png")
+    found = hidden("extract turned.png --key owner.key --json")
+    assert (found["number"], round(found["angle"])) == (number, 90)
+    assert hidden("extract album.marked/a.png --key owner.key") == f"{number}\n"
+    assert hidden("extract album.marked/a.png --key other.key", 3) == "no watermark\n"
+    sf.hidden.save(sf.hidden.load(), "unkeyed.safetensors")
+    assert "not a keyed model" in hidden("embed photo.jpg --key owner.key --model unkeyed.safetensors", 2)
+
+
+def test_the_keyed_model_is_protected_and_paired():
+    validation = hidden("protect --keyed --key owner.key --message Acme -o acme.safetensors --json")["validation"]
+    assert "--key" in hidden("embed photo.jpg --model acme.safetensors", 2)
+    hidden(f"embed photo.jpg --model acme.safetensors --key owner.key --number 70000 --validation {validation}")
+    assert hidden("verify photo.marked.jpg --model acme.safetensors --key owner.key --json")["number"] == 70000

@@ -79,3 +79,11 @@ def test_training_resumes_after_an_interruption(preset, batch, key, gpu, tmp_pat
     codec = sf.hidden.train(images, recipe, on_validation=seen.append, **options)
     assert [validation.step for validation in seen] == [6]
     assert codec.device == gpu and all(weight.isfinite().all() for weight in codec.parameters())
+
+
+def test_the_keyed_model_marks_searches_and_trains(codec, picture, key, gpu):
+    marked = codec.embed_number(picture.resize((256, 256)), 2**31, key=key)
+    assert codec.read(marked.resize((200, 200)), key=key).number() == 2**31
+    recipe = replace(sf.hidden.KEYED, steps=2, batch=6)
+    trained = sf.hidden.train(sf.hidden.TrainingImages.generated(4), recipe, device=gpu)
+    assert trained.device == gpu and all(weight.isfinite().all() for weight in trained.parameters())

@@ -86,7 +86,8 @@ def test_the_shipped_file_is_small_and_is_what_save_writes(codec, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"version": 2}, "version 2"),
+        ({"version": 3}, "version 3"),
+        ({"version": 2, "bits": 64, "keyed": True}, "should be"),
         ({"version": 1, "bits": 10**9}, "damaged"),
         ({"version": 1, "bits": 31}, "should be"),
         ([], "damaged"),

@@ -11,10 +11,11 @@ import click
 
 import srdw_fast as sf
 from srdw_fast.cli.exits import BAD_INPUT, EXIT_CODES
-from srdw_fast.cli.hidden.options import load_codec, model_option, validation_option
+from srdw_fast.cli.hidden.options import image_key_option, load_codec, model_option, validation_option
 from srdw_fast.cli.options import PATH, device_option, force_option, json_option
 from srdw_fast.cli.output import show
 from srdw_fast.errors import InputError
+from srdw_fast.keys import Key
 
 if TYPE_CHECKING:
     from srdw_fast.hidden import Outcome, Reading
@@ -41,8 +42,11 @@ def _show(as_json: bool, fields: dict[str, Any], lines: Iterable[str], errors: l
 
 @click.command()
 @click.argument("image", type=PATH)
-@click.option("--message", metavar="BITS", help="The raw bits: 30 for the shipped model.")
-@click.option("--number", type=int, help="A number up to 65535, stored with a check.  [default: a random one]")
+@image_key_option
+@click.option("--message", metavar="BITS", help="The raw bits: 30 for the shipped model, and 64 with a key.")
+@click.option(
+    "--number", type=int, help="A number of up to 32 bits with a key, and up to 65535 without.  [default: a random one]"
+)
 @validation_option
 @click.option("-o", "--output", type=PATH, help="A file, or a folder for a folder.  [default: NAME.marked.EXT]")
 @click.option("--psnr", type=float, help="In dB: higher is fainter and frailer.  [default: by the image's size]")
@@ -52,6 +56,7 @@ def _show(as_json: bool, fields: dict[str, Any], lines: Iterable[str], errors: l
 @json_option
 def embed(
     image: Path,
+    key: Key | None,
     message: str | None,
     number: int | None,
     validation: int,
@@ -64,20 +69,22 @@ def embed(
 ) -> None:
     """Mark IMAGE, or every image under a folder, and read each result back.
 
+    With --key, only the key's holder can read or write the mark, and it outlives turning, mirroring and stretching.
     Exits with 1 if a written file does not read back right, and with 2 if a file could not be marked.
     To go on with an interrupted folder, repeat the command with its --number.
     """
-    from srdw_fast.hidden.codec.payload import number_bits
+    from srdw_fast.hidden.codec.payload import KEYED_NUMBER_BITS, number_bits
     from srdw_fast.hidden.formats import all_images, remedy, usable_suffixes
     from srdw_fast.release.outputs import check_file
 
     if message is not None and (number is not None or validation):
         raise click.UsageError("--message gives every bit, so it does not go with --number or --validation")
-    codec = load_codec(model, device)
+    codec = load_codec(model, device, key).for_key(key)
     at_random, refused = message is None and number is None, []
     if message is None:
-        number = secrets.randbits(number_bits(codec.bits)) if number is None else number
-        message = sf.hidden.pack(number, codec.bits, validation)
+        width = number_bits(codec.bits) if key is None else KEYED_NUMBER_BITS
+        number = secrets.randbits(width) if number is None else number
+        message = codec.pack(number, validation, key=key)
 
     if image.is_dir():
         output = output or Path(f"{image.resolve()}.marked")
@@ -102,12 +109,14 @@ def embed(
         click.echo(
             f"Picked the number {number}. If this run is interrupted, repeat it with --number {number}", err=True
         )
-    outcomes = sf.hidden.embed_files(codec, targets, message, psnr=psnr, overwrite=force, resume=image.is_dir())
+    outcomes = sf.hidden.embed_files(
+        codec, targets, message, key=key, psnr=psnr, overwrite=force, resume=image.is_dir()
+    )
     written, errors = _sorted(outcomes + refused)
     resumed = [str(outcome.path) for outcome in outcomes if outcome.resumed]
     dropped = {str(outcome.path): outcome.dropped for outcome in outcomes if outcome.dropped}
     misread = [str(path) for path, reading in written.items() if reading.bits != message]
-    what = message if number is None else f"number {number} ({message})"
+    what = message if number is None else f"number {number} " + (f"({message})" if key is None else "under the key")
     where = f"{len(written):,} images under {output}" if image.is_dir() else output
     lines = [f"Hid {what} in {where}", *(f"  does not read back right: {path}" for path in misread)]
     lines += [f"  {len(resumed):,} of them were already marked, and were left as they are"] if resumed else []
@@ -119,23 +128,39 @@ def embed(
 
 @click.command()
 @click.argument("image", type=PATH)
-@click.option("--number", "checked", is_flag=True, help='Print the checked number, or "no watermark" and exit with 3.')
+@image_key_option
+@click.option(
+    "--number/--bits",
+    "checked",
+    default=None,
+    help='Print the checked number (or "no watermark", and exit with 3), or the raw bits.  '
+    "[default: the number, if there is a key or a validation value]",
+)
 @validation_option
 @model_option
 @device_option
 @json_option
-def extract(image: Path, checked: bool, validation: int, model: Path | None, device: str | None, as_json: bool) -> None:
-    """Print the bits in IMAGE, or in every image under a folder.
+def extract(
+    image: Path,
+    key: Key | None,
+    checked: bool | None,
+    validation: int,
+    model: Path | None,
+    device: str | None,
+    as_json: bool,
+) -> None:
+    """Print the number or the bits in IMAGE, or in every image under a folder.
 
-    An unmarked image gives bits too: only --number can tell that there is no watermark.
+    A mark that was made with --key is found only with it. An unmarked image gives bits too: only the number can tell
+    that there is no watermark.
     """
     from srdw_fast.hidden.codec.payload import VALIDATION_BITS
     from srdw_fast.hidden.formats import all_images
 
-    codec, folder = load_codec(model, device), image.is_dir()
-    if checked := checked or validation != 0:
-        sf.hidden.pack(0, codec.bits, validation)  # Refuses a model or a value that cannot be checked.
-    readings, errors = _sorted(sf.hidden.read_files(codec, all_images(image) if folder else [image]))
+    codec, folder = load_codec(model, device, key), image.is_dir()
+    if checked := key is not None or validation != 0 if checked is None else checked:
+        codec.pack(0, validation, key=key)  # Refuses a model or a value that cannot be checked.
+    readings, errors = _sorted(sf.hidden.read_files(codec, all_images(image) if folder else [image], key=key))
     results, lines = [], []
     for path, reading in readings.items():
         number = reading.number(validation) if codec.bits > VALIDATION_BITS else None

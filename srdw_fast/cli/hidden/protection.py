@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 def _paper_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
-        click.option("--chunks", type=int, help="W3's blocks in each decoder layer.  [default: 42 in all]"),
+        click.option(
+            "--chunks", type=int, help="W3's blocks in each decoder layer.  [default: 5, or 2 in a linear one]"
+        ),
         click.option("--pair", type=(int, int), default=(2, 7), show_default=True, help="W2's digits for 0 and 1."),
         click.option("--decimal", default=4, show_default=True, help="The decimal place that carries W2."),
         click.option("--bits", default=2048, show_default=True, help="The length of W2."),
@@ -31,6 +33,7 @@ def _paper_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @model_option
+@click.option("--keyed", is_flag=True, help="Protect the keyed model, which `hidden embed --key` uses.")
 @key_option
 @click.option("--message", required=True, help="The owner's or the licensee's name.")
 @click.option("-o", "--output", type=PATH, required=True, help="The model file to write, beside OUTPUT.receipt.")
@@ -40,6 +43,7 @@ def _paper_options(command: Callable[..., None]) -> Callable[..., None]:
 @json_option
 def protect(
     model: Path | None,
+    keyed: bool,
     key: Key,
     message: str,
     output: Path,
@@ -49,14 +53,17 @@ def protect(
     **settings: Any,
 ) -> None:
     """Write W2 and W3 into a copy of a model, and print the validation value that pairs images with it."""
-    from srdw_fast.hidden.codec.storage import SHIPPED
+    from srdw_fast.hidden.codec.storage import model_file
 
     show_warnings(click.get_current_context())
     marks, receipt = sf.hidden.MarkSettings(**settings), Path(f"{output}.receipt")
-    protection = sf.hidden.protect(model or SHIPPED, key, message, marks, output=output, overwrite=force, **options)
+    source = model_file(model, keyed)
+    with_key = " --key KEY" if sf.hidden.load(source, keyed=keyed).architecture.keyed else ""
+    protection = sf.hidden.protect(source, key, message, marks, output=output, overwrite=force, **options)
     lines = [
         f"Wrote {output} and {receipt}" + (", which restoring needs" if protection.receipt.required else ""),
-        f"Pair images with it: hidden embed IMAGE --model {output} --number N --validation {protection.validation}",
+        f"Pair images with it: hidden embed IMAGE --model {output}{with_key} --number N "
+        f"--validation {protection.validation}",
     ]
     show(as_json, {"validation": protection.validation, "receipt_required": protection.receipt.required}, lines)
 

@@ -16,12 +16,12 @@ from srdw_fast.text import printable
 @click.command()
 @click.argument("images", type=PATH, required=False)
 @click.option("-o", "--output", type=PATH, required=True, help="The model file to write.")
-@click.option("--preset", type=click.Choice(["fast", "paper"]), default="fast", show_default=True)
+@click.option("--preset", type=click.Choice(["fast", "keyed", "paper"]), default="fast", show_default=True)
 @click.option("--validation", type=PATH, help="A folder of other images.  [default: up to 96 are held out]")
 @click.option("--steps", type=int, help="[default: the preset's]")
 @click.option("--batch", type=int, help="Images a step on each device.  [default: the preset's]")
-@click.option("--bits", type=int, help="The length of a message.  [default: 30]")
-@click.option("--psnr", type=float, help="The strength of the fast preset's mark, in dB.  [default: 35]")
+@click.option("--bits", type=int, help="The length of a message.  [default: 30; always 64 for keyed]")
+@click.option("--psnr", type=float, help="The strength of the mark, in dB.  [default: 35 for fast, and 42 for keyed]")
 @click.option("--seed", type=int, help="[default: 0]")
 @click.option("--validate-every", default=500, show_default=True, help="Steps between validations and checkpoints.")
 @click.option("--mixed-precision/--float32", default=None, help="[default: mixed where the hardware has bfloat16]")
@@ -53,7 +53,9 @@ def train(
         return dataclasses.replace(defaults, **{name: value for name, value in given.items() if value is not None})
 
     if psnr is not None and preset == "paper":
-        raise click.UsageError("the paper's encoder learns its own strength, so --psnr goes with the fast preset only")
+        raise click.UsageError(
+            "the paper's encoder learns its own strength, so --psnr goes with the other presets only"
+        )
     architecture = changed(PRESETS[preset].architecture, bits=bits, psnr=psnr)
     recipe = changed(PRESETS[preset], architecture=architecture, **settings)
     check_new(output, force)

@@ -3,30 +3,40 @@
 codec = sf.hidden.load()
 marked = codec.embed(Image.open("photo.jpg"), "011010011001011010010110011010")
 codec.extract(marked)
+codec.read(codec.embed_number(Image.open("photo.jpg"), 17, key=key), key=key).number()
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import cache
 from itertools import chain
+from pathlib import Path
 
+import safetensors.torch
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
 from srdw_fast.errors import InputError
-from srdw_fast.hidden.codec.architecture import Architecture, require_psnr
+from srdw_fast.hidden.codec.architecture import KEYED_ARCHITECTURE, Architecture, require_psnr
 from srdw_fast.hidden.codec.fitting import fit_message
 from srdw_fast.hidden.codec.networks import Decoder, Encoder
-from srdw_fast.hidden.codec.payload import pack, require_bits, unpack
+from srdw_fast.hidden.codec.payload import KEYED_NUMBER_BITS, pack, require_bits
+from srdw_fast.hidden.codec.readings import Reading
 from srdw_fast.hidden.codec.refinement import margins, refine_tile
 from srdw_fast.hidden.codec.regions import likely_regions
 from srdw_fast.hidden.codec.scales import likely_scales, undo_scale
 from srdw_fast.hidden.codec.tiles import TILE, TileDecoder, TileEncoder, add_tiles_to_pixels, fold_pixels
 from srdw_fast.hidden.images import Picture
+from srdw_fast.hidden.keyed.marking import mark
+from srdw_fast.hidden.keyed.networks import KeyedDecoder, KeyedEncoder
+from srdw_fast.hidden.keyed.reading import conclude, survey
+from srdw_fast.keys import Key, checked
 from srdw_fast.vision.modes import evaluating
+
+SHIPPED_KEYED = Path(__file__).parent / "models" / "keyed-32.safetensors"
 
 _BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**21}
 _BATCH_TILES = 32
@@ -36,21 +46,8 @@ _CREDIBLE_FIT, _CONVINCING_FIT = 45.0, 300.0
 _DOUBTFUL_MARGIN = 1.0
 _FULL_STRENGTH_AREA = 256 * 256
 _MAX_EASING = 5.0
+_KEYED_AREA, _MAX_KEYED_BOOST = 512 * 512, 7.0
 _STRONGER = (3, 6, 9, 12)  # dB
-
-
-@dataclass(frozen=True)
-class Reading:
-    bits: str
-    confidence: float
-    """From 0.5 to 1: the share of bits that the decoder expects to have right. It is no test for a mark."""
-    scale: float = 1.0
-    """How the image was resized since it was marked."""
-
-    def number(self, validation: int = 0) -> int | None:
-        """The number that `Codec.embed_number` hid, or None if the check fails: there is no such watermark."""
-        payload = unpack(self.bits)
-        return payload.number if payload.validation == validation else None
 
 
 def _unsure(scores: Tensor, tiles: Tensor) -> Tensor:
@@ -68,14 +65,32 @@ def _views(pixels: Tensor) -> Iterator[tuple[Tensor, float]]:
             yield Picture.of(undo_scale(region, scale)).pixels, scale
 
 
+@cache
+def _shipped_keyed(device: torch.device) -> "Codec":
+    with torch.random.fork_rng([]), torch.inference_mode(False):
+        codec = Codec(KEYED_ARCHITECTURE)
+        codec.load_state_dict(safetensors.torch.load_file(SHIPPED_KEYED))
+        return codec.to(device).eval()
+
+
 class Codec(nn.Module):
-    """Untrained at first: get one from `load` or `train`. Move it with `.to(device)`."""
+    """Untrained at first: get one from `load` or `train`. Move it with `.to(device)`.
+
+    With `key=`, a method writes or reads the keyed mark. A codec that is not a keyed one leaves that to the shipped
+    keyed model.
+    """
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
-        self.encoder = TileEncoder(self.bits) if architecture.tiled else Encoder(self.bits)
-        self.decoder = TileDecoder(self.bits) if architecture.tiled else Decoder(self.bits)
+        self.encoder: KeyedEncoder | TileEncoder | Encoder
+        self.decoder: KeyedDecoder | Decoder
+        if architecture.keyed:
+            self.encoder, self.decoder = KeyedEncoder(), KeyedDecoder()
+        elif architecture.tiled:
+            self.encoder, self.decoder = TileEncoder(self.bits), TileDecoder(self.bits)
+        else:
+            self.encoder, self.decoder = Encoder(self.bits), Decoder(self.bits)
         self.to(memory_format=torch.channels_last)
 
     @property
@@ -85,48 +100,81 @@ class Codec(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self.decoder.linear.weight.device
+        """Where the networks run."""
+        return next(self.decoder.parameters()).device
 
-    def embed(self, image: Image.Image, bits: str, *, psnr: float | None = None) -> Image.Image:
+    def for_key(self, key: Key | None) -> "Codec":
+        """The codec that does the work under this key, or without one."""
+        if key is None:
+            if self.architecture.keyed:
+                raise InputError("this is a keyed model: give the owner's key, as key= or --key")
+            return self
+        checked(key)
+        return self if self.architecture.keyed else _shipped_keyed(self.device)
+
+    def pack(self, number: int, validation: int = 0, *, key: Key | None = None) -> str:
+        """The message that holds a number and its check. `validation` pairs an image with this protected model."""
+        codec = self.for_key(key)
+        if validation and codec is not self:
+            raise InputError("a keyed image can be paired only with a keyed model: protect sf.hidden.load(keyed=True)")
+        if key is not None and not (isinstance(number, int) and 0 <= number < 2**KEYED_NUMBER_BITS):
+            raise InputError(f"the number must be a whole number from 0 to {2**KEYED_NUMBER_BITS - 1}, not {number!r}")
+        return pack(number, codec.bits, validation)
+
+    def embed(self, image: Image.Image, bits: str, *, key: Key | None = None, psnr: float | None = None) -> Image.Image:
         """A marked, upright copy in mode L, LA, RGB or RGBA. A higher `psnr` is fainter and frailer.
 
         A tiled model reads the copy back. If it misreads and no `psnr` was given, the mark is made stronger; an image
         that still misreads is refused.
         """
-        (marked,), (margin,) = self._embed([image], [bits], psnr, check=True)
-        stronger = [] if psnr else [self.default_psnr(image.height, image.width) - by for by in _STRONGER]
-        while not (margin >= _AMPLE_MARGIN or (margin > 0 and self.extract(marked) == bits)):
+        codec = self.for_key(key)
+        (marked,), (margin,) = codec._embed([image], [bits], key, psnr, check=True)
+        steps = _STRONGER if key is None else (0, *_STRONGER)  # A keyed mark may have been fainter than its default.
+        stronger = [] if psnr else [codec.default_psnr(image.height, image.width) - by for by in steps]
+        while not (margin >= _AMPLE_MARGIN or (margin > 0 and codec.extract(marked, key=key) == bits)):
             if not stronger:
                 raise InputError(
                     f"this {image.width} x {image.height} image is too small or too noisy to hold the mark"
                 )
-            (marked,), (margin,) = self._embed([image], [bits], stronger.pop(0), check=True)
+            (marked,), (margin,) = codec._embed([image], [bits], key, stronger.pop(0), check=True)
         return marked
 
-    def embed_number(self, image: Image.Image, number: int, *, psnr: float | None = None) -> Image.Image:
-        """Embed a number with a check, so that `read(image).number()` can tell that an image has none."""
-        return self.embed(image, pack(number, self.bits), psnr=psnr)
+    def embed_number(
+        self, image: Image.Image, number: int, *, key: Key | None = None, validation: int = 0, psnr: float | None = None
+    ) -> Image.Image:
+        """Embed a number with a check, so that `read(image).number()` can tell that an image has none.
 
-    def extract(self, image: Image.Image) -> str:
+        Under a key the number has up to 32 bits, and only `read(image, key=key)` finds it.
+        """
+        return self.embed(image, self.pack(number, validation, key=key), key=key, psnr=psnr)
+
+    def extract(self, image: Image.Image, *, key: Key | None = None) -> str:
         """The image's bits. An unmarked image gives bits too."""
-        return self.read(image).bits
+        return self.read(image, key=key).bits
 
-    def read(self, image: Image.Image, *, find_scale: bool = True) -> Reading:
-        return self.read_all([image], find_scale=find_scale)[0]
+    def read(self, image: Image.Image, *, key: Key | None = None, find_scale: bool = True) -> Reading:
+        """The image's bits and its number. Without `find_scale`, a mark that has moved is not searched for."""
+        return self.read_all([image], key=key, find_scale=find_scale)[0]
 
     def embed_all(
-        self, images: Sequence[Image.Image], messages: Sequence[str], *, psnr: float | None = None, check: bool = True
+        self,
+        images: Sequence[Image.Image],
+        messages: Sequence[str],
+        *,
+        key: Key | None = None,
+        psnr: float | None = None,
+        check: bool = True,
     ) -> list[Image.Image]:
         """`embed` in batches, with one message for each image.
 
-        With `check`, a tiled model reads each result back, and refits the tile to an image that reads poorly.
+        With `check` and no key, a tiled model reads each result back, and refits the tile where it reads poorly.
         """
-        return self._embed(images, messages, psnr, check)[0]
+        return self.for_key(key)._embed(images, messages, key, psnr, check)[0]
 
     def _embed(
-        self, images: Sequence[Image.Image], messages: Sequence[str], psnr: float | None, check: bool
+        self, images: Sequence[Image.Image], messages: Sequence[str], key: Key | None, psnr: float | None, check: bool
     ) -> tuple[list[Image.Image], list[float]]:
-        """Also gives the margin by which each result reads right: infinity where it was not read."""
+        """Also gives the margin by which each result reads right: infinity where it need not be read."""
         if isinstance(messages, str) or len(messages) != len(images):
             raise InputError(f"give a list with one message for each of the {len(images)} images")
         for bits in messages:
@@ -139,6 +187,11 @@ class Codec(nn.Module):
             return [], []
         pictures, found = [Picture.of(image) for image in images], [math.inf] * len(images)
         with self._inference():
+            if key is not None:
+                copies = [
+                    self._mark_keyed(each, bits, key, psnr) for each, bits in zip(pictures, messages, strict=True)
+                ]
+                return copies, [_DOUBTFUL_MARGIN] * len(images)
             rows = torch.tensor([[float(bit) for bit in bits] for bits in messages], device=self.device)
             grey = torch.tensor([picture.grey for picture in pictures], device=self.device)
             marked = [picture.pixels for picture in pictures]
@@ -148,7 +201,7 @@ class Codec(nn.Module):
                     strength = psnr or self.default_psnr(*pixels.shape[2:])
                     tiles[indices] = batch = self.encoder.tiles(rows[indices], grey[indices], strength)
                     pixels = add_tiles_to_pixels(pixels, batch)
-                else:
+                elif isinstance(self.encoder, Encoder):
                     pixels = self.encoder.mark(pixels, rows[indices], grey[indices])
                 for index, planes in zip(indices, pixels, strict=True):
                     marked[index] = planes
@@ -163,8 +216,24 @@ class Codec(nn.Module):
                             marked[index], found[index] = retried[0], better
         return [picture.with_pixels(pixels) for picture, pixels in zip(pictures, marked, strict=True)], found
 
-    def read_all(self, images: Sequence[Image.Image], *, find_scale: bool = True) -> list[Reading]:
+    def _mark_keyed(self, picture: Picture, bits: str, key: Key, psnr: float | None) -> Image.Image:
+        assert isinstance(self.encoder, KeyedEncoder)
+        strength = psnr or self.default_psnr(*picture.pixels.shape[1:])
+        return picture.with_pixels(mark(self.encoder, picture.pixels, key, bits, strength, exact=psnr is not None))
+
+    def _read_keyed(self, image: Image.Image, key: Key, search: bool) -> Reading:
+        assert isinstance(self.encoder, KeyedEncoder) and isinstance(self.decoder, KeyedDecoder)
+        with self._inference():
+            glanced, views, zoom = survey(self.encoder, self.decoder, image)
+            return conclude(key, glanced, views if search else (), zoom)
+
+    def read_all(
+        self, images: Sequence[Image.Image], *, key: Key | None = None, find_scale: bool = True
+    ) -> list[Reading]:
         """`read` in batches. With `find_scale`, an unsure tiled model searches for a resized or framed mark."""
+        codec = self.for_key(key)
+        if key is not None:
+            return [codec._read_keyed(image, key, find_scale) for image in images]
         pixels = [Picture.of(image).pixels for image in images]
         if not pixels:
             return []
@@ -177,7 +246,12 @@ class Codec(nn.Module):
         return readings
 
     def default_psnr(self, height: int, width: int) -> float:
-        """A large image repeats the tile more often, so its mark can be fainter: 1 dB for each doubling of the area."""
+        """A large image repeats the tile more often, so its mark can be fainter: 1 dB for each doubling of the area.
+
+        A keyed mark needs about 512 x 512 pixels, and is 2 dB stronger for each halving below that.
+        """
+        if self.architecture.keyed:
+            return self.architecture.psnr - min(_MAX_KEYED_BOOST, max(0, 2 * math.log2(_KEYED_AREA / (height * width))))
         return self.architecture.psnr + min(_MAX_EASING, max(0, math.log2(height * width / _FULL_STRENGTH_AREA)))
 
     def _batches(self, images: Sequence[Tensor]) -> Iterator[tuple[list[int], Tensor]]:
@@ -198,6 +272,7 @@ class Codec(nn.Module):
             for indices, pixels in self._batches(images):
                 tiles[indices] = fold_pixels(pixels)
             return torch.cat([self.decoder.read_tiles(batch) for batch in tiles.split(_BATCH_TILES)]), tiles
+        assert isinstance(self.decoder, Decoder)
         scores = torch.empty(len(images), self.bits, device=self.device)
         for indices, pixels in self._batches(images):
             scores[indices] = self.decoder.read(pixels)

@@ -86,7 +86,13 @@ class Encoder(nn.Module):
         return marked
 
 
-class Decoder(nn.Module):
+class Layered(nn.Module):
+    def weight_names(self) -> list[str]:
+        """The kernels and matrices, from input to output."""
+        return [name for name, weight in self.named_parameters() if weight.ndim > 1]
+
+
+class Decoder(Layered):
     """Gives a score for each bit, positive for a 1."""
 
     def __init__(self, bits: int, wrap: bool = False) -> None:
@@ -104,10 +110,6 @@ class Decoder(nn.Module):
             for window in windows(pixels.shape, halo=len(self.blocks))
         ]
         return self.linear(torch.stack(totals).sum(0) / (height * width))
-
-    def weight_names(self) -> list[str]:
-        """The eight kernels and the linear matrix, from input to output."""
-        return [name for name, weight in self.named_parameters() if weight.ndim > 1]
 
 
 class Adversary(nn.Module):

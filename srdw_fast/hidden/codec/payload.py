@@ -13,10 +13,14 @@ from dataclasses import dataclass
 from srdw_fast.errors import InputError
 
 VALIDATION_BITS = 14
+KEYED_NUMBER_BITS = 32
+"""A keyed model's 64 bits begin with 18 zeros, which belong to the check."""
 
 
 @dataclass(frozen=True)
 class Payload:
+    """The two parts of a checked message."""
+
     number: int
     """The copyright bits, w11."""
     validation: int
@@ -42,6 +46,7 @@ def _check(number: int) -> int:
 
 
 def pack(number: int, length: int, validation: int = 0) -> str:
+    """The message of `length` bits that holds a number and its check."""
     width = number_bits(length)
     for name, value, size in (("number", number, width), ("validation value", validation, VALIDATION_BITS)):
         if not isinstance(value, int) or not 0 <= value < 2**size:
@@ -50,6 +55,7 @@ def pack(number: int, length: int, validation: int = 0) -> str:
 
 
 def unpack(bits: str) -> Payload:
+    """The number in a message, and the validation value that its check implies."""
     require_bits(bits, len(bits))
     width = number_bits(len(bits))
     number = int(bits[:width], 2)

@@ -15,18 +15,19 @@ from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, write_new
 from srdw_fast.hidden.codec import port
 from srdw_fast.hidden.codec.architecture import Architecture
-from srdw_fast.hidden.codec.model import Codec
+from srdw_fast.hidden.codec.model import SHIPPED_KEYED, Codec
 from srdw_fast.ops.tensors.transfers import to_tensor
 
-SHIPPED = Path(__file__).parent / "models" / "tiled-30.safetensors"
-VERSION = 1
+SHIPPED = SHIPPED_KEYED.with_name("tiled-30.safetensors")
+VERSION = 2
+"""Version 2 adds the setting `keyed`. Other models are still written as version 1, which 0.2.0 reads."""
 _SETTINGS_NAME = "srdw_fast.hidden"
 _MAX_BYTES = 2**28
 
 
-def model_file(source: PathLike | None) -> Path:
-    """The file itself, the one weight file of a folder or a hub id, or for None the shipped model."""
-    path = SHIPPED if source is None else locate(source)
+def model_file(source: PathLike | None, keyed: bool = False) -> Path:
+    """The file itself, the one weight file of a folder or a hub id, or for None a shipped model."""
+    path = locate(source) if source is not None else SHIPPED_KEYED if keyed else SHIPPED
     if path.is_dir():
         names = [name for name in files_of(path) if format_by_name(name)]
         if len(names) != 1:
@@ -47,11 +48,13 @@ def _read_ours(path: Path) -> tuple[Architecture, dict[str, Tensor]]:
     try:
         fields = json.loads(settings)
         version = fields.pop("version")
-        if version == VERSION:
+        if version in (1, VERSION):
             return Architecture(**fields), state
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise InputError(f"{path} is not a HiDDeN model: its settings are missing or damaged") from None
-    raise InputError(f"{path} has format version {version!r:.20}, but this release reads {VERSION}: upgrade srdw-fast")
+    raise InputError(
+        f"{path} has format version {version!r:.20}, but this release reads up to {VERSION}: upgrade srdw-fast"
+    )
 
 
 def _read_port(path: Path) -> tuple[Architecture, dict[str, Tensor]]:
@@ -69,13 +72,18 @@ def _read_port(path: Path) -> tuple[Architecture, dict[str, Tensor]]:
         raise InputError(f"{path}: {error}") from None
 
 
-def load(path: PathLike | None = None) -> Codec:
-    """Our model file or a checkpoint of the common PyTorch port; by default, the model that ships with the package.
+def load(path: PathLike | None = None, *, keyed: bool = False) -> Codec:
+    """Our model file or a checkpoint of the common PyTorch port; by default, the shipped 30-bit model.
 
-    A folder or a hub id must hold one weight file.
+    A folder or a hub id must hold one weight file. With `keyed`, the model must be a keyed one, and the default is the
+    shipped one. That is needed only to protect or train it: any codec turns to it when it is given a key.
     """
-    path = model_file(path)
+    path = model_file(path, keyed)
     architecture, state = _read_ours(path) if format_of(path).name == "safetensors" else _read_port(path)
+    if keyed and not architecture.keyed:
+        raise InputError(
+            f"{path} is not a keyed model: leave out the key, or leave out the model to use the shipped one"
+        )
     with torch.random.fork_rng([]), torch.inference_mode(False):
         codec = Codec(architecture)
     expected = codec.state_dict()
@@ -91,6 +99,11 @@ def load(path: PathLike | None = None) -> Codec:
 
 
 def save(codec: Codec, path: PathLike, *, overwrite: bool = False) -> None:
-    settings = json.dumps({"version": VERSION, **dataclasses.asdict(codec.architecture)})
+    """Write the codec to one safetensors file, which `load` reads."""
+    fields = {"version": VERSION, **dataclasses.asdict(codec.architecture)}
+    if not fields["keyed"]:
+        fields["version"] = 1
+        del fields["keyed"]
+    settings = json.dumps(fields)
     state = {name: tensor.cpu().contiguous() for name, tensor in codec.state_dict().items()}
     write_new(path, safetensors.torch.save(state, {_SETTINGS_NAME: settings}), overwrite)

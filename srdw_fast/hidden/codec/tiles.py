@@ -111,12 +111,17 @@ def _first_patterns(bits: int) -> Tensor:
     return patterns.flatten(1)
 
 
-def _busyness(images: Tensor) -> Tensor:
-    """For each 8 x 8 cell, how much mark the eye will overlook there."""
+def cell_variances(images: Tensor) -> Tensor:
+    """For each 8 x 8 cell, the mean variance of brightness in its quarters, in 8-bit levels."""
     brightness = luma(images) / LEVEL
     mean = F.avg_pool2d(brightness, 4, ceil_mode=True)
     variance = F.avg_pool2d(brightness.square(), 4, ceil_mode=True) - mean.square()
-    return _overlooked(F.avg_pool2d(variance, _CELL // 4, ceil_mode=True))
+    return F.avg_pool2d(variance, _CELL // 4, ceil_mode=True)
+
+
+def _busyness(images: Tensor) -> Tensor:
+    """For each cell, how much mark the eye will overlook there."""
+    return _overlooked(cell_variances(images))
 
 
 def _overlooked(variances: Tensor) -> Tensor:
@@ -127,14 +132,15 @@ def unit_power(planes: Tensor) -> Tensor:
     return planes * torch.rsqrt(planes.square().mean((1, 2, 3), keepdim=True))
 
 
-def _spread(tiles: Tensor, gains: Tensor, height: int, width: int) -> Tensor:
+def spread(tiles: Tensor, gains: Tensor, height: int, width: int) -> Tensor:
     gain = F.interpolate(gains, scale_factor=_CELL, mode="bilinear")[:, :, :height, :width]
-    return tiles.tile(math.ceil(height / TILE), math.ceil(width / TILE))[:, :, :height, :width] * gain
+    side = tiles.shape[-1]
+    return tiles.tile(math.ceil(height / side), math.ceil(width / side))[:, :, :height, :width] * gain
 
 
 def add_tiles(cover: Tensor, tiles: Tensor) -> Tensor:
     """Repeat each image's tile over it, more strongly where the picture is busy, keeping the tile's mean power."""
-    return cover + _spread(tiles, unit_power(_busyness(cover)), *cover.shape[2:])
+    return cover + spread(tiles, unit_power(_busyness(cover)), *cover.shape[2:])
 
 
 def add_tiles_to_pixels(pixels: Tensor, tiles: Tensor) -> Tensor:
@@ -159,7 +165,7 @@ def _add_in_windows(pixels: Tensor, tiles: Tensor) -> Tensor:
     marked = torch.empty_like(pixels, memory_format=torch.contiguous_format)
     # A halo of one tile keeps the pattern in phase, and lets the gain pass smoothly between windows.
     for window in windows(pixels.shape, halo=TILE):
-        change = _spread(tiles, gains[cells(window.source)], *pixels[window.source].shape[2:])[window.inner]
+        change = spread(tiles, gains[cells(window.source)], *pixels[window.source].shape[2:])[window.inner]
         marked[window.target] = change.add_(pixels[window.target]).round_().clamp_(0, 255)
     return marked
 

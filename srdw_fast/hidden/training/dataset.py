@@ -25,8 +25,8 @@ _VALIDATION_IMAGES = 96
 Source = TypeVar("Source")
 
 
-def _load(sources: Sequence[Source], load: Callable[[Source], Image.Image]) -> Tensor:
-    pixels = torch.empty(len(sources), 3, IMAGE_SIDE, IMAGE_SIDE, dtype=torch.uint8)
+def _load(sources: Sequence[Source], load: Callable[[Source], Image.Image], side: int = IMAGE_SIDE) -> Tensor:
+    pixels = torch.empty(len(sources), 3, side, side, dtype=torch.uint8)
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         indices = progress.each(range(len(sources)), "loading", "image")
         for index, image in zip(indices, pool.map(load, sources), strict=True):
@@ -34,18 +34,20 @@ def _load(sources: Sequence[Source], load: Callable[[Source], Image.Image]) -> T
     return pixels
 
 
-def load_folder(folder: PathLike, limit: int = MAX_IMAGES) -> Tensor:
-    """uint8 [N, 3, 128, 128]: the central squares of the folder's images, in a fixed shuffled order."""
+def load_folder(folder: PathLike, limit: int = MAX_IMAGES, side: int = IMAGE_SIDE) -> Tensor:
+    """uint8 [N, 3, side, side]: the central squares of the folder's images, in a fixed shuffled order."""
     paths = find_images(folder)
     random.Random(0).shuffle(paths)
-    return _load(paths[:limit], lambda path: load_square(path, IMAGE_SIDE))
+    return _load(paths[:limit], lambda path: load_square(path, side), side)
 
 
 @dataclass(frozen=True)
 class TrainingImages:
+    """The images to train on, and those to validate on."""
+
     training: Tensor
     """uint8 [N, 3, 128, 128]."""
-    validation: list[Image.Image]
+    validation: list[Image.Image]  # those that are held out, to score the model on
 
     @classmethod
     def from_folder(cls, folder: PathLike, validation: PathLike | None = None) -> "TrainingImages":
@@ -54,6 +56,7 @@ class TrainingImages:
 
     @classmethod
     def generated(cls, count: int = 3000, validation: PathLike | None = None) -> "TrainingImages":
+        """Pictures of random shapes and textures, the same in every run."""
         if not 1 <= count <= MAX_IMAGES:
             raise InputError(f"generate from 1 to {MAX_IMAGES:,} images, not {count}")
         return cls._split(_load(range(count), lambda seed: generate_image(seed, IMAGE_SIDE)), validation)
@@ -67,5 +70,16 @@ class TrainingImages:
         held = min(_VALIDATION_IMAGES, max(1, len(pixels) // 10))
         return cls(pixels[held:], [to_image(image) for image in pixels[:held]])
 
+    def mosaics(self) -> list[Image.Image]:
+        """The validation images, 16 to a picture, since a keyed mark needs more room than one has."""
+        pictures = []
+        for first in range(0, len(self.validation), 16):
+            pictures.append(Image.new("RGB", (4 * IMAGE_SIDE, 4 * IMAGE_SIDE)))
+            for place in range(16):
+                image = self.validation[(first + place) % len(self.validation)]
+                pictures[-1].paste(image, (place % 4 * IMAGE_SIDE, place // 4 * IMAGE_SIDE))
+        return pictures
+
     def digest(self) -> str:
+        """A hash of the training images, by which a checkpoint knows its run."""
         return hashlib.sha256(self.training.contiguous().numpy().data).hexdigest()

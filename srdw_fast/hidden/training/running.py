@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from PIL import Image
 
 from srdw_fast import progress
 from srdw_fast.devices import choose_device
@@ -35,10 +36,12 @@ class StalledTrainingWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Validation:
-    step: int
+    """A report from the middle of a training run."""
+
+    step: int  # how many steps have been taken
     message_loss: float
     """The mean since the last validation."""
-    evaluation: Evaluation
+    evaluation: Evaluation  # the scores on the held-out images
 
     def __str__(self) -> str:
         return f"step {self.step:,}  loss {self.message_loss:.4f}  {self.evaluation}"
@@ -107,8 +110,9 @@ def train(
             if checkpoint is not None:
                 with new_file(checkpoint, overwrite=True) as temporary:
                     torch.save({"format": _CHECKPOINT_FORMAT, **run, "trainer": trainer.state_dict()}, temporary)
-            validation = Validation(trainer.steps_done, loss, evaluate(codec, images.validation))
-            _warn_if_stalled(codec, images, validation.step, recipe)
+            covers = images.mosaics() if recipe.architecture.keyed else images.validation
+            validation = Validation(trainer.steps_done, loss, evaluate(codec, covers))
+            _warn_if_stalled(codec, covers, validation.step, recipe)
             if on_validation:
                 on_validation(validation)
             else:
@@ -129,9 +133,9 @@ def _mean_loss(trainer: Trainer, count: int, shown: bool) -> float:
     return float(total) / count
 
 
-def _warn_if_stalled(codec: Codec, images: TrainingImages, step: int, recipe: Recipe) -> None:
+def _warn_if_stalled(codec: Codec, covers: list[Image.Image], step: int, recipe: Recipe) -> None:
     patience = 100 if recipe.architecture.tiled else 2000
-    if step >= patience and decoder_accuracy(codec, images.validation) < _STALLED_BELOW:
+    if step >= patience and decoder_accuracy(codec, covers) < _STALLED_BELOW:
         advice = (
             "check the images and the learning rate" if recipe.architecture.tiled else "the fast preset starts sooner"
         )

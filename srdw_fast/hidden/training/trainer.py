@@ -13,7 +13,9 @@ from srdw_fast.hidden.codec.colour import from_bytes, luma, quantise
 from srdw_fast.hidden.codec.model import Codec
 from srdw_fast.hidden.codec.networks import Adversary, Blocks
 from srdw_fast.hidden.codec.tiles import TileDecoder, TileEncoder, fold
+from srdw_fast.hidden.keyed.networks import KeyedDecoder, KeyedEncoder
 from srdw_fast.hidden.training.jpeg import tables_on
+from srdw_fast.hidden.training.keyed import keyed_loss
 from srdw_fast.hidden.training.recipes import IMAGE_SIDE, Recipe
 
 Regulariser = Callable[[Codec], Tensor]
@@ -91,9 +93,13 @@ class Trainer:
         recipe, codec = self.recipe, self.codec
         self._seed()
         self._schedule()
-        cover, messages, marked = self._marked_batch()
-        message_loss = losses.message_loss if recipe.message_loss == "squared" else losses.message_cross_entropy
-        loss = misread = message_loss(self._distort_and_decode(marked, cover), messages)
+        if isinstance(codec.encoder, KeyedEncoder) and isinstance(codec.decoder, KeyedDecoder):
+            cover, layers = self._covers(), [group[_draw(len(group))] for group in recipe.noise]
+            loss = misread = keyed_loss(codec.encoder, codec.decoder, cover, layers, recipe.architecture.psnr)
+        else:
+            cover, messages, marked = self._marked_batch()
+            message_loss = losses.message_loss if recipe.message_loss == "squared" else losses.message_cross_entropy
+            loss = misread = message_loss(self._distort_and_decode(marked, cover), messages)
         if recipe.image_weight:
             loss = loss + recipe.image_weight * losses.image_loss(cover, marked)
         if recipe.adversary_weight:
@@ -120,7 +126,7 @@ class Trainer:
         for norm in norms:
             norm.reset_running_stats()
             norm.momentum = None
-        for _batch in range(_NORM_BATCHES):
+        for _batch in range(_NORM_BATCHES if norms else 0):
             cover, _, marked = self._marked_batch()
             self._distort_and_decode(marked, cover)
         for norm, momentum in norms.items():
@@ -141,12 +147,15 @@ class Trainer:
         for group, rate in self.groups:
             group["lr"] = rate * factor
 
-    def _marked_batch(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Covers, their messages and the marked images."""
-        recipe, device = self.recipe, self.codec.device
+    def _covers(self) -> Tensor:
+        recipe = self.recipe
         top, left = _draw(IMAGE_SIDE - recipe.patch + 1), _draw(IMAGE_SIDE - recipe.patch + 1)
         patches = self.images[:, :, top : top + recipe.patch, left : left + recipe.patch]
-        cover = from_bytes(patches[torch.randint(len(patches), (recipe.batch,), device=device)])
+        return from_bytes(patches[torch.randint(len(patches), (recipe.batch,), device=self.codec.device)])
+
+    def _marked_batch(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Covers, their messages and the marked images."""
+        recipe, device, cover = self.recipe, self.codec.device, self._covers()
         grey_draw, lopsided_draw, density = torch.rand(3, recipe.batch, device=device)
         grey = grey_draw < recipe.grey_share
         cover = torch.where(grey[:, None, None, None], quantise(luma(cover)), cover)

@@ -35,15 +35,15 @@ _KEY = Key(bytes(range(32)))
 class Scale:
     """How much is measured. The defaults cover the paper's tables and figures."""
 
-    chunks: tuple[int, ...] = tuple(paper.TABLE_1)
-    capacities: tuple[int, ...] = tuple(paper.TABLE_3)
-    decimals: tuple[int, ...] = (1, 2, 3, 4, 5)
-    pairs: tuple[tuple[int, int], ...] = ((2, 7), (0, 9), (3, 9), (7, 8))
+    chunks: tuple[int, ...] = tuple(paper.TABLE_1)  # blocks in each layer, in Table 1
+    capacities: tuple[int, ...] = tuple(paper.TABLE_3)  # lengths of W2, in Table 3
+    decimals: tuple[int, ...] = (1, 2, 3, 4, 5)  # places of W2, in Figure 5
+    pairs: tuple[tuple[int, int], ...] = ((2, 7), (0, 9), (3, 9), (7, 8))  # digits of W2, in Figure 6
     percentages: tuple[int, ...] = (1, 5, 15, 30, 60, 100)  # of the decoder's weights, in Figure 7
     trials: int = 25  # tampered models for each kind of change and chunking
-    uchida_steps: int = 500
-    uchida_images: int = 500
-    uchida_batch: int = hidden.FAST.batch
+    uchida_steps: int = 500  # of fine-tuning with Uchida's mark
+    uchida_images: int = 500  # generated for that fine-tuning
+    uchida_batch: int = hidden.FAST.batch  # images in each of its steps
 
 
 def _protected(codec: Codec, marks: MarkSettings) -> Codec:
