@@ -10,9 +10,10 @@ from functools import partial
 from pathlib import Path
 
 import click
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw
 
 import srdw_fast as sf
+from bench.hidden.edits import on_a_page, resized
 from srdw_fast.hidden.evaluation import through_file
 from srdw_fast.hidden.images import find_images, load_square
 
@@ -20,26 +21,12 @@ Step = Callable[[Image.Image], Image.Image]
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
-def resized(image: Image.Image, scale: float) -> Image.Image:
-    return image.resize((round(image.width * scale), round(image.height * scale)), Image.Resampling.LANCZOS)
-
-
 def jpeg(image: Image.Image) -> Image.Image:
     return through_file(image, "JPEG", quality=80)
 
 
 def screenshot(image: Image.Image, scale: float, chance: random.Random) -> Image.Image:
-    """The picture somewhere on a page of text, under a coloured bar."""
-    page, image = Image.new("RGB", (1024, 640), "white"), resized(image, scale)
-    draw = ImageDraw.Draw(page)
-    draw.rectangle((0, 0, 1024, 50), "navy")
-    line = Image.new("RGB", (1024, 20), "white")
-    ImageDraw.Draw(line).text((20, 0), "A page holds more words than pictures. " * 4, "black", font_size=14)
-    for top in range(60, 640, 20):
-        page.paste(line, (-chance.randrange(20), top))
-    framed = ImageOps.expand(image, 12, "white")
-    page.paste(framed, (chance.randrange(1024 - framed.width), chance.randrange(50, 640 - framed.height)))
-    return page
+    return on_a_page(resized(image, scale), (1024, 640), chance)
 
 
 def cut_out(image: Image.Image, backdrop: str) -> Image.Image:
@@ -59,7 +46,7 @@ def main(large_photos: Path, small_photos: Path, numbers: int, unmarked: int) ->
     large = [load_square(path, 512) for path in find_images(large_photos)]
     small = [load_square(path, 144) for path in find_images(small_photos)[: max(numbers, unmarked)]]
     kinds: dict[str, tuple[list[Image.Image], Step]] = {
-        "Halved": (large, partial(resized, scale=0.5)),
+        "Halved": (large, partial(resized, across=0.5)),
         "Halved, JPEG 80": (large, lambda image: jpeg(resized(image, 0.5))),
         "Screenshot at 80%": (small, partial(screenshot, scale=0.8, chance=chance)),
         "Screenshot at 125%": (small, partial(screenshot, scale=1.25, chance=chance)),
