@@ -31,7 +31,8 @@ class Classroom:
     teacher: nn.Module
     blank: Callable[[], nn.Module]  # the teacher's network
     seen: Images  # what the owner marks with, and the thief distils on. The target's images have no labels
-    unseen: Images  # the target's test images, which neither has trained on
+    unseen: Images  # test images, which neither has trained on
+    scored: int  # how many of those, from the first, are the target's: accuracy is measured on them
     front: Callable[[Tensor], Tensor]  # the student's frozen layers, from pixels
     back: Callable[[], nn.Module]  # its other layers, before training
     schedule: Schedule
@@ -84,7 +85,8 @@ def of_the_paper(name: str, seed: int, data: Path, store: Store) -> Classroom:
         trial.target_model(),
         trial.target_network,
         _some(trial.both, MOST_IMAGES[name]),
-        _some(trial.target.test, 5000),
+        Images.joined([trial.target.test, _some(trial.source.test, 3000)]),
+        len(trial.target.test),
         form.to_input,
         partial(small_network, form.channels, form.height, classes),
         Schedule(steps=1200, rate=3e-3),
@@ -133,7 +135,7 @@ def on_pacs(seed: int, data: Path, store: Store) -> Classroom:
         return model
 
     teacher, thief = store.model(f"pacs-{seed}/target", resnet18, make), replace(schedule, steps=150)
-    return Classroom(teacher, resnet18, seen, unseen, front, lambda: _last_stage(resnet18()), thief)
+    return Classroom(teacher, resnet18, seen, unseen, len(unseen), front, lambda: _last_stage(resnet18()), thief)
 
 
 CLASSROOMS = {**{name: partial(of_the_paper, name) for name in MOST_IMAGES}, "pacs": on_pacs}

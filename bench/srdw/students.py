@@ -93,14 +93,16 @@ def all_marks(room: Classroom, seed: int, temperature: float) -> Row:
 
 
 def _scores(room: Classroom, marked: Tensor, student: Callable[[Tensor], Tensor]) -> Row:
-    before, after, truth = _original(room)[1]["unseen"][1].argmax(1), marked.argmax(1), room.unseen.labels
+    scores = _original(room)[1]["unseen"][1], marked, student(room.unseen.pixels)
+    before, after, learnt = (logits[: room.scored].argmax(1) for logits in scores)
+    truth = room.unseen.labels[: room.scored]
     lost = (before == truth).double() - (after == truth).double()
     return {
         "teacher": float((before == truth).double().mean()),
         "lost": float(lost.mean()),
         "noise": float(lost.std()) / len(lost) ** 0.5,
         "kept": float((before == after).double().mean()),
-        "student": float((student(room.unseen.pixels).argmax(1) == truth).double().mean()),
+        "student": float((learnt == truth).double().mean()),
     }
 
 
