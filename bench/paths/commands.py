@@ -33,7 +33,10 @@ def paths(source: pathlib.Path) -> Iterator[Path]:
     (folder / "public").write_bytes(key(0).public_pem())
     names = licensees(max(2, min(_ISSUED_BYTES // source.stat().st_size, _MOST_ISSUED)))
     issue = partial(sf.issue, source, key(0), names, folder / "out")
-    yield Path("issue, each", issue, {"write": 1}, partial(clear, folder), items=len(names))
+    yield Path("issue, each", issue, {"write": 1, "sha256": 1}, partial(clear, folder), items=len(names))
+    sent = partial(issue, copies_to=folder / "out-of-house")
+    yield Path("issue to a URL, each", sent, {"write": 1, "sha256": 1}, partial(clear, folder), items=len(names))
+    yield Path("open_copy", partial(_streamed, source), MARK | {"sha256": 1})
     clear(folder)
     sf.issue(source, key(0), names[:1], folder / "issued")
     ledger, public = folder / "issued/ledger.csv", key(0).public_pem()
@@ -69,6 +72,12 @@ def paths(source: pathlib.Path) -> Iterator[Path]:
     if "fingerprint" in marks:
         sf.protect_checkpoint(folder / "marked", key(1), "mine", folder / "stolen")
         yield command("dispute", f"dispute stolen --first owner {model} --second thief marked", start | DISPUTE, folder)
+
+
+def _streamed(source: pathlib.Path) -> None:
+    with sf.open_copy(source, key(0), MESSAGE) as stream:
+        while stream.read(1 << 20):
+            pass
 
 
 def clear(folder: pathlib.Path) -> None:

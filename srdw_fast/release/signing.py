@@ -20,7 +20,7 @@ from srdw_fast.release import manifest
 from srdw_fast.release.surroundings import file_digests
 from srdw_fast.results import plain
 from srdw_fast.stored import bundle
-from srdw_fast.stored.manifest import Terms, from_bytes, to_bare_bytes, to_bytes
+from srdw_fast.stored.manifest import Terms, from_bytes, to_bytes
 
 # The four paths that the specification leaves out, and the litter that a download or a Mac most often adds.
 _IGNORED = (".git", ".gitattributes", ".github", ".gitignore", ".cache", ".DS_Store")
@@ -107,11 +107,6 @@ def sign(
     write_new(path, draft.signed(checked(key), _name_of(root), terms), overwrite)
     notes = ("it has symbolic links, so model_signing needs --allow_symlinks",) * draft.has_links
     return Signed(path, licensee, product, date, notes)
-
-
-def bare_signature(copy: Checkpoint, key: Key, files: Mapping[str, bytes], saved: Callable[[], Path]) -> bytes:
-    """As version 0.2.0 wrote it, for making one of its copies again. The arguments are those of `Draft.of_copy`."""
-    return to_bare_bytes(key, manifest.describe(copy, files, lambda: file_digests(saved(), copy.weight_files), False))
 
 
 def product_of(model: Any, product: str | None) -> str:

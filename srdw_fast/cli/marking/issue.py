@@ -27,6 +27,7 @@ from srdw_fast.keys import Key
 @click.option("--licensees", type=PATH, required=True, help="A text file with one name on each line, or a CSV file.")
 @click.option("--column", help="The CSV column with the names.  [default: licensee, name or customer]")
 @click.option("-o", "--output", type=PATH, required=True, help="The folder for copies/, receipts/ and ledger.csv.")
+@click.option("--copies-to", metavar="URL", help="Stream the copies to this place, such as s3://bucket/folder.")
 @receipt_option
 @click.option("--device", help="Mark on cuda, cuda:N or cpu, instead of in the files.")
 @mark_options
@@ -41,6 +42,7 @@ def issue(
     licensees: Path,
     column: str | None,
     output: Path,
+    copies_to: str | None,
     receipt: Path | None,
     device: str | None,
     options: dict[str, Any],
@@ -70,6 +72,7 @@ def issue(
         include=include,
         inputs=given_files(),
         product=product,
+        copies_to=copies_to,
         **options,
     )
     headline = f"Issued {len(done.written):,} copies; {len(done.skipped):,} were already there. Ledger: {done.ledger}"
