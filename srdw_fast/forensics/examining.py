@@ -92,9 +92,9 @@ def _loaded(model: Any) -> tuple[Weights, Any]:
     except InputError:
         from srdw_fast.checkpoints.quantised.loaded import taken_apart  # it imports torch
 
-        if (weights := taken_apart(model)) is None:
+        if (apart := taken_apart(model)) is None:
             raise
-        return weights, weights
+        return apart, apart
 
 
 class Examination:
@@ -149,20 +149,22 @@ class Examination:
         """Loading renames, ties and drops tensors. If that may explain any change, compare as a signature would."""
         findings, weights = self.findings[""], self.parts[""]
         report, directory = findings.report, findings.sealed.directory
-        if not directory or all(change.kind == "modified" for change in report.changes):
+        kinds, model = {change.kind for change in report.changes}, self._suspect.loaded
+        if not directory or kinds <= {"modified"} or any(isinstance(e.memory, np.ndarray) for e in weights.entries):
             return
-        if any(isinstance(entry.memory, np.ndarray) for entry in weights.entries):  # a mapped file
-            return
+        if kinds == {"renamed"} and not (directory.inventory or hasattr(model, "base_model_prefix")):
+            return  # nothing says that it was ever a file
         from srdw_fast.release.loaded import compare_listed  # it imports torch
 
         entries = names.in_order(weights.read())[0]
         gauge = Gauge(entries, self._key, directory, holders(entries))
-        found = compare_listed(self._suspect.loaded, directory.listings, gauge.expected, gauge.measure)
+        found = compare_listed(model, directory.listings, gauge.expected, gauge.measure)
         if len(found.changes) <= len(report.changes):
-            report = replace(report, changes=found.changes, unchecked=(*found.unchecked, *report.unchecked))
-            self.findings[""] = replace(
-                findings, report=replace(report, verdict="changed" if found.changes else "intact")
+            verdict: Verdict = "changed" if found.changes else "intact"
+            report = replace(
+                report, verdict=verdict, changes=found.changes, unchecked=found.unchecked + report.unchecked
             )
+            self.findings[""] = replace(findings, report=report)
 
     def _report(self, tries: int) -> Report:
         reports = {name: findings.report for name, findings in self.findings.items()}

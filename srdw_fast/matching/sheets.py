@@ -28,7 +28,7 @@ class Sheet:
     @property
     def kernel(self) -> int:
         """The columns that one input channel of a convolution takes."""
-        return math.prod(self.entry.shape[2:]) if self.layer is None and self.entry.shape[0] > 1 else 1
+        return math.prod(self.entry.shape[2:]) if self.layer is None and self.shape[0] == self.entry.shape[0] else 1
 
     @property
     def origin(self) -> tuple[Entry, int | None]:
@@ -46,7 +46,8 @@ class Sheet:
         if self.layer is None:
             values = across(self.entry, axis, places)
         else:
-            whole = to_matrix(self.entry, slice(self.layer, self.layer + 1)).reshape(self.shape)
+            rows = self.entry.matrix[0] // self.entry.shape[0]
+            whole = to_matrix(self.entry, slice(self.layer * rows, (self.layer + 1) * rows)).reshape(self.shape)
             values = whole[:, places] if axis else whole[places].T
         with np.errstate(invalid="ignore"):
             if values.min(initial=0) > -_LARGEST and values.max(initial=0) < _LARGEST:

@@ -1,8 +1,8 @@
 """Reads the fingerprint in every way that what is known of the marked model allows, and keeps the best reading."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from srdw_fast.matching.sketches import picks, sketches_of
 from srdw_fast.ops.fingerprint import BINS
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.protection.readability import is_readable
-from srdw_fast.protection.report import Evidence, Match
+from srdw_fast.protection.report import Evidence, Match, convinces
 from srdw_fast.stored.directory import Directory
 from srdw_fast.stored.low_rank import Projection
 from srdw_fast.stored.plan import Slot
@@ -38,7 +38,7 @@ class Reference:
     original: Sequence[Entry] | None = None  # in natural order; it numbers the matrices
     earlier: "Reference | None" = None  # the same original as release 0.2.0 placed it, if that differs
     projections: tuple[Projection, ...] = ()  # a receipt's, for the low-rank pattern
-    slots: Mapping[int, Slot] = field(default_factory=dict)  # in which the original gave `unmarked`
+    reading: Reading | None = None  # of the original; `unmarked` is its sums
 
     @classmethod
     def of_original(cls, entries: Sequence[Entry], key: Key) -> "Reference":
@@ -46,7 +46,8 @@ class Reference:
 
         def placed(slots: dict[int, Slot]) -> Reference:
             matrices = sketched(entries, {number: slot for number, slot in slots.items() if number in varied})
-            return cls(matrices, pattern.read(entries, key, slots).sums, entries, slots=slots)
+            reading = pattern.read(entries, key, slots)
+            return cls(matrices, reading.sums, entries, reading=reading)
 
         earlier = ways.get(pattern.BY_SHAPE)
         return replace(placed(ways[""]), earlier=placed(earlier) if earlier else None)
@@ -83,11 +84,11 @@ def recognise(
     key: Key,
     directory: Directory | None,
     references: Sequence[Reference],
-    intact: bool = False,
+    ordinary: bool = False,
 ) -> Recognition:
-    """With `intact`, the model is taken for an ordinary one unless its message then fails to read."""
-    if intact and (found := _of_ordinary(entries, key)):
-        return found
+    """If the model is likely to be `ordinary` and unchanged, one reading is tried first, and kept if it succeeds."""
+    if ordinary and (quick := _of_ordinary(entries, key)):
+        return quick
     ways = pattern.placements(entries)
     blind = pattern.read(entries, key, ways[""])
     search = Search(
@@ -131,13 +132,13 @@ def recognise(
 
 
 def _of_ordinary(entries: Sequence[Entry], key: Key) -> Recognition | None:
-    """Its shapes alone place its matrices. The message's tag decides, and that is independent of the pilot."""
+    """Shapes alone place the matrices. It is kept only if the message's tag passes, which the pilot cannot sway."""
     numbers = [number for number, entry in enumerate(entries) if entry.count >= MIN_ELEMENTS]
     slots = {numbers[at]: slot for at, slot in pattern.slots_by_shape([entries[n] for n in numbers]).items()}
     reading = pattern.read(entries, key, slots)
-    if codes.decode(key, reading.sums[pattern.MESSAGE]) is None:
-        return None
     score, log10_p = chance.correlation(reading.sums[pattern.PILOT], codes.pilot(key, "fingerprint"))
+    if not (convinces(log10_p) and codes.decode(key, reading.sums[pattern.MESSAGE])):
+        return None
     evidence = Evidence("fingerprint", log10_p, f"z = {score:z.1f} over {len(slots):,} matrices")
     return Recognition(evidence, reading.sums, reading)
 
@@ -161,10 +162,8 @@ def compare(
         matches[found.number] = [Match(tensor, known.name, how) for tensor, how in found.sources]
     coverage = covered / (sum(known.share for known in reference.matrices.values()) or 1)
     in_order = tuple(match for number in sorted(matches) for match in matches[number])
-    sums = theirs.sums(entries, blind.slots, blind.sums) if blind else theirs.sums()
-    return Comparison(
-        sums, ours.sums(reference.original or (), reference.slots, reference.unmarked), in_order, coverage
-    )
+    own = ours.sums(reference.original or (), reference.reading)
+    return Comparison(theirs.sums(entries, blind), own, in_order, coverage)
 
 
 def resembles(entries: Sequence[Entry], original: Sequence[Entry]) -> bool:
@@ -197,9 +196,9 @@ class _Adder:
         entry = Entry.of_array("found", "float32", matrix.shape, 4, np.ascontiguousarray(matrix, np.float32))
         self._sums += pattern.read([entry], self._key, {0: slot}).sums
 
-    def sums(self, model: Sequence[Entry] = (), slots: Mapping[int, Slot] | None = None, known: Any = 0) -> np.ndarray:
-        """If the waiting matrices are a model's in these slots, their reading is `known`."""
-        waiting = list(zip(self._entries, self._slots, strict=True))
-        if slots and len(slots) == len(waiting) and {model[n]: slot for n, slot in slots.items()} == dict(waiting):
-            return self._sums + known
+    def sums(self, model: Sequence[Entry], known: Reading | None) -> np.ndarray:
+        """A `known` reading of the model serves, if it was of just the waiting matrices in their slots."""
+        waiting = Counter(zip(self._entries, self._slots, strict=True))
+        if known and waiting == Counter((model[number], slot) for number, slot in known.slots.items()):
+            return self._sums + known.sums
         return self._sums + pattern.read(self._entries, self._key, dict(enumerate(self._slots))).sums

@@ -62,6 +62,13 @@ class _Permuted(View):
 
     def dequantise(self, rows: np.ndarray) -> np.ndarray:
         source, first = self._source, self._axes[0]
+        if self.matrix[0] != self.shape[0]:  # a stack whose matrices are so large that their rows are its rows
+            height, (layers, columns) = source.shape[1], np.divmod(rows, self.shape[1])
+            values = np.empty((len(rows), height), np.float32)
+            for layer in np.unique(layers):
+                its = layers == layer
+                values[its] = to_matrix(source, slice(layer * height, (layer + 1) * height), columns[its]).T
+            return values
         own: Selection = slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
         if first:
             stored = to_matrix(replace(source, shape=(math.prod(source.shape[:-1]), source.shape[-1])), ALL, own)

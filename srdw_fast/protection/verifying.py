@@ -8,6 +8,7 @@ import numpy as np
 from srdw_fast.errors import WrongReceiptError
 from srdw_fast.keys import Key
 from srdw_fast.marks import chance, codes, names
+from srdw_fast.marks.bearers.memory import remembering
 from srdw_fast.marks.changes import as_given
 from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops import collector
@@ -52,7 +53,8 @@ def findings_on(
     entries, given = names.in_order(weights.read())
     public = None if base is None else names.in_order(base.read())[0]
     ways = arrangements(entries)
-    findings = examine(entries, key, receipt, references, seal and seal.for_plain_names(given), public, ways)
+    with remembering():
+        findings = examine(entries, key, receipt, references, seal and seal.for_plain_names(given), public, ways)
     if not (findings.report.changes or findings.report.matches):
         return findings
     given = {view: given[stored] for view, stored in stored_names(ways[0]).items()} | given
@@ -84,7 +86,7 @@ def examine(
     tries = len(ways) + 1
     for words, way in _worded(ways or [entries], turning=bool(ways) and not intact):
         known = () if tried else references  # they find their matrices by content, so one way is enough for them
-        seen = recognise(way, key, sealed.directory, known, intact=intact and bool(ways))
+        seen = recognise(way, key, sealed.directory, known, ordinary=bool(ways) and not scales)
         if words:
             seen = replace(seen, matches=tried[0][0].matches, coverage=tried[0][0].coverage)
         log10_p, evidence, held, readings = read_all(Case(way, key, known, sealed.evidence, seen, base, scales))

@@ -99,3 +99,10 @@ def test_a_view_holds_the_weights_as_torch_lays_them_out(height, width, kind):
     assert entry.shape == shape and np.array_equal(to_matrix(entry), wanted)
     assert np.array_equal(to_matrix(entry, picked), wanted[picked])
     assert np.array_equal(entry.view.at(np.arange(0, wanted.size, 97)), wanted.ravel()[::97])
+
+
+def test_a_stack_of_very_large_matrices_is_turned_one_matrix_at_a_time():
+    stack = torch.zeros(2, 4000, 4200, dtype=torch.bfloat16)
+    stack[0, :, -1], stack[1, :, 0] = wanted = torch.randn(2, 4000).bfloat16()
+    (entry,) = turned_back(sf.Weights(stack).read())
+    assert entry.matrix == (8400, 4000) and np.array_equal(to_matrix(entry, slice(4199, 4201)), wanted.float())
