@@ -1,6 +1,8 @@
 import inspect
 import re
 import runpy
+from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import click
 import pytest
@@ -9,14 +11,38 @@ from docs.pages import ROOT
 import srdw_fast as sf
 from srdw_fast.cli import main
 
+generate = SimpleNamespace(**runpy.run_path(ROOT / "docs" / "generate.py"))
+
 
 def text(name):
     return (ROOT / "docs/reference" / name).read_text("utf-8")
 
 
 def test_the_generated_pages_are_current():
-    pages = runpy.run_path(ROOT / "docs" / "generate.py")["pages"]()
+    pages = generate.pages()
     assert not [name for name in pages if text(name) != pages[name]], "run python docs/generate.py"
+
+
+def test_every_public_field_is_explained():
+    assert not generate.unexplained(text("api.md"))
+
+
+@dataclass(frozen=True)
+class Sample:
+    beside: int  # uint8 values
+    under: int = field(default=3, repr=False)
+    """How many."""
+    bare: int | None = None
+
+    @property
+    def silent(self) -> int:
+        return self.under
+
+
+def test_a_field_without_an_explanation_is_noticed():
+    page = "\n\n".join(["", "### Sample", *generate.describe("Sample", Sample, sf)])
+    assert "| `beside: int` | uint8 values. |\n| `under: int = 3` | How many. |" in page
+    assert generate.unexplained(page) == ["Sample.bare", "Sample.silent"]
 
 
 def test_every_public_name_is_in_the_reference():
