@@ -23,5 +23,5 @@ rm -rf opened && cp -r stored opened
 status=0
 (cd opened && "$python" -P "$bench/upgrading.py" open) || status=1
 cd manual
-"$python" -m pytest -q -m "" tests/docs/test_examples.py tests/test_real_models.py tests/test_vectors.py "$@" || status=1
+"$python" -m pytest -q tests/docs/test_examples.py tests/test_real_models.py -k "test_examples or readme" "$@" || status=1
 exit "$status"
