@@ -106,3 +106,11 @@ def test_a_stack_of_very_large_matrices_is_turned_one_matrix_at_a_time():
     stack[0, :, -1], stack[1, :, 0] = wanted = torch.randn(2, 4000).bfloat16()
     (entry,) = turned_back(sf.Weights(stack).read())
     assert entry.matrix == (8400, 4000) and np.array_equal(to_matrix(entry, slice(4199, 4201)), wanted.float())
+    (again,) = turned_back([entry])  # a view as the source, as a quantised stack is
+    assert np.array_equal(to_matrix(again, np.array([4007, 7])), stack[[1, 0], 7].float())
+
+
+def test_a_huge_embedding_does_not_outweigh_the_layers():
+    model = {"embedding": torch.empty(40_000, 256)} | {str(n): torch.empty(1024, 768) for n in range(3)}
+    assert [entry.shape for entry in turned_back(sf.Weights(model).read())] == [(40_000, 256), *[(768, 1024)] * 3]
+    assert turned_back(sf.Weights({"embedding": model["embedding"], "head": torch.empty(64, 256)}).read()) is None
