@@ -18,7 +18,10 @@ def mostly_rounded(matrices: Sequence[Entry]) -> bool:
     """Judges by a few of them, so that an ordinary model loses no time."""
     stops = np.cumsum([min(entry.count, 1 << 21) for entry in matrices])  # an embedding is often left as it is
     picked = stops.searchsorted(samples.scattered(_MATRICES, int(stops[-1])), "right") if matrices else ()
-    return 2 * sum(_is_rounded(_sample(matrices[at], _RUN)) for at in picked) > _MATRICES
+    chosen = [matrices[at] for at in picked]
+    rows = [np.unique(samples.scattered(_ROWS, entry.matrix[0]))[:, None] * entry.matrix[1] for entry in chosen]
+    values = samples.values_at(chosen, [(starts + np.arange(_RUN)).ravel() for starts in rows]).reshape(-1, _RUN)
+    return 2 * sum(map(_is_rounded, np.split(values, np.cumsum([len(own) for own in rows]))[:-1])) > _MATRICES
 
 
 def run_of(matrix: Entry) -> int:
@@ -33,7 +36,7 @@ def run_of(matrix: Entry) -> int:
     return width
 
 
-def _sample(matrix: Entry, columns: int, rows: int = _ROWS) -> np.ndarray:
+def _sample(matrix: Entry, columns: int, rows: int) -> np.ndarray:
     return to_matrix(matrix, np.unique(samples.scattered(rows, matrix.matrix[0])), slice(columns))
 
 
