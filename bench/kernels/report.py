@@ -20,15 +20,6 @@ def markdown(results: Results) -> str:
     return "\n\n".join(sections) + "\n"
 
 
-def replace_section(page: Path, name: str, text: str) -> None:
-    """Rewrites what lies between a page's <!-- name --> and <!-- /name -->."""
-    head, opening, rest = page.read_text().partition(f"<!-- {name} -->\n")
-    _, closing, tail = rest.partition(f"<!-- /{name} -->")
-    if not opening or not closing:
-        raise ValueError(f"{page} has no section marked {name}")
-    page.write_text(head + opening + text + closing + tail)
-
-
 def plot(results: Results, path: Path) -> None:
     """Each job that has peers, on ResNet-50 if it was run, with the device's limits."""
     from matplotlib.figure import Figure

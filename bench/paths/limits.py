@@ -37,6 +37,7 @@ def on_weights(tensors: Sequence[torch.Tensor], file: Path) -> dict[str, Call]:
         "read": words.sum,
         "copy": lambda: spare.copy_(words),
         "hash": lambda: blake3.blake3(words.view(torch.uint8).numpy().data, max_threads=blake3.blake3.AUTO).digest(),
+        "sha256": lambda: hashlib.sha256(words.view(torch.uint8).numpy().data).digest(),
         "walk": lambda: [(t.data_ptr(), t.dtype, t.shape, t.stride(), t.device) for t in tensors],
         "write": write,
         "start": starting("numpy"),

@@ -23,6 +23,13 @@ def licensees(count: int) -> list[str]:
     return [MESSAGE, *(f"Licensee {number}" for number in range(1, count))]
 
 
+def add_noise(model: State) -> None:
+    """Changes each weight by 20% of itself."""
+    noise = 1 + 0.2 * torch.randn(max(map(torch.numel, model.values())), generator=torch.Generator().manual_seed(0))
+    for tensor in filter(torch.is_floating_point, model.values()):
+        tensor *= noise[: tensor.numel()].view(tensor.shape)
+
+
 def _trace(state: str, model: State, count: int, limit: dict[str, int]) -> Path:
     call = partial(sf.trace, model, key(0), licensees(count))
     return Path(f"trace, {state}, {count:,} names", call, limit, check=lambda found: found.licensees[0].name == MESSAGE)
@@ -73,8 +80,6 @@ def paths(original: State, folder: pathlib.Path) -> Iterator[Path]:
     call = partial(sf.settle, stolen, sf.Claim(owner, original), sf.Claim(thief, model))
     yield Path("dispute", call, DISPUTE, check=lambda ruling: ruling.owner == "first")
 
-    noise = 1 + 0.2 * torch.randn(max(map(torch.numel, model.values())), generator=torch.Generator().manual_seed(0))
-    for tensor in filter(torch.is_floating_point, model.values()):
-        tensor *= noise[: tensor.numel()].view(tensor.shape)
+    add_noise(model)
     call = partial(sf.verify, model, owner, original=original)
     yield Path("verify, 20% noise, with the original", call, COMPARE, check=lambda report: report.message == MESSAGE)
