@@ -25,6 +25,7 @@
 #include "core/press.h"
 #include "core/prune.h"
 #include "core/survey.h"
+#include "core/transpose.h"
 
 namespace py = pybind11;
 using namespace srdw;
@@ -225,6 +226,7 @@ PYBIND11_MODULE(_native, module) {
              [](const Where& where, int64_t run, Address energies) { call(where, RunEnergies{run, energies}); });
   module.def("bin_levels",
              call_on_host<BinLevels, Address, int64_t, int64_t, Address, int64_t, Address, Address, Address>);
+  module.def("transpose", call_on_host<Transpose, Address, int64_t, int64_t, int64_t, int64_t, Address>);
   module.def("dequantise_blocks", call_on_host<DequantiseBlocks, int, Address, int64_t, Address>);
   module.def("dequantise_groups", call_on_host<DequantiseGroups, Address, int64_t, int64_t, int, Address, int64_t,
                                                int64_t, Address, Address, Address, Address>);

@@ -33,7 +33,7 @@ Passphrase = str | Callable[[], str] | None
 
 ENCRYPTION_OVERHEAD = 16
 PASSPHRASE_VARIABLE = "SRDW_FAST_PASSPHRASE"
-_MOST_SEEDS = 1 << 15
+_MOST_SEEDS, _SHORT_CONTEXT = 1 << 15, 64  # so many seeds are remembered, for contexts of up to so many bytes
 _P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
 _PEM = re.compile(rb"-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY-----")
 
@@ -73,7 +73,9 @@ class Key:
 
         data = text.encode(errors="replace") if isinstance(text, str) else text
         if (found := recognise(data)) == PUBLIC_KEY:
-            raise InputError(f"{source} is a public key: this needs the owner's secret key")
+            raise InputError(
+                f"{source} is a public key: this needs the owner's secret key (a customer's check takes --public-key)"
+            )
         if found != SECRET_KEY or len(data) > key_file.MAX_BYTES:
             raise key_file.not_a_key(source)
         return cls(key_file.secret_in(data, source, lambda secret: cls(secret).id, asked))
@@ -112,15 +114,17 @@ class Key:
         return mac.finalize()
 
     def stream(self, purpose: str, length: int, context: bytes = b"") -> bytes:
+        """So many pseudo-random bytes for that purpose and context."""
         return hashlib.shake_256(self.derive(purpose, context)).digest(length)
 
     def seed(self, purpose: str, context: bytes = b"") -> int:
-        """For a short context. `derive` serves a long one, which is not worth remembering."""
+        """A pseudo-random 64-bit number for that purpose and context."""
         if (seed := self._seeds.get((purpose, context))) is None:
             seed = int.from_bytes(self.derive(purpose, context)[:8], "little")
             if len(self._seeds) >= _MOST_SEEDS:
                 self._seeds.clear()
-            self._seeds[purpose, context] = seed
+            if len(context) <= _SHORT_CONTEXT:
+                self._seeds[purpose, context] = seed
         return seed
 
     def encrypt(self, purpose: str, plain: bytes) -> bytes:

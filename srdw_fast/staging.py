@@ -7,6 +7,7 @@ names its holder's host, container and process, and goes when it is released.
 import errno
 import fcntl
 import hashlib
+import itertools
 import mmap
 import os
 import shutil
@@ -14,8 +15,10 @@ import tempfile
 import time
 import unicodedata
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from srdw_fast.errors import InputError
 from srdw_fast.files import publish as publish
@@ -24,7 +27,7 @@ from srdw_fast.files import sync
 PREFIX = ".srdw-fast-"
 LEASE_SECONDS = 30.0  # a holder renews its lock three times as often
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
-_DIRECT_BYTES = 1 << 20
+_DIRECT_BYTES, _LOT_BYTES = 1 << 20, 1 << 22
 
 
 @contextmanager
@@ -98,14 +101,32 @@ def exclusive(output: Path) -> Iterator[Callable[[], None]]:
 
 
 def copy_to_disk(source: Path, target: Path) -> None:
-    """Copies a file that nobody will read soon. Bypassing the page cache takes a tenth of the processor time."""
-    aligned = source.stat().st_size // mmap.PAGESIZE * mmap.PAGESIZE
-    if aligned < _DIRECT_BYTES or not hasattr(os, "O_DIRECT"):
+    """Copies a file that nobody will read soon."""
+    if source.stat().st_size < _DIRECT_BYTES or not hasattr(os, "O_DIRECT"):
         shutil.copyfile(source, target)
         return
     with source.open("rb") as file, target.open("wb") as out:
-        data, flags = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)), fcntl.fcntl(out, fcntl.F_GETFL)
-        written = 0
+        _write_uncached(out, memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+
+
+def stream_to_disk(read_into: Callable[[memoryview], int], target: Path) -> None:
+    """The same for bytes that are still being made: a second thread writes each lot while the next is read."""
+    buffers, writing = [memoryview(mmap.mmap(-1, _LOT_BYTES)) for _ in range(2)], None
+    with target.open("wb") as out, ThreadPoolExecutor(1) as writer:
+        for buffer in itertools.cycle(buffers):
+            count = read_into(buffer)
+            if writing:
+                writing.result()
+            if not count:
+                return
+            writing = writer.submit(_write_uncached, out, buffer[:count])
+
+
+def _write_uncached(out: BinaryIO, data: memoryview) -> None:
+    """Bypassing the page cache takes a tenth of the processor time. The data must start on a page."""
+    aligned, written = len(data) // mmap.PAGESIZE * mmap.PAGESIZE, 0
+    if aligned >= _DIRECT_BYTES and hasattr(os, "O_DIRECT"):
+        flags = fcntl.fcntl(out, fcntl.F_GETFL)
         try:
             fcntl.fcntl(out, fcntl.F_SETFL, flags | os.O_DIRECT)
             while written < aligned:
@@ -114,7 +135,8 @@ def copy_to_disk(source: Path, target: Path) -> None:
             if error.errno != errno.EINVAL:  # which says that this file system does not bypass its cache
                 raise
         fcntl.fcntl(out, fcntl.F_SETFL, flags)
-        out.write(data[written:])
+    out.write(data[written:])
+    out.flush()
 
 
 def sync_all(path: Path) -> None:

@@ -40,4 +40,5 @@ JOBS: dict[str, Callable[[Model], Iterator[Contender]]] = {
     "masked_sgd": partial(optimisers.masked_step, "SGD", 0.0005),
     **{name: partial(marks.kernel, name) for name in marks.KERNELS},
     **{name: partial(marks.protection, name) for name in ("protect", "verify", "restore")},
+    "further_copy": marks.further_copy,
 }

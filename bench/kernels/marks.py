@@ -1,7 +1,9 @@
 """protect, verify and restore, and the kernels that only they use."""
 
+import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -78,6 +80,17 @@ class _Owner:
 
     def restore(self) -> None:
         sf.restore(self.named, self.key, self.receipt)
+
+
+def further_copy(model: Model) -> Iterator[Contender]:
+    """One turn of `marked_copies`, after the first."""
+    if max(model.sizes) < MIN_ELEMENTS:
+        return
+    owner = _Owner(model)
+    with closing(sf.marked_copies(owner.named, owner.key, (f"licensee {n}" for n in itertools.count(16)))) as copies:
+        next(copies), next(copies)
+        require(owner.verify(), "a further copy verifies")
+        yield Contender(OURS, lambda: copies.__next__)
 
 
 def protection(name: str, model: Model) -> Iterator[Contender]:

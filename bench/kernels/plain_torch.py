@@ -18,6 +18,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from srdw_fast.keys import Key
+from srdw_fast.marks.seal import gauge, tags
 from srdw_fast.ops import digits, elements, fingerprint, hashing, low_bits, pressing
 from srdw_fast.ops import survey as surveying
 from srdw_fast.ops.elements import WINDOW
@@ -26,6 +28,7 @@ from srdw_fast.ops.pressing import Sheet, Tagging
 from srdw_fast.ops.shifts import NOTHING, POSITION, Shift, Sparse
 from srdw_fast.ops.survey import Survey
 from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.formats import FORMATS
 from srdw_fast.ops.tensors.table import Segment, Span
 from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.reference.digits import digit_bits, with_digits
@@ -287,8 +290,8 @@ def press(
     inverse = a = a | np.uint64(1)
     for _ in range(5):
         inverse = inverse * (np.uint64(2) - a * inverse)
-    tags = (tagging.pads[rows] + np.uint64(tagging.copy_id) - b) * inverse
-    bits, cuts = np.unpackbits(tags.view(np.uint8)).reshape(-1, 64), np.cumsum(counts)
+    solved = (tagging.pads[rows] + np.uint64(tagging.copy_id) - b) * inverse
+    bits, cuts = np.unpackbits(solved.view(np.uint8)).reshape(-1, 64), np.cumsum(counts)
     for span, own, bounds in zip(sheet.spans, np.split(bits, cuts), np.split(runs, cuts), strict=False):
         words, full = patterns(span.entry.memory), bounds[:, 2] == 64
         firsts = np.arange(len(bounds))[:, None] * (span.tile_bytes // span.entry.itemsize)
@@ -302,6 +305,19 @@ def _carriers_in(span: Span, runs: Tensor) -> Tensor:
     at = runs[:, :1] + torch.arange(0, int((runs[:, 1] - runs[:, 0]).max()) if len(runs) else 0, 2)
     at = at[at < runs[:, 1:2]]
     return at[_carriers(span, patterns(span.entry.memory)[at])]
+
+
+def _block_values(cut: Any, entries: Sequence[Entry], key: Key) -> np.ndarray:
+    """In place of the method that chains two kernels over a kept table. Its columns are in csrc/core/table.h."""
+    grids = dict(enumerate(FORMATS.values()))
+    spans = [
+        Span(entry, grids.get(grid) if bits else None, seed, 0, size * (entry.itemsize if entry.is_float else 1), bits)
+        for entry, (size, grid, seed, bits) in zip(entries, cut._table._fields[:, [5, 6, 8, 9]].tolist(), strict=True)
+    ]
+    words, runs = np.zeros(len(cut.own), np.uint64), np.zeros((len(cut.own), 3), np.int64)
+    read, runs[cut._borne] = exchange_low_bits([span for span in spans if span.bits], 0)
+    words[cut._borne] = np.packbits(read).view(np.uint64)
+    return tags.values_of(words * cut.own, hash_tiles(spans, key.derive("seal"), runs * cut.own[:, None]))
 
 
 def _scratch(weights: Weights) -> Tensor:
@@ -344,5 +360,6 @@ def in_place_of_kernels() -> Iterator[None]:
             for kernel, replacement in REPLACEMENTS.items() if name.startswith("srdw_fast.") else ():
                 if vars(module).get(kernel.__name__) is kernel:
                     stack.enter_context(mock.patch.object(module, kernel.__name__, replacement))
+        stack.enter_context(mock.patch.object(gauge._Cut, "values", _block_values))
         stack.enter_context(mock.patch.object(Segment, "run", side_effect=NotImplementedError("a native kernel ran")))
         yield

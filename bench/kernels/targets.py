@@ -69,5 +69,6 @@ TARGETS = {
         Target("masked_adam_dense", "faster", 1, ("fused Adam",)),
         Target("protect", "ms", 10, only="resnet50"),
         Target("verify", "ms", 3, only="resnet50"),
+        Target("further_copy", "ms", 2, only="resnet50"),
     ],
 }

@@ -22,7 +22,7 @@ struct ExchangeLowBits {
   const uint8_t* incoming;  // may be null; a byte above 1 leaves its carrier alone
   uint8_t* outgoing;
   Run* runs;
-  Shift shift;  // under which the outgoing bits are read; it leaves every carrier one
+  Shift shift;  // under which the bits are read, if none come in; it must not change which weights are carriers
 
   SRDW_INLINE int64_t start(const Tile& tile) const {
     return 2 * int64_t(spread(tile.span->seed, tile.start) % uint64_t(tile.count / 8 + 1)) + parity;
@@ -30,10 +30,10 @@ struct ExchangeLowBits {
   SRDW_INLINE int64_t offset(const Tile& tile) const {
     return tile.span->offset + tile.start / tile.span->tile_size * tile.span->setting;
   }
+  // `weight` is that element as the shift leaves it, and `lowest` the place of its grid's lowest bit.
   template <class F>
-  SRDW_INLINE void exchange(const Tile& tile, Shifted<F>& shifted, int lowest, int64_t element, int64_t at) const {
-    const auto weight = F::load(tile.data, element);
-    outgoing[at] = uint8_t((shift.origins ? shifted(weight, element) : weight) >> lowest & 1);
+  SRDW_INLINE void exchange(const Tile& tile, typename F::Word weight, int lowest, int64_t element, int64_t at) const {
+    outgoing[at] = uint8_t(weight >> lowest & 1);
     if (incoming && incoming[at] <= 1) F::store(tile.data, element, with_bit(weight, lowest, incoming[at]));
   }
 };

@@ -6,7 +6,7 @@
 namespace srdw::SRDW_BACKEND {
 namespace {
 
-constexpr int64_t kKeptColumns = 8192;  // a row of up to so many keeps its magnitudes between the two passes
+constexpr int64_t kKeptColumns = 4608;  // a row of up to so many keeps its magnitudes between the two passes
 
 // Vector v of a run.
 template <class F>
@@ -50,16 +50,26 @@ template <class F, bool kKeep>
 void read_tile(const Tile tile, int32_t* __restrict sums, int64_t* mass) {
   constexpr int kSize = sizeof(typename F::Bits);
   const Span span = *tile.span;
-  char spare[kLanes * 8] = {};
-  alignas(64) float kept[kKeep ? kKeptColumns : 1];
+  char spares[2][kLanes * 8] = {};
+  alignas(64) float magnitudes_of[2][kKeep ? kKeptColumns : 1];
+  const auto row_at = [&](int64_t at, int side)
+                          SRDW_LAMBDA { return Row<F>(tile.data + at * kSize, span.columns, spares[side]); };
   int64_t scaled = 0, number = tile.start / span.columns;
-  for (int64_t at = 0; at < tile.count; at += span.columns, ++number) {
-    const Row<F> row(tile.data + at * kSize, span.columns, spare);
-    const RowScale scale = measure<F, kKeep>(row, span.setting, kept);
+  // Each row is measured a turn early, so that its divisions and its root are done while the last one is binned.
+  Row<F> next = row_at(0, number & 1);
+  RowScale next_scale = measure<F, kKeep>(next, span.setting, magnitudes_of[number & 1]);
+  for (int64_t at = span.columns; at <= tile.count; at += span.columns, ++number) {
+    const Row<F> row = next;
+    const RowScale scale = next_scale;
+    const float* kept = magnitudes_of[number & 1];
+    if (at < tile.count) {
+      next = row_at(at, ~number & 1);
+      next_scale = measure<F, kKeep>(next, span.setting, magnitudes_of[~number & 1]);
+    }
     const RowPattern pattern(span.seed, number);
     scaled += scale.mass(span.columns);
     const auto add = [&](int64_t column, int bin, const Words* signs, bool cut) SRDW_LAMBDA {
-      fetch_ahead(row.data + ((kKeep ? span.columns : 0) + column) * kSize, kLanes * kSize);
+      fetch_ahead(row.data + ((kKeep ? 2 * span.columns : 0) + column) * kSize, kLanes * kSize);
       SRDW_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         const Floats magnitudes =

@@ -20,18 +20,8 @@ const char* source_of(const Press& op, const Tile& tile) {
 
 void fill(const Press& op, const Tile tile) {
   const Origin& origin = op.shift.origin(tile.owner);
-  const Span& span = *tile.span;
-  const char* from = source_of(op, tile);
-  for (int64_t number = 0; number < op.shift.layers; ++number) {
-    const Origin::Slot slot = origin.slot(number);
-    if (!slot.weight) continue;
-    const Layer layer{slot.seed, int32_t(slot.weight), op.shift.steps + number * kSteps, origin.columns, span.grid,
-                      false};
-    shift(span.dtype, layer, from, tile.data, origin.start + tile.start, tile.count);
-    from = tile.data;
-  }
-  if (from != tile.data) memcpy(tile.data, from, tile.count * item_bytes(span.dtype));
-  with_format(span.dtype, [&](auto format) {
+  shift_into(op.shift, origin, *tile.span, source_of(op, tile), origin.start + tile.start, tile.count, tile.data);
+  with_format(tile.span->dtype, [&](auto format) {
     for (int kind = 0; kind < Press::kKinds; ++kind) op.patch<decltype(format)>(tile, kind);
   });
 }

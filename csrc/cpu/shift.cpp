@@ -5,6 +5,15 @@
 namespace srdw::SRDW_BACKEND {
 namespace {
 
+// One pattern over one matrix.
+struct Layer {
+  uint64_t seed;
+  int32_t weight;
+  const int32_t* steps;
+  int64_t columns, grid;
+  bool undo;
+};
+
 typedef uint16_t Halves __attribute__((vector_size(4 * kWidth)));
 
 template <int... i>
@@ -80,7 +89,7 @@ void shift_rows(const Layer layer, const char* from, char* to, int64_t start, in
     if (begin < head) shift_part(begin, head);
     for_each_run(pattern, head, tail, [&](int64_t column, int bin, const Words* signs) SRDW_LAMBDA {
       const int64_t at = (column - begin) * kSize;
-      fetch_ahead(from + at, kLanes * kSize);
+      fetch_ahead(to + at, kLanes * kSize);
       shift_run(from + at, to + at, column, bin, signs);
     });
     if (tail < end) shift_part(tail, end);
@@ -88,9 +97,8 @@ void shift_rows(const Layer layer, const char* from, char* to, int64_t start, in
   }
 }
 
-}  // namespace
-
-void shift(int64_t dtype, const Layer& layer, const char* from, char* to, int64_t start, int64_t count) {
+// Moves `count` weights from index `start` of the matrix. `from` and `to` are where that weight lies, and may be equal.
+void move_by(int64_t dtype, const Layer& layer, const char* from, char* to, int64_t start, int64_t count) {
   with_format(dtype, [&](auto format) {
     using F = decltype(format);
     if constexpr (F::kType != kFloat64)
@@ -100,6 +108,20 @@ void shift(int64_t dtype, const Layer& layer, const char* from, char* to, int64_
   });
 }
 
+}  // namespace
+
+void shift_into(const Shift& shift, const Origin& origin, const Span& span, const char* from, int64_t start,
+                int64_t count, char* to) {
+  for (int64_t number = 0; number < shift.layers; ++number) {
+    const Origin::Slot slot = origin.slot(number);
+    if (!slot.weight) continue;
+    const Layer layer{slot.seed, int32_t(slot.weight), shift.steps + number * kSteps, origin.columns, span.grid, false};
+    move_by(span.dtype, layer, from, to, start, count);
+    from = to;
+  }
+  if (from != to) memcpy(to, from, count * item_bytes(span.dtype));
+}
+
 template <>
 void run(const Launch& launch, const ShiftFingerprint& op) {
   int32_t steps[kSteps];
@@ -107,7 +129,7 @@ void run(const Launch& launch, const ShiftFingerprint& op) {
   for_each_tile(sized(launch), [&](auto, const Tile tile) {
     const Span& span = *tile.span;
     const Layer layer{span.seed, int32_t(span.setting), steps, span.columns, span.grid, op.undo};
-    shift(span.dtype, layer, tile.data, tile.data, tile.start, tile.count);
+    move_by(span.dtype, layer, tile.data, tile.data, tile.start, tile.count);
   });
 }
 

@@ -16,7 +16,7 @@ __global__ void __launch_bounds__(kThreads) exchange_low_bits(Table table, Excha
     const int lowest = Grid<F>(tile.span->grid).shift;
     const int64_t offset = op.offset(tile);
     const Run run = for_each_carrier<F>(tile, op.start(tile), tile.span->setting, [&](int64_t i, int64_t ordinal) {
-      op.exchange(tile, shifted, lowest, i, offset + ordinal);
+      op.exchange<F>(tile, shifted(F::load(tile.data, i), i), lowest, i, offset + ordinal);
     });
     if (threadIdx.x % kWarp == 0) op.runs[index] = run;
   });

@@ -13,16 +13,13 @@ Kind = Literal["modified", "missing", "added", "renamed", "unverifiable"]
 
 @dataclass(frozen=True)
 class Change:
-    """Elements `start` to `stop` of a tensor, in logical order. `was` is a renamed tensor's former name.
+    """A run of a tensor's elements, in logical order. A change to a file that holds no weights has no range."""
 
-    A change to a file that holds no weights names that file, and has no range.
-    """
-
-    tensor: str
-    kind: Kind
-    start: int
-    stop: int
-    was: str | None = None
+    tensor: str  # the name of the tensor, or of that file
+    kind: Kind  # what happened to it; it is "unverifiable" if the seal that could tell is gone
+    start: int  # the index of the first element
+    stop: int  # one past the last
+    was: str | None = None  # a renamed tensor's former name
 
 
 def as_given(changes: Iterable[Change], given: Mapping[str, str]) -> tuple[Change, ...]:

@@ -96,6 +96,8 @@ def _spans(entries: Sequence[Entry], grids: dict[int, Format], tops: dict[int, i
 
 def _fit(depths: np.ndarray, key: Key, record: bytes, count: int) -> bytes | None:
     """The first carriers' old depths and the record, encrypted, in no more symbols than there are such carriers."""
+    if 8 * (hidden_record.OVERHEAD + len(record)) > _SYMBOL_BITS * len(depths):
+        return None
     while True:
         count = min(count, len(depths))
         old = hidden_record.packed_depths(depths[:count])

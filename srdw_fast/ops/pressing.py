@@ -49,7 +49,7 @@ def press(
     shift.origins[:, [shifts.DATA, shifts.START, shifts.BLOCK]] = sheet.fields
     patches = moves.arguments(np.int8), frames.arguments(np.uint8)
     for segment in Table.of(sheet.spans).segments:
-        tags = (0, 0, 0, None)
+        tags: tuple[object, ...] = (0, 0, 0, None)
         if tagging:
             tags = segment.resident(tagging.runs), segment.resident(tagging.pads), tagging.copy_id, tagging.key
         segment.run(_native.press, shift.arguments(segment), *patches, *tags, sheet.longest)

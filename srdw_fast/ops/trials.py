@@ -25,6 +25,7 @@ from srdw_fast.ops import (
     pruning,
     shifts,
     survey,
+    transposing,
 )
 from srdw_fast.ops.optimising import optimisers
 from srdw_fast.ops.tensors.entry import Entry
@@ -177,7 +178,7 @@ WEIGHT_TRIALS: dict[str, Callable[[list[Tensor]], Any]] = {
     "find_faint": _find_faint,
     "copy_elements": _copy_elements,
     "exchange_low_bits": _exchange_low_bits,
-    "run_energies": lambda own: [cells.run_energies(_entries([own[0].view(-1)[:2560]]), run) for run in (1, 16, 64)],
+    "run_energies": lambda own: [cells.run_energies(_entries([own[0].view(-1)[:2304]]), run) for run in (1, 16, 64)],
     "press": _press,
     "prune": _prune,
     "masked_adam": partial(_step, optimisers.MaskedAdam, [{}]),
@@ -195,6 +196,9 @@ PICTURE_TRIALS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 # These run on the CPU alone too, and agree exactly. Each takes rows of random bytes.
 CODE_TRIALS: dict[str, Callable[[np.ndarray], list[np.ndarray]]] = {
     "bin_levels": lambda codes: [cells.bin_levels(codes[:, :9] / 7, codes.tobytes()[: 8 + 256 * 9], 3)],
+    "transpose": lambda codes: [
+        transposing.transposed(Entry.of_array("", "bfloat16", (256, 320), 2, codes), slice(1, None), np.arange(3, 100))
+    ],
     "dequantise_blocks": lambda codes: [
         dequantising.dequantise_blocks(kind, codes[:, : 3 * kind.size])
         for kind in dequantising.BLOCK_TYPES.values()

@@ -1,6 +1,5 @@
 """All the licensees' copies of one checkpoint, from one study of it."""
 
-import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -12,7 +11,6 @@ import numpy as np
 from srdw_fast.checkpoints import Checkpoint
 from srdw_fast.checkpoints.formats.safetensors_file import SafetensorsFile
 from srdw_fast.keys import Key
-from srdw_fast.marks.pieces import LOT_BYTES
 from srdw_fast.marks.seal import frames
 from srdw_fast.ops import collector
 from srdw_fast.ops.tensors.entry import Entry
@@ -26,6 +24,7 @@ from srdw_fast.release.marking import model_identity
 from srdw_fast.release.parts import naming, receipts_for
 from srdw_fast.release.shipping import Shipment
 from srdw_fast.release.streams import Bearer, MarkedFile, Slabs, Stream, Watched
+from srdw_fast.staging import stream_to_disk
 from srdw_fast.stored.directory import Layout
 from srdw_fast.stored.manifest import DIGEST, Terms, to_bare_bytes
 
@@ -128,8 +127,7 @@ class Copy:
             return
         for name in self._edition.files:
             (path / name).parent.mkdir(parents=True, exist_ok=True)
-            with self.open(name) as stream, (path / name).open("wb") as file:
-                shutil.copyfileobj(stream, file, LOT_BYTES)
+            stream_to_disk(self.open(name).readinto, path / name)
 
     def signature(self, name: str, terms: Terms) -> bytes:
         """For a file or folder of that name. Weights that have not been read yet are made for it, and let go."""

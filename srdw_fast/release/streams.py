@@ -143,7 +143,8 @@ class MarkedFile:
         self._slabs, self._fill, self._digested = slabs, fill, 0
         self._sha, self._hashes = hashlib.sha256(), defaultdict[int, list[np.ndarray]](list)
         self._hasher = ThreadPoolExecutor(1)  # it hashes one slab while the next is made
-        self._hashing: Future[None] = self._hasher.submit(lambda: None)
+        self._hashing: Future[None] = Future()
+        self._hashing.set_result(None)
 
     def bytes_from(self, offset: int) -> memoryview:
         index = bisect_right(self._slabs.starts, offset) - 1
@@ -172,16 +173,16 @@ class MarkedFile:
             self._fill(pieces)
         file.check()
         if index == self._digested:
-            self._digest(slab, data, made)
+            self._hashing.result()
+            self._hashing, self._digested = self._hasher.submit(self._digest, slab, data, made), index + 1
+            if self._digested == len(self._slabs.all):
+                self._hasher.shutdown()
         return data.data.toreadonly()
 
     def _digest(self, slab: _Slab, data: np.ndarray, made: list[Entry]) -> None:
-        self._hashing.result()
-        self._hashing, self._digested = self._hasher.submit(self._sha.update, data.data), self._digested + 1
+        self._sha.update(data.data)
         hashes, start = hash_tiles([Span(entry, tile_bytes=BLOCK_BYTES) for entry in made], None), 0
         for (entry, *_), own in zip(slab.parts, made, strict=True):
             stop = start + -(-own.nbytes // BLOCK_BYTES)
             self._hashes[entry.address].append(hashes[start:stop])
             start = stop
-        if self._digested == len(self._slabs.all):
-            self._hasher.shutdown()

@@ -20,6 +20,7 @@ VERSION, PAYLOAD_VERSION = 1, 2  # they differ only in the record, which then ha
 INVENTORY_VERSION = 3  # the listing ends with an inventory, and the record may have a payload
 LOW_RANK_VERSION = 4  # the record has a low-rank pattern to undo, and the listing may end with an inventory
 SCALES_VERSION = 5  # the record may also have a scale pattern to undo, and the frames may lie in scales
+STACKS_VERSION = 6  # a stack of very large matrices has their rows, where it had one for each matrix
 _HEAD = struct.Struct("<BQII")  # version, copy id, length of the listing, length of the hidden record
 _ROW = [str], bool, str, [COUNT], COUNT[1:], str | None, [COUNT]
 GRIDS = {name: [grid.name for grid in stored.grids()] for name, stored in FORMATS.items()}
@@ -126,7 +127,7 @@ class Directory:
     def from_bytes(cls, data: bytes) -> "Directory":
         """Reads bytes that have passed authentication."""
         insist(len(data) >= _HEAD.size, "the seal's directory")
-        if data[0] not in (VERSION, PAYLOAD_VERSION, INVENTORY_VERSION, LOW_RANK_VERSION, SCALES_VERSION):
+        if not VERSION <= data[0] <= STACKS_VERSION:
             raise InputError(f"this model's marks are of format version {data[0]}: upgrade srdw_fast to read them")
         _, copy_id, length, hidden = _HEAD.unpack_from(data)
         listing = packing.unpack(packed_listing(data))

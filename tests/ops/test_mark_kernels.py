@@ -104,11 +104,11 @@ def shift_of(spans):
     rows = [[s.entry.matrix[1], binade // 2, 0, 0, s.seed, s.setting, at, 700 * at] for at, s in enumerate(spans)]
     origins[:, shifts.COLUMNS :] = np.array(rows, np.uint64)
     edges = elements.find_edges([replace(span, setting=binade // 2) for span in spans])
-    return shifts.Shift(origins, [STEPS, STEPS[::-1]], shifts.Sparse(edges, elements.gather(entries, edges)))
+    return shifts.Shift(origins, [STEPS, np.roll(STEPS, 9)], shifts.Sparse(edges, elements.gather(entries, edges)))
 
 
 def test_a_copy_is_read_and_pressed_without_touching_the_original(spans):
-    spans = [spans[1], spans[4]]
+    spans = [spans[1], replace(spans[4], entry=sf.Weights(spans[4].entry.memory[:15]).entries[0])]
     shift, before = shift_of(spans), cloned(memory(spans))
     faint = [replace(span, setting=span.entry.format.bias - 8) for span in spans]
     positions, depths = elements.find_faint(faint, shift=shift)
@@ -117,7 +117,7 @@ def test_a_copy_is_read_and_pressed_without_touching_the_original(spans):
     bits, runs = low_bits.exchange_low_bits(blocks, 0, shift=shift)
     assert equal((bits, runs), sf.reference.exchange_low_bits(blocks, 0, shift=shift))
 
-    odd = np.arange(1, 40000, 14)
+    odd = np.arange(1, 16000, 14)
     odd = odd[spans[0].entry.format.carries(elements.gather([span.entry for span in spans], odd), spans[0].grid)]
     marks = shifts.Sparse(positions, depths.view(np.int8) - 3), shifts.Sparse(odd, odd % 3 % 2)
     tagging = pressing.Tagging(bytes(range(32)), runs, np.arange(len(runs), dtype=np.uint64), 2**64 - 5)

@@ -7,8 +7,12 @@ import srdw_fast as sf
 NAMES = [f"Licensee {number}" for number in range(2000)]
 
 
-def test_each_copy_is_what_protect_writes_and_the_original_returns(key):
-    model = network()
+@pytest.mark.parametrize("spare", [True, False], ids=["from a spare", "without room for one"])
+def test_each_copy_is_what_protect_writes_and_the_original_returns(key, monkeypatch, spare):
+    if not spare:
+        monkeypatch.setattr("srdw_fast.protection.applying.copies._MOST_SPARE", 0)
+    model = network(1024 if spare else 512)
+    model["twin"] = model["body.2.weight"].clone()
     model["body.0.weight"] = model["body.0.weight"].to(memory_format=torch.channels_last)
     original = cloned(model)
     for name, receipt in sf.marked_copies(model, key, NAMES[:3]):

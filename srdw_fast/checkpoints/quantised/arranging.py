@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.entry import Entry, is_unstacked
 from srdw_fast.ops.tensors.transfers import ALL, to_matrix
 from srdw_fast.ops.tensors.views import View
 
@@ -55,9 +55,21 @@ class Stacked(View):
         super().__init__(source.name, (count, *sides[:: -1 if turn else 1]), source.parts)
 
     def dequantise(self, rows: np.ndarray) -> np.ndarray:
+        if is_unstacked(self.shape):
+            return self._own_rows(rows)
         stack = self.source.values((rows[:, None] * self._height + np.arange(self._height)).ravel(), ALL)
         stack = stack.reshape(len(rows), self._height, -1)
         return np.ascontiguousarray(stack.swapaxes(1, 2) if self._turn else stack).reshape(len(rows), -1)
+
+    def _own_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Rows of the stack's matrices, numbered on from one to the next."""
+        if not self._turn:
+            return self.source.values(rows, ALL)
+        (owners, columns), values = np.divmod(rows, self.shape[1]), np.empty((len(rows), self._height), np.float32)
+        for owner in np.unique(owners).tolist():
+            own = slice(owner * self._height, (owner + 1) * self._height)
+            values[owners == owner] = self.source.values(own, columns[owners == owner]).T
+        return values
 
 
 class Turned(View):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from srdw_fast.marks.bearers.tables import find_tables
 from srdw_fast.ops.survey import Survey, survey
-from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.entry import MOST_COLUMNS, Entry
 
 MIN_ELEMENTS = 4096
 _MIN_VARIETY = 24  # of 32; masks and coarsely quantised weights show far fewer
@@ -19,7 +19,7 @@ def is_large(entry: Entry) -> bool:
 
 def is_matrix(entry: Entry) -> bool:
     """Whether the rows are long enough to have a scale of their own, and short enough for 32-bit sums."""
-    return is_large(entry) and 32 <= entry.matrix[1] <= 1 << 24
+    return is_large(entry) and 32 <= entry.matrix[1] <= MOST_COLUMNS
 
 
 def has_both_signs(found: Survey) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,11 +12,11 @@ from srdw_fast.keys import Key
 from srdw_fast.marks import codes, patches
 from srdw_fast.marks.bearers import masks
 from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS, is_matrix
-from srdw_fast.marks.bearers.neighbours import sort_out
+from srdw_fast.marks.bearers.neighbours import Contents, sort_out
 from srdw_fast.marks.names import natural
 from srdw_fast.marks.patches import Tensors
 from srdw_fast.ops.fingerprint import BINS, STEP_BITS, read_fingerprint, shift_fingerprint
-from srdw_fast.ops.tensors.entry import Entry, matrix_shape
+from srdw_fast.ops.tensors.entry import Entry, is_unstacked, matrix_shape, stacked
 from srdw_fast.ops.tensors.formats import FORMATS
 from srdw_fast.ops.tensors.table import Span
 from srdw_fast.stored.directory import Directory
@@ -31,6 +32,7 @@ _FULL_WEIGHT, _SIZE_RANGE = 1024, 16
 _OUTLIERS, _LEAST_FULL_SIZE, _KNEE = 3, 1 << 19, 1 << 21
 
 BY_SHAPE = ", neighbours included"  # among the placements, that of release 0.2.0
+_WHOLE = ", stacks taken whole"
 
 _LEAST_SHARE, _MARGIN = 0.2, 2  # a network's share of the mark, and how far above its remainder it must stand
 
@@ -47,31 +49,50 @@ def _ranks(shapes: Iterable[tuple[int, int] | None]) -> list[int]:
     return found
 
 
-def slots_by_shape(entries: Sequence[Entry]) -> dict[int, Slot]:
-    """The slots of a network that consists of just these tensors. Release 0.2.0 took every dictionary for one."""
-    shapes = [entry.matrix if is_matrix(entry) else None for entry in entries]
-    sizes = sorted((entry.count for entry, shape in zip(entries, shapes, strict=True) if shape), reverse=True) or [1]
-    full = max([*sizes[_OUTLIERS : _OUTLIERS + 1], min(sizes[0], _LEAST_FULL_SIZE)])
+def slots_by_shape(entries: Sequence[Entry], whole: bool = False) -> dict[int, Slot]:
+    """The slots of a network that consists of just these tensors. Release 0.2.0 took every dictionary for one.
+
+    A stack counts as its matrices do. Release 0.2.0 took it `whole`, and left it out if they were very large.
+    """
+    large = ((n, entry) for n, entry in enumerate(entries) if entry.count >= MIN_ELEMENTS and is_matrix(entry))
+    matrices = {number: entry for number, entry in large if not (whole and is_unstacked(entry.shape))}
+    sizes = [entry.count // (1 if whole else stacked(entry.shape)) for entry in matrices.values()]
+    largest = sorted(sizes, reverse=True) or [1]
+    full = max([*largest[_OUTLIERS : _OUTLIERS + 1], min(largest[0], _LEAST_FULL_SIZE)])
     chosen = {}
-    for number, (entry, rank) in enumerate(zip(entries, _ranks(shapes), strict=True)):
-        if shapes[number] and entry.count * _SIZE_RANGE >= full:
-            rising, falling = _FULL_WEIGHT * entry.count // full, _FULL_WEIGHT**2 * max(full, _KNEE) // entry.count
+    for number, size, rank in zip(matrices, sizes, _ranks(entry.matrix for entry in matrices.values()), strict=True):
+        if size * _SIZE_RANGE >= full:
+            rising, falling = _FULL_WEIGHT * size // full, _FULL_WEIGHT**2 * max(full, _KNEE) // size
             chosen[number] = Slot(rank, min(_FULL_WEIGHT, rising, math.isqrt(falling)))
     return chosen
 
 
 def placements(
-    entries: Sequence[Entry], place: Callable[[Sequence[Entry]], dict[int, Slot]] = slots_by_shape
+    entries: Sequence[Entry], place: Callable[..., dict[int, Slot]] = slots_by_shape
 ) -> dict[str, dict[int, Slot]]:
     """Each different way in which the matrices may have been placed, by a few words for a report.
 
     The first is the one that marking uses, and an ordinary model has no other. None depends on a key.
     """
+    contents = sort_out(entries)
+    found = _placements(entries, contents, place)
+    if any(stacked(entry.shape) > 1 for entry in entries if entry.count >= MIN_ELEMENTS):
+        earlier = _placements(entries, contents, partial(place, whole=True))
+        found.pop(BY_SHAPE, None)
+        ways = {BY_SHAPE: earlier.pop(BY_SHAPE, earlier[""])} | {words + _WHOLE: own for words, own in earlier.items()}
+        for words, chosen in ways.items():
+            if chosen and chosen not in found.values():
+                found[words] = chosen
+    return found
 
+
+def _placements(
+    entries: Sequence[Entry], contents: Contents, place: Callable[[Sequence[Entry]], dict[int, Slot]]
+) -> dict[str, dict[int, Slot]]:
     def among(numbers: list[int]) -> dict[int, Slot]:
         return {numbers[at]: slot for at, slot in place([entries[number] for number in numbers]).items()}
 
-    contents, marked, alone = sort_out(entries), dict[int, Slot](), {}
+    marked, alone = dict[int, Slot](), {}
     networks, small = contents.networks, contents.small
     for index, network in enumerate(networks, 1):
         own = among(network.own + small)

@@ -16,7 +16,7 @@ from srdw_fast.marks import codes
 from srdw_fast.marks.bearers.choosing import is_matrix
 from srdw_fast.marks.fingerprint import pattern
 from srdw_fast.ops.fingerprint import BINS
-from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.entry import Entry, is_unstacked, matrix_shape, plain_shape
 from srdw_fast.stored import packet
 from srdw_fast.stored.plan import Slot
 
@@ -57,15 +57,18 @@ def slots(entries: Sequence[Entry]) -> dict[int, Slot]:
     return pattern.placements(entries, _inner_slots)[""]
 
 
-def _inner_slots(entries: Sequence[Entry]) -> dict[int, Slot]:
+def _inner_slots(entries: Sequence[Entry], whole: bool = False) -> dict[int, Slot]:
     """As for the fingerprint, but without heads and vocabularies, whose loss would cost too many bits.
 
     Shapes tell them apart: no other layer reads their rows, so no width in the model is a multiple of that count.
     """
-    widths = {entry.matrix[1] for entry in entries if entry.is_float and entry.count and len(entry.shape) > 1}
-    matrices = [number for number, entry in enumerate(entries) if is_matrix(entry)]
+    shape_of = plain_shape if whole else matrix_shape
+    widths = {shape_of(entry.shape)[1] for entry in entries if entry.is_float and entry.count and len(entry.shape) > 1}
+    matrices = [
+        number for number, entry in enumerate(entries) if is_matrix(entry) and not (whole and is_unstacked(entry.shape))
+    ]
     inner = [n for n in matrices if any(width % entries[n].matrix[0] == 0 for width in widths)] or matrices
-    return {inner[at]: slot for at, slot in pattern.slots_by_shape([entries[n] for n in inner]).items()}
+    return {inner[at]: slot for at, slot in pattern.slots_by_shape([entries[n] for n in inner], whole).items()}
 
 
 def phases(key: Key, payload: bytes) -> list[np.ndarray]:

@@ -46,8 +46,8 @@ class Cost:
     Both are infinite if the model has no matrix that can bear a fingerprint.
     """
 
-    least: float
-    full: float
+    least: float  # the smallest `max_change` with which they fit
+    full: float  # the change at full strength
 
 
 class _Lever:

@@ -33,7 +33,8 @@ class Places:
 
     def __init__(self, entries: Sequence[Entry], bearers: Mapping[int, Layout], key: Key) -> None:
         self._entries, self._bearers, self._key = entries, bearers, key
-        self._scattered: dict[int, np.ndarray] = {}  # a bearer's first carriers, if other weights lie among them
+        self._tried = 0  # so many bearers have been needed, and are now read together
+        self._known: dict[int, np.ndarray] = {}  # the positions of some bearers' first carriers
 
     def plan(self, shift: Shift, length: int) -> tuple[Pieces, Frames, np.ndarray] | None:
         """Deals the replicas out to the bearers in their order; None if one will not fit.
@@ -41,8 +42,8 @@ class Places:
         It also gives the shifted bits that they displace, and those carriers' positions.
         """
         pieces: Pieces = {}
-        displaced, carriers, dealt, waiting = {}, {}, 0, iter(self._bearers)
-        while dealt < REPLICAS * length and (batch := list(islice(waiting, REPLICAS + len(pieces)))):
+        displaced, carriers, dealt, tried, waiting = {}, {}, 0, 0, iter(self._bearers)
+        while dealt < REPLICAS * length and (batch := list(islice(waiting, max(self._tried, REPLICAS + len(pieces))))):
             spans = [self._span(number, length) for number in batch]
             for number, span, (old, run) in zip(batch, spans, _read(spans, shift.of(batch))(), strict=True):
                 start, layout = dealt % length, self._bearers[number]
@@ -51,24 +52,28 @@ class Places:
                 circular = any(run.start // layout.block <= block <= run.stop // layout.block for block in layout.bare)
                 if size > 0 and dealt < REPLICAS * length and not circular:
                     pieces[number], displaced[number] = range(start, start + size), old[: size + frame.OVERHEAD]
-                    indices = self._carriers(number, span, run, 8 * len(old))[: 8 * len(displaced[number])]
-                    carriers[number] = indices + int(shift.origins[number, POSITION])
+                    known = self._carriers(number, span, run, 8 * len(old), int(shift.origins[number, POSITION]))
+                    carriers[number] = known[: 8 * len(displaced[number])]
                     dealt += size
+            tried += len(batch)
+        self._tried = tried
         return (pieces, displaced, np.concatenate([carriers[n] for n in sorted(carriers)])) if dealt >= length else None
 
     def _span(self, number: int, length: int) -> Span:
         entry, grid = self._entries[number], FORMATS[self._bearers[number].grid or ""]
         return _span(entry, grid, self._key, min(length + frame.OVERHEAD, entry.count // 16))
 
-    def _carriers(self, number: int, span: Span, run: range, count: int) -> np.ndarray:
-        """The indices of at least so many, which lie in that run."""
-        if len(run) < 2 * count:
-            return np.arange(run.start, run.stop, 2)
-        if len(self._scattered.get(number, ())) < count:
-            stored = span.entry.format
-            indices = np.arange(run.start, min(span.entry.count, run.stop + _SPARE), 2)
-            self._scattered[number] = indices[stored.carries(gather([span.entry], indices), span.grid or stored)]
-        return self._scattered[number]
+    def _carriers(self, number: int, span: Span, run: range, count: int, position: int) -> np.ndarray:
+        """The positions of at least so many, which lie in that run of the tensor at that position."""
+        if len(self._known.get(number, ())) < count:
+            stored, stop = span.entry.format, min(span.entry.count, run.stop + _SPARE)
+            if len(run) < 2 * count:
+                self._known[number] = np.arange(position + run.start, position + run.stop, 2)
+            else:
+                indices = np.arange(run.start, stop, 2)
+                carrying = stored.carries(gather([span.entry], indices), span.grid or stored)
+                self._known[number] = position + indices[carrying]
+        return self._known[number]
 
 
 def build(entries: Sequence[Entry], key: Key, pieces: Pieces, copy_id: int, directory: bytes) -> Frames:

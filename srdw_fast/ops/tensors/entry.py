@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,30 @@ import numpy as np
 from srdw_fast.ops.tensors.formats import FORMATS, Format
 
 HOST = -1
+MOST_COLUMNS = 1 << 24  # of a matrix whose rows can be summed in 32 bits
+_LEAST_SIDE = 256  # of the matrices in a stack
 
 
+def stacked(shape: tuple[int, ...]) -> int:
+    """How many matrices a tensor is a stack of, as a layer's experts are; 1 for any other tensor."""
+    return shape[0] if len(shape) == 3 and shape[0] and min(shape[1:]) >= _LEAST_SIDE else 1
+
+
+@lru_cache(maxsize=4096)
 def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int]:
-    """Rows and columns: the first dimension that is not 1, by all the rest."""
+    """Rows and columns: the first dimension that is not 1, by all the rest.
+
+    A stack of matrices that are too large to be one row each has their own rows.
+    """
+    return (shape[0] * shape[1], shape[2]) if is_unstacked(shape) else plain_shape(shape)
+
+
+def is_unstacked(shape: tuple[int, ...]) -> bool:
+    return stacked(shape) > 1 and shape[1] * shape[2] > MOST_COLUMNS
+
+
+def plain_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+    """As release 0.2.0 saw every tensor."""
     for rows in shape:
         if rows > 1:
             return rows, math.prod(shape) // rows

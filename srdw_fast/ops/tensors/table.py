@@ -14,7 +14,7 @@ import numpy as np
 from srdw_fast.ops.tensors import pages
 from srdw_fast.ops.tensors.entry import HOST, Entry
 from srdw_fast.ops.tensors.formats import BYTES, FORMATS, Format
-from srdw_fast.ops.tensors.traffic import Parcel
+from srdw_fast.ops.tensors.traffic import Parcel, bring_up_to_date
 
 TILE_BYTES = 65536
 _SPAN_WORDS = 11
@@ -173,7 +173,8 @@ class Segment:
             address = self._memory.ctypes.data
         else:
             self._memory = Parcel(device, [self._memory]).memory
-            self._kept, self._streams = [self._memory], {self._stream()}
+            self._kept, self._streams = list[Any](), dict[int, Any]()
+            self._uploaded(self._memory)
             address = self._memory.data_ptr()
         self._where = (address, address + fields.nbytes, len(fields), len(owners), device)
 
@@ -184,15 +185,12 @@ class Segment:
         """
         if self.device == HOST:
             torch = sys.modules.get("torch")
+            bring_up_to_date(out.array for out in arguments if isinstance(out, Out))
             kernel((*self._where, 0, torch.get_num_threads() if torch else 0), *map(_passed, arguments))
             for memory in self.mapped:
                 pages.was_read(memory)
             return
-        stream = self._stream()
-        if stream not in self._streams:
-            for memory in self._kept:
-                memory.record_stream(sys.modules["torch"].cuda.current_stream(self.device))
-            self._streams.add(stream)
+        stream = self._join_stream()
         leaves = [leaf for argument in arguments for leaf in (argument if isinstance(argument, tuple) else (argument,))]
         read = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
         written = [leaf for leaf in leaves if isinstance(leaf, Out)]
@@ -210,9 +208,8 @@ class Segment:
         """The array on this segment's device, where it can serve many launches."""
         if self.device == HOST:
             return array
-        self._kept.append(Parcel(self.device, [array]).memory[: array.nbytes])
-        self._streams = {self._stream()}
-        return self._kept[-1]
+        self._join_stream()
+        return self._uploaded(Parcel(self.device, [array]).memory[: array.nbytes])
 
     def resident(self, array: np.ndarray) -> Any:
         """Like `keep`, for an array that never changes and is asked for again and again."""
@@ -230,8 +227,24 @@ class Segment:
             return np.zeros(count, np.int64)
         return self._memory.new_zeros(count, dtype=sys.modules["torch"].int64)
 
-    def _stream(self) -> int:
-        return sys.modules["torch"].cuda.current_stream(self.device).cuda_stream
+    def _uploaded(self, memory: Any) -> Any:
+        """Notes memory that the current stream is still filling. No other stream knows of it yet."""
+        stream = sys.modules["torch"].cuda.current_stream(self.device)
+        self._kept.append(memory)
+        self._streams = {stream.cuda_stream: stream}
+        return memory
+
+    def _join_stream(self) -> int:
+        """The current stream, which first waits for the uploads if it is new. A capture begins after such a wait."""
+        cuda = sys.modules["torch"].cuda
+        stream = cuda.current_stream(self.device)
+        if stream.cuda_stream not in self._streams:
+            if not cuda.is_current_stream_capturing():
+                stream.wait_stream(next(iter(self._streams.values())))
+            for memory in self._kept:
+                memory.record_stream(stream)
+            self._streams[stream.cuda_stream] = stream
+        return stream.cuda_stream
 
 
 def _passed(argument: Any, moved: dict[int, int] | None = None) -> Any:

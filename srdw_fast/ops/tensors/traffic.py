@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import accumulate
@@ -43,13 +43,20 @@ def at_once() -> Iterator[None]:
         _deferring.reset(token)
 
 
+def bring_up_to_date(arrays: Iterable[np.ndarray]) -> None:
+    """Before a kernel gets these: if one is still to be filled from a GPU, all that are waiting are filled now."""
+    if waiting := _waiting.get():
+        due = [array for *_, own in waiting for array, _ in own]
+        if any(np.may_share_memory(array, other) for array in arrays for other in due):
+            _fetch(waiting)
+
+
 class Parcel:
     """Arrays side by side in one piece of a GPU's memory. Those that are `sent` come first, and then room for more."""
 
     def __init__(self, device: int, sent: Sequence[np.ndarray], unsent: Sequence[np.ndarray] = ()) -> None:
-        torch, waiting = sys.modules["torch"], _waiting.get() or []
-        if any(np.may_share_memory(one, other) for *_, due in waiting for one, _ in due for other in sent):
-            _fetch(waiting)
+        torch = sys.modules["torch"]
+        bring_up_to_date(sent)
         self._device, self._arrays = device, [*sent, *unsent]
         self.places = [0, *accumulate(-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in self._arrays)]
         self.memory = torch.empty(self.places[-1] + _ALIGNMENT, dtype=torch.uint8, device=f"cuda:{device}")

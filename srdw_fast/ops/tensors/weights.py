@@ -41,6 +41,7 @@ class Weights:
 
     @classmethod
     def of(cls, source: Any) -> "Weights":
+        """The source itself if it is a `Weights`, and otherwise a new one."""
         return source if isinstance(source, Weights) else cls(source)
 
     @classmethod

@@ -21,9 +21,9 @@ class Edit:
     The fingerprint and the record spare these elements. The seal may change the lowest bit of a few.
     """
 
-    tensor: str
+    tensor: str  # its name
     indices: Any  # a tensor, an array or a sequence of distinct integers
-    values: "torch.Tensor"
+    values: "torch.Tensor"  # one for each index
 
 
 def to_patches(edits: Sequence[Edit], entries: Sequence[Entry], given: dict[str, str]) -> Patches:

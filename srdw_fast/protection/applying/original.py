@@ -172,7 +172,7 @@ def _low_rank(
     plan = options.low_rank or low_rank.Plan()
     if options.base is not None and options.max_change:
         plan = low_rank.plan(entries, options.base, key, options.max_change, excluded)
-    named = ((number, entry.name) for number, entry in enumerate(entries) if entry not in excluded)
+    named = ((n, entry.name) for n, entry in enumerate(entries if plan.pushes else ()) if entry not in excluded)
     return {number: plan.pushes[name] for number, name in named if name in plan.pushes}, plan.projections
 
 

@@ -19,14 +19,21 @@ from srdw_fast.marks.seal import sealing
 from srdw_fast.ops import collector
 from srdw_fast.ops.pressing import Sheet, Tagging, press
 from srdw_fast.ops.shifts import Shift, Sparse
-from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.entry import Entry, is_unstacked
 from srdw_fast.ops.tensors.transfers import fill
 from srdw_fast.progress import Step
 from srdw_fast.protection import record as records
 from srdw_fast.protection.applying.original import Original, renumbering
 from srdw_fast.protection.receipt import Receipt
 from srdw_fast.stored import packing
-from srdw_fast.stored.directory import LOW_RANK_VERSION, PAYLOAD_VERSION, SCALES_VERSION, Directory
+from srdw_fast.stored.directory import (
+    LOW_RANK_VERSION,
+    PAYLOAD_VERSION,
+    SCALES_VERSION,
+    STACKS_VERSION,
+    VERSION,
+    Directory,
+)
 from srdw_fast.stored.inventory import Inventory
 from srdw_fast.stored.plan import Slot
 from srdw_fast.stored.receipt import fields_of, with_projections
@@ -54,7 +61,7 @@ class Plate:
     def __init__(self, original: Original, key: Key, sources: Sequence[Entry] | None = None) -> None:
         self.original, self._key, self._sources = original, key, sources or original.entries
         self._tensors = dict(enumerate(self._sources))
-        self._shifter, self._bed = Shifter(self._sources, original.bearers, key), None
+        self._shifter, self._version = Shifter(self._sources, original.bearers, key), _version(original)
 
     @collector.paused()
     def draft(
@@ -76,13 +83,13 @@ class Plate:
         chunks = sorted(options.seal.chunks.items())
         identity = [original.digest, message, list(original.edits.items()), extras[0], options.seal.block_bytes, chunks]
         identity += [original.names, *original.choices]
-        copy_id = int.from_bytes(key.derive("copy id", packing.plain(identity))[:8], "little")
-        if self._bed is None or original.is_written:
-            self._bed = sealing.Bed(self._sources, original.copies, original.bearers, key, options.seal)
+        copy_id = key.seed("copy id", packing.plain(identity))
+        if original.is_written:  # what was written decides the tags that the directory lists
+            vars(self).pop("_bed", None)
+            vars(self).pop("_whole", None)
         seal = self._bed.plan(shift, copy_id, message, inventory, original.holders)
-        if options.payload or original.pushes or record.scales:
-            version = SCALES_VERSION if record.scales else LOW_RANK_VERSION if original.pushes else PAYLOAD_VERSION
-            seal = replace(seal, directory=replace(seal.directory, version=max(version, seal.directory.version)))
+        if self._version > seal.directory.version:
+            seal = replace(seal, directory=replace(seal.directory, version=self._version))
         record = replace(record, displaced=seal.displaced, notes=extras[0])
         packed = record.to_bytes()
         location, moves = hiding.plan(self._sources, original.bearers, shift, fixed, key, packed)
@@ -156,7 +163,7 @@ class Plate:
         old_digits = patches.read(tensors, patches.places_of(new_digits))
         fixed = patches.joined(original.edits, new_digits)
         shifted = partial(self._shifter.shift, fixed=fixed, old=patches.joined(original.edits, old_digits))
-        plan, shift = shifted(aim and aim.plan(lambda plan: self._sums(shifted(plan)[1])))
+        plan, shift = shifted(aim.plan(lambda plan: self._sums(shifted(plan)[1])) if aim else None)
         record = Record(original.digest, old_edits, old_digits, plan, sealing.UNSEALED, {}, options.max_change)
         record = replace(record, payload=options.payload, excluded=original.excluded, min_change=options.min_change)
         if not (original.pushes or original.scales):
@@ -202,8 +209,12 @@ class Plate:
         layers = [self._slots[layer > 0] for layer in range(len(shift.steps))]
         return proof.sums(self._key, [[(numbers[at], slot) for at, slot in own.items()] for own in layers])
 
+    @cached_property
+    def _bed(self) -> sealing.Bed:
+        original = self.original
+        return sealing.Bed(self._sources, original.copies, original.bearers, self._key, original.options.seal)
+
     def _sheet(self, pieces: Sequence[Piece]) -> tuple[list[int], Sheet]:
-        assert self._bed
         return [piece.number for piece in pieces], sheet_of(pieces, self._sources, self._bed.cuts)
 
     @cached_property
@@ -228,6 +239,17 @@ class Plate:
         for number, copies in self.original.copies.items():
             for copy in copies:
                 fill(copy, self.original.entries[number])
+
+
+def _version(original: Original) -> int:
+    """The earliest format that can describe its marks."""
+    needs = {
+        PAYLOAD_VERSION: original.options.payload,
+        LOW_RANK_VERSION: original.pushes,
+        SCALES_VERSION: original.scales,
+        STACKS_VERSION: any(is_unstacked(original.entries[number].shape) for number in original.bearers),
+    }
+    return max((version for version, needed in needs.items() if needed), default=VERSION)
 
 
 def _without(found: Patches, taken: Patches) -> Patches:

@@ -9,7 +9,6 @@ from srdw_fast.errors import InputError, NoFingerprintWarning, ReceiptRequiredWa
 from srdw_fast.keys import Key, checked
 from srdw_fast.marks.fingerprint import payloads, planning
 from srdw_fast.marks.fingerprint.planning import Cost
-from srdw_fast.marks.seal.sealing import SealSettings
 from srdw_fast.ops import collector
 from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.progress import Step
@@ -36,25 +35,20 @@ def protect(
     key: Key,
     message: str,
     *,
-    max_change: float | None = None,
-    min_change: float | None = None,
-    payload: bytes | None = None,
-    seal: SealSettings | None = None,
-    exclude: Patterns = (),
-    base: Any = None,
     edits: Sequence[Edit] = (),
     notes: Mapping[str, bytes] | None = None,
     attachments: Mapping[str, bytes] | None = None,
+    **chosen: Any,
 ) -> Receipt:
-    """`sf.protect` for a model in memory."""
-    options = Options().updated(max_change, payload, seal, exclude, base, min_change)
+    """`sf.protect` for a model in memory. `chosen` are the arguments of `Options.updated`."""
+    options = Options().updated(**chosen)
     weights, text = Weights.of(model), encoded(message)
     extras = named_bytes(notes), named_bytes(attachments)
     with interrupts.deferred() as safe_point, weights.writing() as entries, ExitStack() as undo:
         options.check_names({"": entries})
         original = study(entries, checked(key), options, edits)
         refuse_restorable(original)
-        refuse_idle_base(base, original)
+        refuse_idle_base(chosen.get("base"), original)
         draft = mark(Plate(original, key), text, undo, extras, step=lambda _: safe_point())
         if lack := weakness(original, draft.record):  # inside the block: warnings may be errors
             warnings.warn(f"this model {lack}", NoFingerprintWarning, stacklevel=_CALLER)
