@@ -23,7 +23,11 @@ SOFT, SHARP = 3.0, 1.0
 """The temperatures at which a student is taken to see the tilt, and at which it is taken to cost predictions."""
 RIDGE = 0.2
 """The cost of a direction's sheer length. It favours the leading axes, which other networks can learn."""
-CLOSE_CALLS = 0.1
+CAUTION = 0.05
+"""With few close calls for each axis, a direction that avoids them does so by chance. This much is charged for that."""
+ONE_IN = 3
+"""Of the images, these are kept back to estimate the cost."""
+CLOSE_CALLS = 0.15
 """The share of the images, those with the smallest lead, from which the changed predictions are estimated."""
 LEAST_DENSITY = 0.3
 """Images a unit of lead, near a lead of 0, in units of the logits' RMS. A model is surer of its training images than
@@ -61,7 +65,9 @@ def plan_tilt(
         return None
     weight = classifier.weight(head).flatten(1).cpu().contiguous()
     seen = [(features.cpu().double(), logits.cpu().double()) for features, logits in seen]
-    features, logits = map(torch.cat, zip(*seen, strict=True))
+    # Directions avoid the close calls that they were chosen on better than new ones, so the cost is judged on others.
+    chosen_on = [[part[torch.arange(len(part)) % ONE_IN > 0] for part in domain] for domain in seen]
+    features, logits = map(torch.cat, zip(*chosen_on, strict=True))
     room = min(MOST_WEIGHTS, MOST_SHARE * sum(parameter.numel() for parameter in classifier.parameters()))
     rows = min(int(room // weight.shape[1]), len(weight), layout.MAX_CLASSES)
     if not rows or not _is_linear(weight.double(), features, logits):
@@ -74,7 +80,7 @@ def plan_tilt(
     stored = layout.Layout(digest_of(classifier), classes, axes.numpy(), (mixes / mixes.abs().max()).numpy())
     directions = Directions(layout.to_bytes(stored))
     change = torch.einsum("fa,cad,cd->cf", directions.axes, directions.mixes, directions.signs(key))
-    cost = max(_changed_share(scores, inputs @ change.T, classes) for inputs, scores in seen)
+    cost = max(_changed_share(scores[::ONE_IN], inputs[::ONE_IN] @ change.T, classes) for inputs, scores in seen)
     return Tilt(directions, head, weight, (share / cost * change).float()) if cost else None
 
 
@@ -101,8 +107,10 @@ def _principal_axes(features: Tensor) -> tuple[Tensor, Tensor]:
 
 def _mix(coordinates: Tensor, variances: Tensor, logits: Tensor, row: int, count: int) -> Tensor:
     """A class's directions with the best ratio of what a student sees to what they cost, the better ones longer."""
-    shown, cost = (spread(coordinates, (logits / heat).softmax(1)[:, row]) for heat in (SOFT, SHARP))
-    whitening = torch.linalg.cholesky(cost + RIDGE * variances.median() * torch.eye(len(cost))).inverse()
+    soft, sharp = ((logits / heat).softmax(1)[:, row] for heat in (SOFT, SHARP))
+    shown, cost = spread(coordinates, soft), spread(coordinates, sharp)
+    doubt = CAUTION * len(variances) / (4 * sharp * (1 - sharp)).sum().clamp_min(1)
+    whitening = torch.linalg.cholesky(cost + (RIDGE * variances.median() + doubt * variances).diag()).inverse()
     ratios, vectors = torch.linalg.eigh(whitening @ shown @ whitening.T)
     return (whitening.T @ vectors * ratios.clamp_min(0).sqrt())[:, -count:]
 
