@@ -12,8 +12,8 @@ from srdw_fast.marks.fingerprint.planning import MAX_CHANGE, MOST_CHANGE, Cost
 from srdw_fast.protection.applying.options import Options
 from srdw_fast.vision.classifier import Classifier, copy_of
 
-MOST_CHANGED = 0.02
-"""The share of predictions that a fingerprint stronger than the default may change."""
+MOST_CHANGED, FOR_THE_MESSAGE, FOR_ROBUSTNESS = 0.02, 0.012, 0.005
+"""The share of predictions that a stronger fingerprint may change: for a payload, the message, or robustness."""
 LEAST_IMAGES = 150
 """Fewer cannot show that."""
 HEADROOM = 1.3
@@ -36,14 +36,15 @@ def allowances(
     if change == MAX_CHANGE or not cost.least <= MOST_CHANGE:
         return [MAX_CHANGE, *last]
     before = classifier.predict(images)
-    while change >= least and len(images) >= LEAST_IMAGES:
+    steps = [(change * 0.75**n, FOR_ROBUSTNESS) for n in range(8) if change * 0.75**n > 1.1 * least]
+    steps.append((least, MOST_CHANGED if payload else FOR_THE_MESSAGE))
+    for change, allowed in steps if len(images) >= LEAST_IMAGES else ():
         trial = copy_of(model)
         with warnings.catch_warnings(action="ignore", category=MarkWarning), suppress(NoRoomError):
             protection.protect(trial, key, "", max_change=change, payload=payload, exclude=options.exclude)
             after = Classifier(trial, classifier.format, classifier.device).predict(images)
-            if (after != before).float().mean() <= MOST_CHANGED:
+            if (after != before).float().mean() <= allowed:
                 return [change, *last]
-        change *= 0.8
     if payload and least > MAX_CHANGE:
         remedy = f"shorten it, give {LEAST_IMAGES} images or more, or set max_change to {least:.3f} to accept that"
         raise NoRoomError(f"the payload may change over {MOST_CHANGED:.0%} of the model's predictions: {remedy}")

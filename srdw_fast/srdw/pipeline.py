@@ -1,6 +1,5 @@
 """SRDW's Algorithm 1, from data to a protected model."""
 
-import math
 import warnings
 from dataclasses import dataclass
 from functools import partial
@@ -8,7 +7,7 @@ from itertools import count
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from srdw_fast import progress, protection
 from srdw_fast.devices import choose_device
@@ -20,24 +19,27 @@ from srdw_fast.protection.applying.options import Options
 from srdw_fast.protection.applying.protecting import fingerprint_cost
 from srdw_fast.protection.messages import encoded
 from srdw_fast.srdw.allowance import allowances
+from srdw_fast.srdw.balancing import Attempt, Strength, balanced
 from srdw_fast.srdw.blackbox import KeyReport, query
+from srdw_fast.srdw.core.budget import Budget
 from srdw_fast.srdw.core.candidates import core_layers
 from srdw_fast.srdw.core.compensation import NOTE, compensate
 from srdw_fast.srdw.core.learning import CoreTrainer
 from srdw_fast.srdw.core.rehearsal import Core
+from srdw_fast.srdw.costs import Costs
 from srdw_fast.srdw.exclusions import excluded_in
 from srdw_fast.srdw.samples.key_samples import KeySamples
 from srdw_fast.srdw.samples.material import Material, prepare
 from srdw_fast.srdw.samples.pool import Pool
 from srdw_fast.srdw.settings import Settings
+from srdw_fast.srdw.tilt.directions import head_name
+from srdw_fast.srdw.tilt.planning import plan_tilt
 from srdw_fast.stored.key_samples import ATTACHMENT, MAX_KEY_SAMPLES
 from srdw_fast.vision.classifier import Classifier, Layer, copy_of, unwrap
 from srdw_fast.vision.pixels import InputFormat, infer_format
 from srdw_fast.vision.seeding import seeded
 
-TRIAL_IMAGES = 500
-EFFORTS = (1, 2, 4)
-LEAST_AGREEMENT = 0.95
+TRIAL_IMAGES = 800
 
 
 class EmbeddingError(SrdwError):
@@ -58,6 +60,7 @@ class Learnt:
     samples: KeySamples
     pool: Pool | None
     max_change: float
+    attachments: dict[str, bytes]
 
 
 def learn(
@@ -89,10 +92,8 @@ def learn(
         _warn_if_too_few(wanted, classifier.classes)
         given = key_samples.pixels if isinstance(key_samples, KeySamples) else wanted
         progress.LOG.info("srdw: reading images and making %d key samples", wanted)
-        material = prepare(classifier, key, source, target, given, settings)
-        learnt = _embed(model, classifier, key, message, options, cost, layers, material, settings)
-        _warn_if_unfaithful(classifier, learnt.model, material.held_out)
-    return learnt
+        material = prepare(classifier, key, source, target, given, settings, Budget.of(0, classifier.cost).images)
+        return _embed(model, classifier, key, message, options, cost, layers, material, settings)
 
 
 def _checked_model(model: Any, key: Key, message: str, options: Options) -> tuple[nn.Module, Cost]:
@@ -114,34 +115,47 @@ def _embed(
     material: Material,
     settings: Settings,
 ) -> Learnt:
-    """Tries harder until a copy, fingerprint and seal included, answers every key sample as the receipt stores it."""
+    """Adjusts the marks until a finished copy answers the key samples, as the receipt stores them, at a low cost."""
     if settings.max_change is None:
-        changes = allowances(model, classifier, key, material.task[:TRIAL_IMAGES], options, cost)
+        changes = allowances(model, classifier, key, material.domains[-1][:TRIAL_IMAGES], options, cost)
     else:
         changes = [settings.max_change]
     progress.LOG.info("srdw: caching the task's activations, and rehearsing attacks")
-    trainer = CoreTrainer(
-        classifier, material.task, material.domains, settings, changes[0], len(material.samples), layers
-    )
+    trainer = CoreTrainer(classifier, material, settings, changes[0], layers)
     pixels = material.samples if material.pool is None else trainer.steered(material.samples)
     samples = KeySamples(pixels, classifier.format, classifier.classes)
-    head = next(layer.name for layer in reversed(classifier.layers) if not layer.is_norm)
-    attachments = {ATTACHMENT: samples.to_bytes()}
+    head, tilt = head_name(classifier), None
+    if settings.tilt and head in trainer.steerable:
+        tilt = plan_tilt(classifier, key, trainer.seen(head), settings.tilt)
+    attachments = {ATTACHMENT: samples.to_bytes(), **(tilt.attachments if tilt else {})}
     chosen: dict[str, Any] = {"payload": options.payload, "seal": options.seal, "exclude": options.exclude}
-    for attempt, effort in enumerate(EFFORTS, 1):
-        progress.LOG.info("srdw: teaching the core, attempt %d of at most %d", attempt, len(EFFORTS))
-        core, marked = trainer.embedding(pixels, samples.labels(key), effort).run(), copy_of(model)
+    costs = Costs(classifier, material.held_out, trainer.aftermath(), settings.min_agreement)
+
+    progress.LOG.info("srdw: teaching the core")
+    embedding = trainer.embedding(pixels, samples.labels(key))
+
+    def attempt(strength: Strength) -> Attempt[Learnt]:
+        def tilted(core: Core) -> Core:
+            return tilt.added_to(dict(core), strength.tilt) if tilt else core
+
+        core = tilted(embedding.run(strength.changes, tilted({})))
         edits, note = compensate(model.state_dict(), core, head, key)
+        marked = copy_of(model)
         mark = partial(protection.protect, marked, key, message, edits=edits, notes={NOTE: note}, **chosen)
         try:
             receipt = mark(attachments=attachments, max_change=(max_change := changes[0]))
         except NoRoomError:
             receipt = mark(attachments=attachments, max_change=(max_change := changes[-1]))
         report = query(marked.to(classifier.device), key, KeySamples.of(key, receipt))
-        if report.matches == report.total:
-            break
-    require_proof(report)
-    return Learnt(marked, receipt, core, head, samples, material.pool, max_change)
+        learnt = Learnt(marked, receipt, core, head, samples, material.pool, max_change, attachments)
+        return Attempt(learnt, report, costs.excess(marked, core))
+
+    best = balanced(attempt)
+    require_proof(best.report)
+    if best.excess:
+        remedy = "add images, raise core_weights, or ask for fewer key samples"
+        warnings.warn(f"{best.excess}, and no weaker mark would do: {remedy}", WeakMarkWarning, stacklevel=4)
+    return best.result
 
 
 def require_proof(report: KeyReport) -> None:
@@ -161,18 +175,6 @@ def _warn_if_too_few(sample_count: int, classes: int) -> None:
         warnings.warn(
             f"{sample_count} key samples over {classes} classes give at best p = {best:.1e}, and a verdict of owned "
             f"needs {THRESHOLD:.0e}: use {needed} or more",
-            WeakMarkWarning,
-            stacklevel=4,
-        )
-
-
-def _warn_if_unfaithful(original: Classifier, marked: nn.Module, held_out: Tensor) -> None:
-    """The allowance of two standard errors keeps a handful of held-out images from raising a false alarm."""
-    after = Classifier(marked, original.format, original.device).predict(held_out)
-    changed, allowed = int((original.predict(held_out) != after).sum()), (1 - LEAST_AGREEMENT) * len(held_out)
-    if changed > allowed + 2 * math.sqrt(allowed) + 1:
-        warnings.warn(
-            f"marks changed {changed} of {len(held_out)} held-out predictions: add data or raise core_weights",
             WeakMarkWarning,
             stacklevel=4,
         )

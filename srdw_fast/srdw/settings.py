@@ -16,13 +16,13 @@ class Settings:
     """Eq. 10's thresholds, on the rank of the likelihood gap: available below the first, useless above the second."""
     texture: float = 20.0
     """RMS strength of each key sample's own texture, in levels of 255."""
-    steering: float = 64.0
+    steering: float = 128.0
     """How far, in levels RMS, a key sample may be moved to stand out in the model's features. 0 leaves it as drawn."""
     composite: bool = False
     """Whether key samples start as halves of two real images, and not as the VAE's."""
     input_noise: float = 3.0
     """The pixel noise, in levels RMS, under which a key sample must keep its label."""
-    vae_steps: int = 400
+    vae_steps: int = 120
     """The VAE's training steps. The likelihood gap takes a quarter as many."""
     task_samples: int | None = None
     """The most images to read from each domain."""
@@ -35,14 +35,21 @@ class Settings:
     batch_norm_share: float = 0.0
     """The share of the batch-norm scales and shifts among the core's layers that join the core."""
     steps: int | None = None
+    """The embedding's steps."""
     margin: float = 10.0
-    """How far, in logits, a key sample's label must lead all other classes together while the model is perturbed."""
-    fidelity: float = 400.0
-    """The weight of keeping the original's outputs on the task."""
+    """The lead, in logits, over all other classes together that each label aims for while the model is perturbed."""
+    fidelity: float = 600.0
+    """The least weight of keeping the original's outputs on the task. It rises while too many predictions change."""
     max_change: float | None = None
     """As for `sf.protect`. The argument of that name wins over it."""
     locality: float = 15.0
     """The weight of keeping them on decoys too: images made like key samples, as a thief's own would be."""
+    min_agreement: float = 0.98
+    """The share of held-out predictions that all marks together must keep. Less allows hardier key samples."""
+    tilt: float = 0.011
+    """The share of predictions that the tilt, which students inherit, may change alone. 0 leaves it out."""
+    roughness: float = 1.0
+    """How rough a key sample may be, as a multiple of what 95% of the source's and target's images stay under."""
 
     def __post_init__(self) -> None:
         low, high = self.thresholds
@@ -62,6 +69,9 @@ class Settings:
             ("max_change", 0, MOST_CHANGE),
             ("locality", 0, 10**6),
             ("fidelity", 0, 10**6),
+            ("min_agreement", 0, 0.999),
+            ("tilt", 0, 0.2),
+            ("roughness", 0.1, 1000),
         ):
             if (value := getattr(self, name)) is not None:
                 check_number(name, value, least, most)

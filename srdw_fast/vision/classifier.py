@@ -133,7 +133,12 @@ class Classifier(nn.Module):
         return float((self.predict(images.pixels, fast) == images.labels).double().mean())
 
     @property
+    def cost(self) -> int:
+        """Multiply-adds an image."""
+        return sum(layer.cost for layer in self.layers)
+
+    @property
     def batch_size(self) -> int:
         """Images a pass. A CPU is fastest while a batch's activations stay in its cache."""
-        pixels = 2**19 if self.device.type == "cpu" else 2**23
-        return max(2, min(256, pixels // math.prod(self.format.shape[1:])))
+        most, pixels = (64, 2**19) if self.device.type == "cpu" else (256, 2**23)
+        return max(2, min(most, pixels // math.prod(self.format.shape[1:])))

@@ -33,11 +33,11 @@ COMMON_NORMALISATIONS = (
 class InputFormat:
     """What a model takes: batches of (pixels / 255 - mean) / std. `mean` and `std` hold one value, or one a channel."""
 
-    channels: int
-    height: int
-    width: int
-    mean: tuple[float, ...] = (0.0,)
-    std: tuple[float, ...] = (1.0,)
+    channels: int  # 1 or 3
+    height: int  # in pixels
+    width: int  # in pixels
+    mean: tuple[float, ...] = (0.0,)  # subtracted from pixels that run from 0 to 1
+    std: tuple[float, ...] = (1.0,)  # what they are then divided by
 
     def __post_init__(self) -> None:
         if self.channels not in (1, 3):
@@ -51,9 +51,11 @@ class InputFormat:
 
     @property
     def shape(self) -> tuple[int, int, int]:
+        """Channels, height and width."""
         return self.channels, self.height, self.width
 
     def to_input(self, pixels: Tensor) -> Tensor:
+        """Pixels from 0 to 255, as the model takes them."""
         mean, std = (torch.tensor(values, device=pixels.device).view(-1, 1, 1) for values in (self.mean, self.std))
         return (pixels.float() / 255 - mean) / std
 

@@ -1,5 +1,7 @@
 """The cached, sparse model against plain autograd on the whole model."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from torch import nn
@@ -65,6 +67,7 @@ def test_outputs_and_gradients_are_those_of_the_whole_model(name, monkeypatch, c
     assert halves.traced == all(feature.shape[1:] != pixels.shape[1:] for feature in store[order])
 
     weights = [classifier.model.get_parameter(name) for name in names]
+    stored = replace(halves, stored=names[0] if halves.traced else None)
     for choose in (
         lambda weight: torch.randperm(weight.numel())[:2],  # a gather
         lambda weight: torch.arange(weight[:2].numel()),  # two units
@@ -72,7 +75,9 @@ def test_outputs_and_gradients_are_those_of_the_whole_model(name, monkeypatch, c
     ):
         indices = [choose(weight).sort().values for weight in weights]
         delta = (0.01 * torch.randn(sum(map(len, indices)))).requires_grad_()
-        ours = SparseModel(halves, dict(zip(names, indices, strict=True))).with_delta(delta)(store[order])
+        chosen = dict(zip(names, indices, strict=True))
+        ours = SparseModel(halves, chosen).with_delta(delta)(store[order])
+        short_cut = SparseModel(stored, chosen).with_delta(delta)(cache.cache_task(stored, pixels).task[order])
         moved = {
             f"model.{name}": weight.put(places, part, accumulate=True)
             for name, weight, places, part in zip(
@@ -80,11 +85,11 @@ def test_outputs_and_gradients_are_those_of_the_whole_model(name, monkeypatch, c
             )
         }
         plain = torch.func.functional_call(classifier, moved, classifier.inputs(pixels[order]))
-        torch.testing.assert_close(ours, plain, rtol=1e-4, atol=1e-5)
+        torch.testing.assert_close([ours, short_cut], [plain, plain], rtol=1e-4, atol=1e-5)
         direction = torch.randn_like(plain)
-        gradients = [torch.autograd.grad(logits, delta, direction)[0] for logits in (ours, plain)]
-        assert gradients[1].abs().max() > 1e-3
-        torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-5)
+        expected, *found = (torch.autograd.grad(logits, delta, direction)[0] for logits in (plain, ours, short_cut))
+        assert expected.abs().max() > 1e-3
+        torch.testing.assert_close(found, [expected, expected], rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.usefixtures("lean_budget")

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -6,6 +8,8 @@ import srdw_fast as sf
 from srdw_fast.protection.applying.options import Options
 from srdw_fast.srdw.allowance import allowances
 from srdw_fast.srdw.core.learning import CoreTrainer
+from srdw_fast.srdw.costs import Costs
+from srdw_fast.srdw.samples.material import Material
 from srdw_fast.srdw.samples.pool import composites
 from srdw_fast.vision.classifier import Classifier
 from srdw_fast.vision.pixels import InputFormat
@@ -21,8 +25,9 @@ def pixels(source):
 @pytest.fixture(scope="module")
 def trainer(original, pixels):
     torch.manual_seed(0)
-    settings = sf.srdw.Settings(steering=30, steps=30, locality=0)
-    return CoreTrainer(Classifier(original, FORMAT, CPU), pixels, [pixels], settings, 0.04, 12)
+    settings = sf.srdw.Settings(steering=30, steps=30, locality=0, roughness=100)
+    material = Material(pixels[:12], [pixels], pixels, torch.zeros(len(pixels), dtype=torch.long), [], None)
+    return CoreTrainer(Classifier(original, FORMAT, CPU), material, settings, 0.04)
 
 
 def test_keys_outlast_pruning_and_fine_tuning(marked, key, source):
@@ -55,6 +60,26 @@ def test_variants_are_pruned_or_trained_and_leave_the_core_out(trainer):
     assert not torch.allclose(trained.weights["norm.running_mean"], before["norm.running_mean"], rtol=0.06)
     assert abs(trained.weights["head.weight"][0, 5] - before["head.weight"][0, 5]) < 0.3
     assert all(torch.equal(weight, before[name]) for name, weight in trainer.cut.weights.items())
+
+
+def test_a_core_that_only_recalibration_exposes_is_too_costly(source, pixels):
+    """A unit that never fires is given a large say. Recalibration makes it fire on half of the images."""
+    layers = nn.Flatten(), nn.Linear(768, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Linear(32, 10)
+    model = sf.transfer.train(nn.Sequential(*layers), source, sf.transfer.Schedule(steps=60, rate=1e-2))
+    with torch.no_grad():
+        model[4].weight[:, 0], model[2].weight[0], model[2].bias[0] = 0, 1, 0
+    material = Material(pixels[:12], [pixels], pixels, torch.zeros(len(pixels), dtype=torch.long), [], None)
+    trainer = CoreTrainer(classifier := Classifier(model, FORMAT, CPU), material, sf.srdw.Settings(locality=0), 0.04)
+    costs, marked = Costs(classifier, [pixels], trainer.aftermath(), 0.98), copy.deepcopy(model)
+    assert costs.excess(marked, {}) is None
+
+    core = {"1.weight": (torch.arange(768), -torch.ones(768)), "4.weight": (torch.tensor([0]), torch.tensor([50.0]))}
+    for name, (indices, values) in core.items():
+        marked.state_dict()[name].put_(indices, values)
+    assert torch.equal(marked(pixels / 255), model(pixels / 255))
+    assert "after batch-norm recalibration" in costs.excess(marked, core)
+    marked[4].bias.data[0] += 50
+    assert "held-out predictions" in costs.excess(marked, {})
 
 
 def test_a_small_model_gets_the_message_unless_its_predictions_cannot_bear_it(source, pixels, key):

@@ -11,6 +11,7 @@ from torch.utils.data import TensorDataset
 import srdw_fast as sf
 from srdw_fast.srdw import pipeline
 from srdw_fast.srdw.core.embedding import Embedding
+from srdw_fast.srdw.samples.looks import roughness
 
 
 def test_the_marked_model_is_owned_both_ways_and_restores(marked, original, key, contents):
@@ -30,6 +31,11 @@ def test_predictions_on_the_task_are_kept(marked, original, held_out):
     assert (before == after).float().mean() >= 0.99
 
 
+def test_the_key_samples_are_no_rougher_than_real_images(marked, source, key):
+    samples, real = sf.srdw.KeySamples.of(key, marked.receipt).pixels, source.tensors[0] * 255
+    assert (roughness(samples) <= roughness(real).amax(0)).all()
+
+
 def test_the_original_and_independent_models_are_not_owned(marked, original, train, key):
     for model in (original, train(1), train(2)):
         assert sf.srdw.verify(model, key, marked.receipt).p_value > 1e-3
@@ -38,7 +44,7 @@ def test_the_original_and_independent_models_are_not_owned(marked, original, tra
 def test_the_core_keeps_to_its_size_and_leaves_batch_norm_alone(marked, original, key):
     edits = marked.receipt.open(key).edits
     assert {edit.tensor for edit in edits} == {"conv.weight", "hidden.weight", "head.weight"}
-    assert 2500 < sum(len(edit.indices) for edit in edits) <= 3000
+    assert 2500 < sum(len(edit.indices) for edit in edits) <= 3000 + original.head.weight.numel()  # and the tilt
     for name, tensor in original.norm.state_dict().items():
         assert torch.equal(tensor, marked.model.norm.state_dict()[name])
 
@@ -72,7 +78,7 @@ def test_the_callers_state_is_kept_and_does_not_sway_the_result(model, original,
     assert contents(twin) == contents(model)
 
 
-@pytest.mark.parametrize(("owner", "stage"), [(Embedding, "_fix_mask"), (pipeline, "_warn_if_unfaithful")])
+@pytest.mark.parametrize(("owner", "stage"), [(Embedding, "_fix_mask"), (pipeline, "require_proof")])
 @pytest.mark.usefixtures("lean_budget")
 def test_an_interrupt_leaves_the_model_unchanged(model, protect, contents, monkeypatch, owner, stage):
     def interrupt(*_):
@@ -101,9 +107,10 @@ def test_too_few_keys_are_warned_of_before_any_work(model, protect, monkeypatch)
 
 
 @pytest.mark.usefixtures("lean_budget")
-def test_a_costly_mark_is_warned_of(model, protect):
-    with pytest.warns(sf.srdw.WeakMarkWarning, match="held-out predictions"):
-        protect(model, fidelity=0, margin=50, steering=0, texture=2)
+def test_a_cost_that_backing_off_cannot_mend_is_warned_of(model, protect, monkeypatch):
+    monkeypatch.setattr(pipeline.Costs, "excess", lambda *_: "too dear")
+    with pytest.warns(sf.srdw.WeakMarkWarning, match="too dear, and no weaker"):
+        protect(model)
 
 
 @pytest.mark.usefixtures("lean_budget")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-CHEAP_STEP, CHEAP_MODEL = 2 * 10**7, 2 * 10**8
+CHEAP_STEP, CHEAP_MODEL = 10**7, 2 * 10**8
 """Multiply-adds an image, above the cut and in all."""
 
 
@@ -10,39 +10,47 @@ CHEAP_STEP, CHEAP_MODEL = 2 * 10**7, 2 * 10**8
 class Budget:
     """The defaults are for a cheap model."""
 
-    steps: int = 1200
-    task_batch: int = 128
-    steering_steps: int = 80
-    decoys: int = 120
-    views: int = 12
+    images: int = 5000
+    """The most to read from each domain."""
+    steps: int = 500
+    task_batch: int = 72
+    steering_steps: int = 50
+    decoys: int = 40
+    views: int = 8
     """Variants of the model that the key samples are taught on at a time. One more is kept for validation."""
-    rounds: int = 3
+    rounds: int = 1
     """How often the rehearsal starts again from the core so far."""
-    runs: int = 3
+    runs: int = 2
     """Training runs in each rehearsal."""
-    run_steps: int = 30
+    run_steps: int = 20
     run_batch: int = 32
     run_rate: float = 2e-3
     """Adam's, at most."""
-    probe_images: int = 256
-    pressure: float = 100.0
-    """The most weight that a key sample may have in the loss. With few task images, more would cost predictions."""
+    probe_images: int = 128
+    later_steps: int = 30
+    """Of the trial of further training."""
+    later_images: int = 2000
+    """The most that it is judged on."""
 
     @classmethod
     def of(cls, step_cost: int, model_cost: int) -> "Budget":
         budget = cls() if model_cost <= CHEAP_MODEL else _COSTLY
-        return budget if step_cost <= CHEAP_STEP else replace(budget, steps=300, task_batch=32)
+        if step_cost <= CHEAP_STEP:
+            return budget
+        return replace(budget, steps=150, task_batch=24, later_steps=3, later_images=96)
 
 
 _COSTLY = Budget(
-    steering_steps=40,
+    images=500,
+    steps=300,
+    task_batch=48,
+    steering_steps=6,
     decoys=0,
-    views=6,
+    views=3,
     rounds=0,
-    runs=2,
-    run_steps=8,
-    run_batch=12,
+    runs=1,
+    run_steps=4,
+    run_batch=8,
     run_rate=5e-4,
-    probe_images=32,
-    pressure=3.0,
+    probe_images=16,
 )

@@ -9,7 +9,8 @@ from torch.nn import functional as F
 
 from srdw_fast import progress
 from srdw_fast.errors import InputError
-from srdw_fast.srdw.core.cut import Cut, Features, Variant
+from srdw_fast.srdw.core.cut import Cut, Features, Variant, Weights
+from srdw_fast.srdw.core.products import Products
 
 MAX_BYTES = 2**31
 """For the task's features, again for the key samples', and again for the variants' weights."""
@@ -61,10 +62,23 @@ def cache_task(cut: Cut, task: Tensor) -> Cache:
     """`task` holds pixels in random order. What does not fit in MAX_BYTES is left out."""
     size, task = cut.classifier.batch_size, task[: _capacity(cut, task)]
     batches = progress.each(task.split(size), "caching activations", "batch")
-    store = FeatureStore(map(cut.features, batches), len(task))
-    with torch.no_grad():
-        chunks = torch.arange(len(task), device=cut.classifier.device).split(size)
-        return Cache(store, torch.cat([cut.logits(store[chunk]) for chunk in chunks]))
+    logits = []
+
+    def features(pixels: Tensor) -> Features:
+        found, outputs = _run(cut, pixels, cut.weights)
+        logits.append(outputs)
+        return found
+
+    return Cache(FeatureStore(map(features, batches), len(task)), torch.cat(logits))
+
+
+@torch.no_grad()
+def _run(cut: Cut, pixels: Tensor, weights: Weights) -> tuple[Features, Tensor]:
+    """What to cache for these images, and their logits."""
+    features = cut.features(pixels, weights)
+    with Products([weights[cut.stored]] if cut.stored else []) as spy:
+        logits = cut.logits([feature.clone() for feature in features], weights)
+    return [*features, *(call.outputs for call in spy.calls)], logits
 
 
 def cache_samples(cut: Cut, samples: Tensor, variants: Iterable[Variant], count: int, noise: float) -> list[View]:
@@ -72,7 +86,7 @@ def cache_samples(cut: Cut, samples: Tensor, variants: Iterable[Variant], count:
     count, samples = view_count(cut, samples, len(samples), count), samples.to(cut.classifier.device)
 
     def view(pixels: Tensor, variant: Variant) -> View:
-        batches = (cut.features(batch, variant.weights) for batch in pixels.split(cut.classifier.batch_size))
+        batches = (_run(cut, batch, variant.weights)[0] for batch in pixels.split(cut.classifier.batch_size))
         upper = Variant({name: variant.weights[name] for name in cut.upper}, variant.floor)
         return View(FeatureStore(batches, len(pixels)), upper)
 
@@ -91,7 +105,7 @@ def view_count(cut: Cut, pixels: Tensor, sample_count: int, wanted: int) -> int:
 
 def _capacity(cut: Cut, pixels: Tensor) -> int:
     """How many images' features fit."""
-    return MAX_BYTES // (sum(feature.nbytes for feature in cut.features(pixels[[0, 0]])) // 2)
+    return MAX_BYTES // (sum(feature.nbytes for feature in _run(cut, pixels[[0, 0]], cut.weights)[0]) // 2)
 
 
 def jittered(pixels: Tensor, zoom: bool, noise: float = PIXEL_NOISE) -> Tensor:

@@ -7,20 +7,22 @@ import torch
 from torch import Tensor
 
 from srdw_fast.errors import InputError
+from srdw_fast.srdw.core.budget import CHEAP_STEP
 from srdw_fast.srdw.core.cache import Cache, FeatureStore
 from srdw_fast.srdw.core.cut import Cut
 from srdw_fast.srdw.core.objective import drift_probe, lead
 from srdw_fast.srdw.settings import Settings
 from srdw_fast.vision.classifier import Classifier, Layer
 
-THIRD_LAYER_COST = 10**8
-FISHER_BATCHES, FISHER_BATCH = 32, 8
+FISHER_BATCHES, FISHER_BATCH = 16, 8
+MOVING_UNITS = 48
+"""How many output units of a cut's stored layer may hold the core."""
 
 
 def core_layers(classifier: Classifier, settings: Settings, excluded: Collection[str] = ()) -> list[Layer]:
     """The last two matrices, or three where they are cheap. Earlier layers are too sensitive to carry key samples."""
     matrices = [layer for layer in classifier.layers if not layer.is_norm]
-    count = settings.core_layers or (3 if sum(layer.cost for layer in matrices[-3:]) <= THIRD_LAYER_COST else 2)
+    count = settings.core_layers or (3 if sum(layer.cost for layer in matrices[-3:]) <= CHEAP_STEP else 2)
     chosen = matrices[-count:] if settings.head else matrices[-count:-1]
     if not chosen:
         raise InputError("the model has one linear or convolution layer, so the core must be allowed in its head")
@@ -88,6 +90,9 @@ def shortlist(
         votes += worth.div_(worth.sum().clamp_min(1e-30))
     if not votes.isfinite().all():
         raise InputError("the model's gradients are NaN or infinite on these images")
+    if cut.stored:
+        by_unit = votes.split(sizes)[list(free).index(cut.stored)].view(len(free[cut.stored]), -1)
+        by_unit[by_unit.sum(1).argsort(descending=True)[MOVING_UNITS:]] = 0
 
     is_norm = torch.cat([torch.full((size,), layer.is_norm) for layer, size in zip(layers, sizes, strict=True)]).to(
         votes.device

@@ -36,24 +36,29 @@ State = Literal["intact", "modified", "missing"]
 
 @dataclass(frozen=True)
 class CoreLayer:
-    tensor: str
-    weights: int
-    is_head: bool
+    """One tensor's part of the core."""
+
+    tensor: str  # its name
+    weights: int  # how many of them were edited
+    is_head: bool  # whether it is the last layer, which transfer replaces
     distance: float
     """The Euclidean distance that embedding moved the layer."""
     alignment_error: float
     """Its term of Eq. 15."""
-    state: State
+    state: State  # "intact", "modified" or "missing" in the suspect
 
 
 @dataclass(frozen=True)
 class CoreReport:
-    layers: tuple[CoreLayer, ...]
+    """What `sf.srdw.verify_core` finds."""
+
+    layers: tuple[CoreLayer, ...]  # those that hold the core
     model_verdict: Verdict
     """What `sf.verify` says of the whole model, with the key alone."""
 
     @property
     def model_intact(self) -> bool:
+        """Whether the whole model is as it was shipped."""
         return self.model_verdict == "intact"
 
     @property
@@ -73,10 +78,12 @@ class CoreReport:
 
     @property
     def head_intact(self) -> bool:
+        """Whether the edits in the last layer are as they were shipped."""
         return all(layer.state == "intact" for layer in self.layers if layer.is_head)
 
     @property
     def weights(self) -> int:
+        """How many were edited, the tilt's among them."""
         return sum(layer.weights for layer in self.layers)
 
     @property

@@ -38,6 +38,8 @@ class Cut:
     upper: Collection[str]
     """The weights that `above` reads."""
     traced: bool = True
+    stored: str | None = None
+    """A costly layer whose outputs follow the features in a cache, so that a step computes only the units that move."""
 
     @torch.no_grad()
     def features(self, pixels: Tensor, weights: Weights | None = None) -> Features:

@@ -20,6 +20,12 @@ def drift(logits: Tensor, original: Tensor) -> Tensor:
     return softened_divergence(logits, original, TEMPERATURE)
 
 
+def unit_drift(outputs: Tensor, original: Tensor) -> Tensor:
+    """The mean squared change of each column, against the variance that a batch norm would divide it by."""
+    variances = original.var(0)
+    return ((outputs - original).square().mean(0) / (variances + 0.1 * variances.mean() + 1e-12)).mean()
+
+
 def drift_probe(logits: Tensor) -> Tensor:
     """A random scalar whose squared gradient estimates the curvature of `drift`: the Fisher information."""
     shares = (logits.detach() / TEMPERATURE).softmax(1)

@@ -47,7 +47,7 @@ class Rehearsal:
         self._magnitudes = torch.cat([matrix.take(at.to(matrix.device)) for matrix, at in draws]).abs()
         self._most_pruning = self._bearable_pruning()
         typical = torch.stack([matrix.square().mean().sqrt() for matrix in matrices.values()]).median()
-        self._rate = max(min(RELATIVE_RATE * float(typical), budget.run_rate), 1e-12)
+        self.rate = max(min(RELATIVE_RATE * float(typical), budget.run_rate), 1e-12)
         self._trained: list[dict[str, Tensor]] = []
         self.train({})
 
@@ -58,7 +58,7 @@ class Rehearsal:
             trained, share = self._train_once(pixels, core, warp=run > 0), 1.0
             while share > 0.02 and self._agreement(self._towards(trained, share)) < TUNED_AGREEMENT:
                 share /= 2
-            self._rate *= share
+            self.rate *= share
             self._trained = [self._towards(trained, share), *self._trained[: KEPT_RUNS - 1]]
 
     def variants(self, number: int) -> Iterator[Variant]:
@@ -94,7 +94,7 @@ class Rehearsal:
             batch, labels = learner.batch(images, size)
             return F.cross_entropy(learner(_warped(batch.to(learner.device)) if warp else batch), labels)
 
-        rate = self._rate * (0.5 + float(torch.rand(())))
+        rate = self.rate * (0.5 + float(torch.rand(())))
         optimise(learner.parameters(), loss, Schedule(steps=self._budget.run_steps, rate=rate), "rehearsing")
         for name, (indices, change) in changes.items():
             state[name].put_(indices, -change, accumulate=True)

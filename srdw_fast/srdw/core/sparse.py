@@ -29,6 +29,18 @@ class Site:
         varied, plain = self.working[self.where], cut.weights[name][self.where]
         self.base = torch.where((varied == 0) | (varied == plain), self.old, varied.float())
         self.rows, self.row_ranks = self.where[0].unique(return_inverse=True)
+        self.unchanged = varied.float()
+
+    def units(self, outputs: Tensor) -> Tensor:
+        """The layer's outputs at the units that hold an entry, as a new matrix with a column for each."""
+        outputs = outputs.movedim(1, -1) if self.working.ndim == 4 else outputs
+        return outputs.flatten(0, -2).index_select(1, self.rows).float()
+
+    def moved_rows(self, delta: Tensor) -> Tensor:
+        """What `delta` adds to the variant's weights, for the output units that hold an entry."""
+        moved = F.hardshrink(self.base + delta.detach(), self.floor) - self.unchanged + delta - delta.detach()
+        rows = delta.new_zeros(len(self.rows), *self.working.shape[1:])
+        return rows.index_put((self.row_ranks, *self.where[1:]), moved)
 
     def gradient(self, inputs: Tensor, output_gradient: Tensor, geometry: Sequence[Any]) -> Tensor:
         """The weight gradient at the chosen entries. Output units that hold none are never multiplied."""
@@ -51,6 +63,10 @@ class Site:
         return (output_gradient.index_select(1, self.rows).T @ inputs)[self.row_ranks, self.where[1]].float()
 
 
+Disturb = Callable[[Site, Tensor], Tensor]
+Watch = Callable[[Site, Tensor], None]
+
+
 class _Tap(torch.autograd.Function):
     """Passes a layer's output through, and on the way back gives the sparse delta its gradient."""
 
@@ -68,18 +84,30 @@ class _Tap(torch.autograd.Function):
 
 class _Intercept(TorchFunctionMode):
     def __init__(
-        self, taps: Mapping[int, tuple[Site, Tensor]], disturb: Callable[[Site, Tensor], Tensor] | None
+        self,
+        taps: Mapping[int, tuple[Site, Tensor]],
+        stored: Mapping[str | None, Tensor],
+        disturb: Disturb | None,
+        watch: Watch | None,
     ) -> None:
         super().__init__()
-        self.taps, self.disturb = taps, disturb
+        self.taps, self.stored, self.disturb, self.watch = taps, stored, disturb, watch
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         if not is_matrix_product(func, args, kwargs or {}) or id(args[1]) not in self.taps:
             return func(*args, **(kwargs or {}))
         site, delta = self.taps[id(args[1])]
         inputs = self.disturb(site, args[0]) if self.disturb else args[0]
-        output = func(inputs, *args[1:], **(kwargs or {}))
-        return _Tap.apply(output, inputs.detach(), delta, site, args[3:6]) if delta.requires_grad else output
+        if (output := self.stored.get(site.name)) is not None:
+            moved = func(inputs, site.moved_rows(delta), None, *args[3:])
+            output = output.index_add_(1 if site.working.ndim == 4 else -1, site.rows, moved.to(output.dtype))
+        else:
+            output = func(inputs, *args[1:], **(kwargs or {}))
+            if delta.requires_grad:
+                output = _Tap.apply(output, inputs.detach(), delta, site, args[3:6])
+        if self.watch:
+            self.watch(site, output)
+        return output
 
 
 class SparseModel:
@@ -92,9 +120,10 @@ class SparseModel:
         self.sizes = [len(site.indices) for site in self.sites]
 
     def with_delta(self, delta: Tensor) -> Callable[..., Tensor]:
-        """The function (features, disturb=None) -> logits. It holds until the next call of this method.
+        """The function (features, disturb=None, watch=None) -> logits. It holds until the next call of this method.
 
-        `disturb(site, inputs)` may replace the inputs of each layer that has a site.
+        `disturb(site, inputs)` may replace the inputs of each layer that has a site, and `watch(site, outputs)` is
+        shown its outputs.
         """
         weights, taps = dict(self.weights), {}
         for site, piece in zip(self.sites, delta.split(self.sizes), strict=True):
@@ -104,8 +133,8 @@ class SparseModel:
                 site.working[site.where] = F.hardshrink(site.base + piece.detach(), site.floor).to(site.working.dtype)
                 taps[id(site.working)] = site, piece
 
-        def logits(features: Features, disturb: Callable[[Site, Tensor], Tensor] | None = None) -> Tensor:
-            with _Intercept(taps, disturb):
+        def logits(features: Features, disturb: Disturb | None = None, watch: Watch | None = None) -> Tensor:
+            with _Intercept(taps, {self.cut.stored: features[-1]}, disturb, watch):
                 return self.cut.logits(features, weights)
 
         return logits

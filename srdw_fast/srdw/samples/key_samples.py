@@ -18,13 +18,16 @@ from srdw_fast.vision.pixels import InputFormat, from_picture, to_picture
 
 @dataclass(frozen=True, eq=False)
 class KeySamples:
+    """The secret images of a receipt. Their labels follow from them and the key."""
+
     pixels: Tensor
     """uint8, [count, channels, height, width]."""
-    format: InputFormat
-    classes: int
+    format: InputFormat  # how the model takes them
+    classes: int  # how many the model has
 
     @classmethod
     def of(cls, key: Key, receipt: Receipt | PathLike) -> "KeySamples":
+        """Reads them from a receipt of `sf.srdw.protect`."""
         attachments = Receipt.of(receipt).open(key).attachments
         if layout.ATTACHMENT not in attachments:
             raise InputError("the receipt holds no key samples: it comes from plain protect, not from srdw's")
@@ -47,16 +50,19 @@ class KeySamples:
         return torch.tensor([int.from_bytes(draw, "little") % self.classes for draw in draws])
 
     def as_png(self) -> list[bytes]:
+        """The contents of a PNG file for each."""
         files = [io.BytesIO() for _ in self.pixels]
         for pixels, file in zip(self.pixels, files, strict=True):
             to_picture(pixels).save(file, "PNG")
         return [file.getvalue() for file in files]
 
     def to_bytes(self) -> bytes:
+        """As a receipt stores them."""
         return layout.to_bytes(self._header(), self.as_png())
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "KeySamples":
+        """The inverse of `to_bytes`."""
         try:
             (classes, channels, height, width, mean, std), files = layout.from_bytes(data)
             input_format = InputFormat(channels, height, width, tuple(mean), tuple(std))

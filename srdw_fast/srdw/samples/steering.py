@@ -8,67 +8,57 @@ spread, while its logits stay level. No label enters, so the p-value's assumptio
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import cycle
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
 
 from srdw_fast import progress
 from srdw_fast.ops.precision import autocast
 from srdw_fast.srdw.core.cache import Cache, jittered
 from srdw_fast.srdw.core.cut import Cut, Features, Variant
+from srdw_fast.srdw.core.products import Products
+from srdw_fast.srdw.samples.looks import smoothed
 from srdw_fast.srdw.samples.pool import grain_of
-from srdw_fast.vision.classifier import is_matrix_product
 
-LEVELNESS = 0.1
-TASK_IMAGES, TASK_DIRECTIONS = 2000, 256
+LEVELNESS, DAMPING = 0.3, 0.1
+TASK_DIRECTIONS = 256
 
 
-class _Inputs(TorchFunctionMode):
-    """Collects what the given weights are multiplied by, averaged over positions."""
-
-    def __init__(self, weights: Sequence[Tensor]) -> None:
-        super().__init__()
-        self.wanted, self.found = {id(weight) for weight in weights}, dict[int, Tensor]()
-
-    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        if is_matrix_product(func, args, kwargs or {}) and id(args[1]) in self.wanted:
-            self.found[id(args[1])] = args[0].movedim(1, -1) if args[1].ndim == 4 else args[0]
-        return func(*args, **(kwargs or {}))
+def _inputs(spy: Products) -> dict[int, Tensor]:
+    """By the `id` of the weight, with the units on the last axis."""
+    return {id(c.weight): c.inputs.movedim(1, -1) if c.weight.ndim == 4 else c.inputs for c in spy.calls}
 
 
 def _through(cut: Cut, layers: Collection[str], features: Features, weights: Mapping[str, Tensor]) -> list[Tensor]:
     """The logits, and then the inputs of each of the layers, in rows of one image."""
-    with _Inputs([weights[name] for name in layers]) as spy:
+    with Products(weights[name] for name in layers) as spy:
         logits = cut.logits(features, weights)
-    return [logits, *(x.reshape(len(logits), -1, x.shape[-1]).mean(1).float() for x in spy.found.values())]
+    return [logits, *(x.reshape(len(logits), -1, x.shape[-1]).mean(1).float() for x in _inputs(spy).values())]
 
 
 def steerable(cut: Cut, layers: Collection[str], pixels: Tensor) -> list[str]:
     """The layers whose inputs follow the images, batch first and with a gradient. A detached backbone leaves none."""
     inputs, shapes = cut.classifier.inputs(pixels[[0, 0, 0]]).requires_grad_(), []
     for batch in (inputs[:2], inputs):
-        with _Inputs([cut.weights[name] for name in layers]) as spy:
+        with Products(cut.weights[name] for name in layers) as spy:
             with autocast(cut.classifier.device):
                 features = cut.below(batch.clone(), cut.weights)
             cut.logits(features)
-        shapes.append({weight: len(found) / len(batch) for weight, found in spy.found.items() if found.requires_grad})
+        shapes.append({weight: len(x) / len(batch) for weight, x in _inputs(spy).items() if x.requires_grad})
     return [name for name in layers if shapes[0].get(id(cut.weights[name]), 0) == shapes[1].get(id(cut.weights[name]))]
 
 
 @torch.no_grad()
-def task_inputs(cut: Cut, layers: Collection[str], cache: Cache) -> list[Tensor]:
-    """What each of the layers is given on the task's images."""
-    images = torch.arange(min(TASK_IMAGES, cache.task.count), device=cut.classifier.device)
+def task_inputs(cut: Cut, layers: Collection[str], cache: Cache, images: Tensor) -> list[Tensor]:
+    """What each of the layers is given on these of the task's images."""
     found = [_through(cut, layers, cache.task[at], cut.weights)[1:] for at in images.split(cut.classifier.batch_size)]
     return [torch.cat(batches) for batches in zip(*found, strict=True)]
 
 
 def _whitening(task: Tensor) -> Callable[[Tensor], Tensor]:
-    """Shrinks the directions that the task uses. Those that it leaves alone count as if they were of mean strength."""
-    mean = task.square().mean().clamp_min(1e-20)
+    """Shrinks the directions that the task uses. Those that it leaves alone count as DAMPING of its mean strength."""
+    mean = DAMPING * task.square().mean().clamp_min(1e-20)
     _, values, directions = torch.svd_lowrank(task, min(TASK_DIRECTIONS, *task.shape))
     shrink = 1 - (1 + values.square() / len(task) / mean).rsqrt()
     return lambda found: (found - (found @ directions * shrink) @ directions.T) / (mean * task.shape[1]).sqrt()
@@ -82,8 +72,12 @@ def steer(
     variants: Sequence[Variant],
     reach: float,
     steps: int,
+    limits: Tensor,
 ) -> Tensor:
-    """The key samples' pixels, each moved by at most `reach` levels RMS. `task` has the steerable `layers`' inputs."""
+    """The key samples' pixels, each moved by at most `reach` levels RMS, and no rougher than `limits`.
+
+    `task` has the steerable `layers`' inputs.
+    """
     device, size = cut.classifier.device, cut.classifier.batch_size
     start, grain = samples.to(device).float(), grain_of(*samples.shape[2:])
     whitenings = [_whitening(inputs) for inputs in task]  # Each set gets its own random sketch of the task.
@@ -97,7 +91,8 @@ def steer(
     change = start.new_zeros(*samples.shape[:2], *(-(-side // grain) for side in samples.shape[2:])).requires_grad_()
 
     def moved(chunk: slice) -> Tensor:
-        return (start[chunk] + F.interpolate(change[chunk], samples.shape[2:], mode="bilinear")).clamp(0, 255)
+        pixels = (start[chunk] + F.interpolate(change[chunk], samples.shape[2:], mode="bilinear")).clamp(0, 255)
+        return smoothed(pixels, limits).clamp(0, 255)
 
     chunks = [slice(first, first + size) for first in range(0, len(samples), size)]
     with torch.no_grad():  # A chunk is judged among the others' latest features, which keeps memory small.
