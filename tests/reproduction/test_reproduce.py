@@ -68,7 +68,6 @@ def test_a_tiny_run_is_interrupted_resumed_and_reported(data_dir, tmp_path, monk
         (experiments, "THRESHOLDS", ((0.0, 0.4),)),
         (experiments, "BATCH_NORM_SHARES", (1.0,)),
         (experiments, "COMPENSATION_BYTES", (64,)),
-        (experiments, "AGAINST_DISTILLATION", {"composite": {"composite": True}}),
     ):
         monkeypatch.setattr(module, name, value)
     settings = sf.srdw.Settings(vae_steps=10, steps=90, task_samples=200, margin=2, fidelity=20, texture=50)

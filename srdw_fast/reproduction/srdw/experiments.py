@@ -20,18 +20,6 @@ ABLATION_SAMPLES = 30
 THRESHOLDS = ((0.0, 0.4), (0.2, 0.6), (0.4, 0.8), (0.5, 0.9), (0.6, 1.0))
 BATCH_NORM_SHARES, BATCH_NORM_PRUNING = (0.0, 0.25, 0.5, 1.0), (0.3, 0.6)
 COMPENSATION_BYTES = (64, 512, 4096, 32_768, 131_072, 524_288)
-AGAINST_DISTILLATION: dict[str, dict[str, Any]] = {
-    "composite samples": {"composite": True, "texture": 0.0, "steering": 0.0, "margin": 2.0, "locality": 0.0},
-    "margin under input noise": {"input_noise": 64.0, "margin": 16.0},
-    "both, at 1/40 of the fidelity weight": {
-        "composite": True,
-        "texture": 0.0,
-        "steering": 0.0,
-        "input_noise": 32.0,
-        "fidelity": 10.0,
-        "locality": 0.0,
-    },
-}
 
 
 def transfer_jobs(trial: Trial) -> Iterator[Job]:
@@ -67,17 +55,6 @@ def sweep_jobs(trial: Trial) -> Iterator[Job]:
     if method == "dann":
         yield from (Job("batch norm", "share", s, partial(_batch_norm, trial, s)) for s in BATCH_NORM_SHARES)
     yield from (Job("capacity", "keys", count, partial(marked_with, count)) for count in trial.scale.key_counts)
-
-
-def distillation_jobs(trial: Trial) -> Iterator[Job]:
-    """Our attempts to make key samples pass to a thief's student, on the cheapest network."""
-
-    def measure(changes: dict[str, Any]) -> Row:
-        marked = trial.protected(trial.target_model(), **changes)
-        return {**fidelity(trial, marked), "student": suspect(trial, hostile.distillation(trial)(marked.model), marked)}
-
-    if trial.case.method == "dann":
-        yield from (Job("distillation", name, 0, partial(measure, c)) for name, c in AGAINST_DISTILLATION.items())
 
 
 def _integrity(trial: Trial) -> Row:

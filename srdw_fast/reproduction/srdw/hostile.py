@@ -26,6 +26,8 @@ ATTACKS = (
     "distillation",
 )
 """In the order of the report."""
+LATER_CHANGES = ("batch-norm recalibration", "fine-tuning", "hard fine-tuning")
+"""What an owner or a licensee does too. A marked model should come out of these as well as an unmarked one."""
 
 Change = Callable[[nn.Module], nn.Module]
 
@@ -65,9 +67,9 @@ def attack_jobs(trial: Trial, control: bool) -> Iterator[Job]:
     yield job("none", 0, target, lambda model: model)
     yield from rounds("fine-tuning", FINE_TUNING_ROUNDS, partial(fine_tuning, trial))
     yield from (job("pruning", rate, target, attacks.Prune(rate)) for rate in PRUNING_RATES)
-    repeats = OVERWRITING_ROUNDS if trial.seed in trial.scale.sweep_seeds and not control else 1
-    yield from rounds("overwriting", repeats, partial(_overwriting, trial))
-    if trial.case.method != "rfa" and not control:  # ResNet-50 is given no decoys, so there the two are the same.
+    thorough = trial.seed in trial.scale.sweep_seeds and not control
+    yield from rounds("overwriting", OVERWRITING_ROUNDS if thorough else 1, partial(_overwriting, trial))
+    if thorough and trial.case.method != "rfa":  # ResNet-50 is given no decoys, so there the two are the same.
         yield job("overwriting without decoys", 0, target, lambda model: _overwriting(trial, 1, locality=0.0)(model))
     yield job("source model", 0, source, lambda model: model)
     for method in ("dann", "mdda", "rfa"):

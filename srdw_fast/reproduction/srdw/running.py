@@ -76,11 +76,11 @@ def _jobs(trial: Trial, stage: str) -> Iterator[Job]:
         yield from experiments.transfer_jobs(trial)
     elif stage == "attacks" and trial.case.main:
         yield from hostile.attack_jobs(trial, control=False)
-        yield from experiments.distillation_jobs(trial)
     elif stage == "sweeps" and trial.case.main and swept:
         yield from experiments.sweep_jobs(trial)
-    elif stage == "controls" and trial.case.main and swept:
-        yield from hostile.attack_jobs(trial, control=True)
+    elif stage == "controls" and trial.case.main:
+        jobs = hostile.attack_jobs(trial, control=True)
+        yield from (job for job in jobs if swept or job.variant in hostile.LATER_CHANGES)
 
 
 def _measured(trial: Trial, job: Job) -> Row:

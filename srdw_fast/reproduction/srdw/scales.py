@@ -41,7 +41,7 @@ class Scale:
     cases: tuple[str, ...]
     seeds: tuple[int, ...]
     sweep_seeds: tuple[int, ...]
-    """The seeds that also get the sweeps, the unmarked model under every attack, and the cases that are not main."""
+    """The seeds that also get the sweeps, more overwriting, the unmarked model under every attack, and the cases that are not main."""
     key_counts: tuple[int, ...]
     pacs_side: int
     test_images: int
@@ -59,7 +59,6 @@ _CPU = {
         Schedule(steps=120, batch=24, rate=1e-3, head_rate=2e-2),
         Schedule(steps=50, batch=16, rate=5e-4, head_rate=2e-3),
         10,
-        Settings(task_samples=400),
     ),
 }
 _PAPER = {
@@ -68,13 +67,12 @@ _PAPER = {
         Schedule(steps=1200, batch=128, rate=1e-3, head_rate=2e-2), Schedule(steps=1200, batch=128, rate=1e-4), 100
     ),
 }
-_QUICK_SETTINGS = Settings(vae_steps=100, steps=300, task_samples=1000)
 SCALES = {
     scale.name: scale
     for scale in (
         Scale(
             "quick",
-            {method: recipe.scaled(0.3, _QUICK_SETTINGS) for method, recipe in _CPU.items()},
+            {method: recipe.scaled(0.3, Settings()) for method, recipe in _CPU.items()},
             cases=("skd", "dann"),
             seeds=(0,),
             sweep_seeds=(0,),

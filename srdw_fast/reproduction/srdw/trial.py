@@ -117,6 +117,8 @@ class Trial:
         schedule, method = replace(self.recipe.transfer, seed=self.seed), self.case.method
         if method == "skd":
             teacher = transfer.train(model, self.source.train, schedule)
+            shorter = replace(schedule, steps=max(2, schedule.steps // 2))
+            teacher = transfer.self_train(teacher, self.source.train, self.unlabelled, shorter)
             return transfer.skd(self.target_network(), teacher, self.both, schedule)
         if method == "rfa":
             return transfer.rfa(model, self.source.train, self.unlabelled, schedule, self.teacher())

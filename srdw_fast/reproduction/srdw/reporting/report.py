@@ -32,6 +32,9 @@ def write_report(store: Store, scale: Scale) -> Path:
         "R_l is followed by its paired standard error. PACS is tested on the images that were adapted on and embedded "
         "with, so its figures flatter the mark.",
         tables.table_3(results),
+        "## Fidelity after later changes",
+        "The marked model's accuracy less that of the unmarked one after the same change, in points.",
+        tables.later(results),
         "## Table 4: the owner's transfer",
         "The target model is taught the source's key samples again, so R_p is a rate of embedding, not of survival. "
         "R_f compares it with the marked source model, so it includes the transfer's gain; Table 3 has the cost. "
@@ -49,7 +52,6 @@ def write_report(store: Store, scale: Scale) -> Path:
     ]
     for case in results.main_cases:
         blocks += [f"### {case.upper()}: {CASES[case].domains}", tables.attacks(results, case)]
-    blocks += ["## Attempts to outlast distillation", "On DANN's network.", tables.distillation(results)]
     if results.failures:
         blocks += ["## Embeddings that failed", "They are missing from all that is above.", tables.failures(results)]
     write_new(store.root / "figures.png", figures.sheet(results), overwrite=True)

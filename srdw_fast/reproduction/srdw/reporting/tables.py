@@ -8,7 +8,7 @@ from srdw_fast.protection.report import printed_bound
 from srdw_fast.reproduction import markdown
 from srdw_fast.reproduction.srdw import metrics
 from srdw_fast.reproduction.srdw.cases import CASES
-from srdw_fast.reproduction.srdw.hostile import ATTACKS
+from srdw_fast.reproduction.srdw.hostile import ATTACKS, LATER_CHANGES
 from srdw_fast.reproduction.srdw.reporting import paper
 from srdw_fast.reproduction.srdw.reporting.results import USEFUL, Results, grouped
 from srdw_fast.reproduction.store import Row
@@ -154,24 +154,15 @@ def failures(results: Results) -> str:
     return _table([name.title() for name in fields], map(itemgetter(*fields), results.failures))
 
 
-def distillation(results: Results) -> str:
-    def cells(rows: list[Row]) -> list[str]:
-        students = [row["student"] for row in rows]
-        return [
-            *(_each(rows, "matches"), f"{min(row['unchanged'] for row in rows):.1%}", _each(students, "matches")),
-            *(
-                f"{10 ** printed_bound(min(row['log10_p'] for row in students)):.0e}",
-                f"{min(row['accuracy'] for row in students):.1%}",
-            ),
-        ]
+def later(results: Results) -> str:
+    def cell(case: str, change: str) -> str:
+        marked, controls = (
+            {(row["seed"], row["setting"]): row["accuracy"] for row in results.where(kind, case=case, variant=change)}
+            for kind in ("attack", "control")
+        )
+        gaps = [marked[place] - controls[place] for place in marked.keys() & controls.keys()]
+        return f"{100 * min(gaps):+.1f}" if gaps else ""
 
-    headings = [
-        "Embedding",
-        "Teacher's samples",
-        "Predictions kept",
-        "Student's samples",
-        "Best p",
-        "Student's accuracy",
-    ]
-    groups = grouped(results.where("distillation"), itemgetter("variant"))
-    return _table(headings, ([variant, *cells(rows)] for variant, rows in groups.items()))
+    cases = results.main_cases
+    lines = ([change, *(cell(case, change) for case in cases)] for change in LATER_CHANGES)
+    return _table(["Change", *map(str.upper, cases)], (line for line in lines if any(line[1:])))
