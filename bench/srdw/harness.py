@@ -1,4 +1,4 @@
-"""What the measurements share: their arguments, their keys and ResNet-50."""
+"""What the measurements share: their arguments and their keys."""
 
 import argparse
 import hashlib
@@ -7,10 +7,8 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import TensorDataset
 
 import srdw_fast as sf
-from bench.protection.subjects import imagenet
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -33,14 +31,3 @@ def predictions(model: nn.Module, images: Tensor) -> Tensor:
     device = next(model.parameters()).device
     batches = images.split(8 if images.shape[-1] > 64 else 256)
     return torch.cat([model(batch.to(device)).argmax(1).cpu() for batch in batches])
-
-
-def resnet50(data: Path, device: torch.device) -> tuple[nn.Module, TensorDataset, TensorDataset]:
-    """timm/resnet50.a1_in1k, and the ImageNet sample in halves: one to embed with, one held out."""
-    import timm
-
-    model = timm.create_model("resnet50.a1_in1k", pretrained=True).eval().to(device)
-    images, labels = imagenet(data=data)
-    halves = torch.randperm(len(images), generator=torch.Generator().manual_seed(0)).chunk(2)
-    source, held_out = (TensorDataset(images[half], labels[half]) for half in halves)
-    return model, source, held_out

@@ -1,90 +1,57 @@
-"""The embedding loop on ResNet-50 against plain torch loops with dense masked gradients.
+"""The time of the whole command `srdw-fast srdw protect`, with its output going to a log.
 
-python -m bench.srdw.speed [--device cuda]
+python -m bench.srdw.speed [--model timm/resnet50.a1_in1k] [--side 224] [--python OTHER_PYTHON ...]
 
-Every loop takes the same step: 40 key samples and 32 task images, the same losses, the same core. Ours also pays for
-its gates, perturbations and validation steps, which the plain loops leave out. Steering is left out of both.
+It marks a pretrained classifier with the 1,000 ImageNet images, once with each interpreter, so that two installed
+versions can be timed side by side.
 """
 
-import copy
-from collections.abc import Callable
-
-import torch
-from torch import Tensor, nn
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import pairwise
+from pathlib import Path
 
 from bench.clock import stopwatch
-from bench.srdw.harness import key_for, parser, resnet50
-from srdw_fast.marks.fingerprint.planning import MAX_CHANGE
-from srdw_fast.srdw import KeySamples, Settings
-from srdw_fast.srdw.core.learning import CoreTrainer
-from srdw_fast.srdw.core.objective import drift, lead
-from srdw_fast.srdw.core.rehearsal import Core
-from srdw_fast.srdw.samples.material import prepare
-from srdw_fast.vision.classifier import Classifier
-from srdw_fast.vision.pixels import infer_format
-from srdw_fast.vision.seeding import seeded
+from bench.srdw.harness import key_for, parser
+from srdw_fast.vision.pixels import IMAGENET
 
 
-def plain_step(original: nn.Module, core: Core, inputs: Tensor, labels: Tensor, tuned: bool) -> Callable[[], None]:
-    """Only the core's tensors get gradients. `tuned` adds bfloat16 and channels_last."""
-    layout = torch.channels_last if tuned else torch.contiguous_format
-    model = copy.deepcopy(original).requires_grad_(False).to(memory_format=layout)
-    inputs = inputs.contiguous(memory_format=layout)
-    weights = [model.get_parameter(name).requires_grad_() for name in core]
-    masks = [
-        torch.zeros_like(weight).put_(indices, torch.ones_like(values))
-        for weight, (indices, values) in zip(weights, core.values(), strict=True)
-    ]
-    optimiser = torch.optim.Adam(weights, fused=True)
-    with torch.no_grad():
-        teacher = model(inputs[len(labels) :])
-
-    def step() -> None:
-        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=tuned):
-            logits = model(inputs).float()
-        loss = nn.functional.softplus(2 - lead(logits[: len(labels)], labels)).mean()
-        gradients = torch.autograd.grad(loss + 100 * drift(logits[len(labels) :], teacher), weights)
-        for weight, gradient, mask in zip(weights, gradients, masks, strict=True):
-            weight.grad = gradient * mask
-        optimiser.step()
-
-    return step
+def logged(command: list[str]) -> float:
+    """Runs it, passes its lines on, and gives its longest silence in seconds."""
+    times = [time.monotonic()]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        for line in process.stdout or ():
+            times.append(time.monotonic())
+            print(f"  {times[-1] - times[0]:4.0f} s  {line}", end="", flush=True)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return max(later - earlier for earlier, later in pairwise(times))
 
 
 def main() -> None:
-    arguments = parser(__doc__).parse_args()
-    device, settings = arguments.device, Settings()
-    model, source, _ = resnet50(arguments.data, device)
-    print(f"{torch.get_num_threads()} thread(s); wall / CPU")
+    options = parser(__doc__)
+    options.add_argument("--model", default="timm/resnet18.a1_in1k")
+    options.add_argument("--side", type=int, default=224, help="of the images, in pixels")
+    options.add_argument("--python", nargs="+", default=[sys.executable])
+    options.set_defaults(seeds=[0])
+    arguments = options.parse_args()
+    mean, std = (",".join(map(str, values)) for values in IMAGENET)
     for seed in arguments.seeds:
-        key = key_for(seed)
-        with seeded(key.seed("srdw training"), device):
-            classifier = Classifier(model, infer_format(model, source), device)
-            with stopwatch(device) as generating:
-                material = prepare(classifier, key, source, None, 40, settings)
-            labels = KeySamples(material.samples, classifier.format, classifier.classes).labels(key).to(device)
-            with stopwatch(device) as caching:
-                trainer = CoreTrainer(classifier, material.task, material.domains, settings, MAX_CHANGE, 40)
-                embedding = trainer.embedding(material.samples, labels)
-            with stopwatch(device) as looping:
-                core = embedding.run()
-        steps = embedding.plan.steps
-        print(f"seed {seed}: key samples {generating.wall:.1f} / {generating.cpu:.1f} s", end="; ")
-        print(f"tracing, caching, rehearsal and shortlist {caching.wall:.1f} / {caching.cpu:.1f} s")
-        print(f"  ours: {1000 * looping.wall / steps:.0f} / {1000 * looping.cpu / steps:.0f} ms a step, {steps} steps")
-        inputs = classifier.inputs(torch.cat([material.samples, material.task[: embedding.plan.task_batch]]))
-        for name, tuned in {"plain, float32": False, "plain, bfloat16 and channels_last": True}.items():
-            step, repeats = plain_step(model, core, inputs, labels, tuned), 30 if device.type == "cuda" else 2
-            step()
-            with stopwatch(device) as plain:
-                for _ in range(repeats):
-                    step()
-            total = plain.wall / repeats * steps
-            print(
-                f"  {name}: {1000 * plain.wall / repeats:.0f} / {1000 * plain.cpu / repeats:.0f} ms a step; ours is "
-                f"{total / looping.wall:.1f}x, or {total / (looping.wall + caching.wall):.1f}x counting its caching",
-                flush=True,
-            )
+        for python in arguments.python:
+            with tempfile.TemporaryDirectory() as folder:
+                key_for(seed).save(key := Path(folder, "owner.key"))
+                command = [
+                    *(python, "-m", "srdw_fast", "srdw", "protect", arguments.model, "--key", key, "--message", "Acme"),
+                    *("--source", arguments.data / "imagenet-sample/val", "-o", Path(folder, "marked")),
+                    *("--shape", f"3x{arguments.side}x{arguments.side}", "--mean", mean, "--std", std),
+                    *("--device", arguments.device),
+                ]
+                with stopwatch() as elapsed:
+                    silence = logged(list(map(str, command)))
+            times = f"{elapsed.cpu:.0f} s CPU, {elapsed.wall:.0f} s wall, silent for at most {silence:.0f} s"
+            print(f"{python}, {arguments.model} at {arguments.side} pixels, seed {seed}: {times}", flush=True)
 
 
 if __name__ == "__main__":
