@@ -30,9 +30,9 @@ MAX_CLASSES = 1_000_000
 class FineTune(Attack):
     """Trains every layer on labelled images, frozen ones included."""
 
-    data: Any = field(repr=False)
-    schedule: Schedule | None = None
-    input_format: InputFormat | None = field(default=None, kw_only=True)
+    data: Any = field(repr=False)  # labelled images
+    schedule: Schedule | None = None  # how to train
+    input_format: InputFormat | None = field(default=None, kw_only=True)  # the model's input, if it declares none
 
     def _apply(self, model: nn.Module) -> nn.Module:
         return transfer.train(_thawed(model), self.data, self.schedule, input_format=self.input_format)
@@ -42,13 +42,13 @@ class FineTune(Attack):
 class Adapt(Attack):
     """Cross-domain matching: adapts the model to the unlabelled `target` by "dann", "mdda" or "rfa"."""
 
-    method: str
-    source: Any = field(repr=False)
-    target: Any = field(repr=False)
-    schedule: Schedule | None = None
+    method: str  # one of those three
+    source: Any = field(repr=False)  # labelled images of the domain that the model knows
+    target: Any = field(repr=False)  # images of the new domain
+    schedule: Schedule | None = None  # how to train
     teacher: nn.Module | PathLike | None = field(default=None, repr=False)
     """For "rfa". By default, the model as given."""
-    input_format: InputFormat | None = field(default=None, kw_only=True)
+    input_format: InputFormat | None = field(default=None, kw_only=True)  # the model's input, if it declares none
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -66,10 +66,10 @@ class Adapt(Attack):
 class Distil(Attack):
     """Trains `student` on the model's outputs. By default the student is the same network with fresh weights."""
 
-    data: Any = field(repr=False)
-    student: nn.Module | PathLike | None = field(default=None, repr=False)
-    schedule: Schedule | None = None
-    input_format: InputFormat | None = field(default=None, kw_only=True)
+    data: Any = field(repr=False)  # images, with or without labels
+    student: nn.Module | PathLike | None = field(default=None, repr=False)  # the network to start from
+    schedule: Schedule | None = None  # how to train
+    input_format: InputFormat | None = field(default=None, kw_only=True)  # the model's input, if it declares none
 
     def _apply(self, model: nn.Module) -> nn.Module:
         schedule = self.schedule or STUDENT_SCHEDULE
@@ -81,9 +81,9 @@ class Distil(Attack):
 class RecalibrateBatchNorm(Attack):
     """Replaces the batch norms' running statistics with those of `data`, which needs no labels."""
 
-    data: Any = field(repr=False)
-    batch: int = 64
-    input_format: InputFormat | None = field(default=None, kw_only=True)
+    data: Any = field(repr=False)  # images
+    batch: int = 64  # images a pass
+    input_format: InputFormat | None = field(default=None, kw_only=True)  # the model's input, if it declares none
 
     def __post_init__(self) -> None:
         check_number("batch", self.batch, 2, 2**20, whole=True)
@@ -111,11 +111,11 @@ class NewHead(Attack):
     `classes` is by default the old head's. `example` is as for `Permute`, and is needed only without `data`.
     """
 
-    classes: int | None = None
-    data: Any = field(default=None, repr=False)
-    schedule: Schedule | None = None
-    input_format: InputFormat | None = field(default=None, kw_only=True)
-    example: Any = field(default=None, kw_only=True, repr=False)
+    classes: int | None = None  # the new head's outputs
+    data: Any = field(default=None, repr=False)  # labelled images to train it on
+    schedule: Schedule | None = None  # how to train
+    input_format: InputFormat | None = field(default=None, kw_only=True)  # the model's input, if it declares none
+    example: Any = field(default=None, kw_only=True, repr=False)  # an input that the model can run on
 
     def __post_init__(self) -> None:
         if self.classes is not None:
