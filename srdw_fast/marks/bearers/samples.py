@@ -27,7 +27,9 @@ def values_later(entries: Sequence[Entry], indices: Sequence[np.ndarray]) -> Cal
         return lambda: np.empty(0, np.float32)
     lengths = [len(own) for own in indices]
     starts = np.cumsum([0, *(entry.count for entry in entries[:-1])])
-    patterns = gather(entries, np.concatenate(indices) + starts.repeat(lengths))
+    positions = starts.repeat(lengths)
+    positions += np.concatenate(indices)
+    patterns = gather(entries, positions)
     return partial(_joined_values, patterns, [entry.dtype for entry in entries], lengths)
 
 

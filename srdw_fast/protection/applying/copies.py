@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -25,7 +25,7 @@ from srdw_fast.protection.applying import interrupts
 from srdw_fast.protection.applying.edits import Edit, from_patch
 from srdw_fast.protection.applying.options import Options, Patterns
 from srdw_fast.protection.applying.original import Original, refuse_idle_base, refuse_restorable, study
-from srdw_fast.protection.applying.plate import Draft, Plate
+from srdw_fast.protection.applying.plate import Draft, Extras, Plate
 from srdw_fast.protection.applying.protecting import weakness
 from srdw_fast.protection.dequantising import holders
 from srdw_fast.protection.messages import encoded
@@ -48,7 +48,7 @@ def marked_copies(
     seal: SealSettings | None = None,
     exclude: Patterns = (),
     base: Any = None,
-) -> Iterator[tuple[str, Receipt]]:
+) -> Generator[tuple[str, Receipt], None, None]:
     """Yields each message with its receipt while the model bears it, exactly as `protect` would have marked it.
 
     Save or send the model inside the loop, but do not change it. Afterwards it is the original again. Meanwhile a spare
@@ -89,7 +89,8 @@ class Copier:
         part: str = "",
     ) -> None:
         """With `device`, the marks are made on a mirror of the weights there, and copied back."""
-        self._weights, self._extras, self._checked, self._is_marked = weights, (notes or {}, {}), False, False
+        self._weights, self._checked, self._is_marked = weights, False, False
+        self._extras: Extras = notes or {}, {}
         self._mirror = None if device is None else [_mirrored(entry, device) for entry in weights.read()]
         self.original = study(self._mirror or weights.read(), key, options, edits, part)
         self._spare = _spare_of(self.original)
