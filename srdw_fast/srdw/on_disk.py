@@ -28,7 +28,6 @@ from srdw_fast.srdw.pipeline import learn, require_proof
 from srdw_fast.srdw.samples.picture import draw_groups
 from srdw_fast.srdw.settings import Settings, with_allowance
 from srdw_fast.staging import staging
-from srdw_fast.stored.key_samples import ATTACHMENT
 from srdw_fast.vision.pixels import InputFormat
 
 
@@ -94,7 +93,7 @@ def protect_checkpoint(
         inputs=inputs,
         product=signing.product_of(model, None),
         notes={NOTE: note},
-        attachments={ATTACHMENT: samples.to_bytes()},
+        attachments=learnt.attachments,
         check=lambda staged: require_proof(query(load_classifier(staged, architecture).to(device), key, samples)),
     )
     if picture is not None and learnt.pool:

@@ -84,6 +84,15 @@ def test_protect_then_verify_and_restore(owner, tmp_path):
     assert (tmp_path / "back.safetensors").read_bytes() == (owner.home / "model.safetensors").read_bytes()
 
 
+def test_the_tilt_is_tested_with_the_original_and_data(owner):
+    original, data = owner.home / "model.safetensors", ["--data", owner.home / "data"]
+    both = [*owner.secrets, *owner.architecture, "--original", original, *data]
+    assert json.loads(run("srdw", "verify", owner.marked, *both, "--json").stdout)["tilt"]["z"] > 3
+    innocent = run("srdw", "verify", original, *both)
+    assert innocent.exit_code == 3 and "the tilt reads z =" in innocent.stdout
+    assert "go together" in run("srdw", "verify", owner.marked, *owner.secrets, *data).stderr
+
+
 def test_issued_copies_answer_the_key_samples_and_restore_to_the_original(owner, tmp_path):
     (tmp_path / "list.txt").write_text("Globex")
     assert (

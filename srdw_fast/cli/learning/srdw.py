@@ -47,9 +47,12 @@ def srdw(context: click.Context) -> None:
 @click.option("--core-layers", type=int, help="How many of the last layers the core is drawn from.")
 @click.option("--batch-norm-share", type=float, help="The share of their batch-norm weights to change.  [default: 0]")
 @click.option("--texture", type=float, help="The strength of each key sample's texture, in levels.  [default: 20]")
-@click.option("--steering", type=float, help="How far a key sample may be steered, in levels.  [default: 64]")
-@click.option("--margin", type=float, help="The lead, in logits, that each sample should hold.  [default: 10]")
+@click.option("--steering", type=float, help="How far a key sample may be steered, in levels.  [default: 128]")
+@click.option("--margin", type=float, help="The lead, in logits, that each sample aims for.  [default: 10]")
 @click.option("--steps", type=int, help="Embedding steps.")
+@click.option("--min-agreement", type=float, help="The share of held-out predictions to keep.  [default: 0.98]")
+@click.option("--roughness", type=float, help="A key sample's most, as a multiple of real images' limit.  [default: 1]")
+@click.option("--tilt", type=float, help="The share of predictions that the tilt may change.  [default: 0.011]")
 @mark_options
 @device_option
 @click.option("--picture", type=PATH, help="Save a PNG of the available, key and useless samples. Keep it secret.")
