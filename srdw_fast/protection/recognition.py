@@ -26,6 +26,7 @@ from srdw_fast.stored.sketch import Known
 
 MIN_COVERAGE = 0.2  # with less of the fingerprint in view, even a marked model may not reach the threshold
 _MOST = 0.5  # of the fingerprint and of its matrices must be in view, if the rest of the suspect cannot be read
+_SKETCHED = 256  # matrices at a time, which limits the memory
 _MIN_ECHO, _MIN_RESEMBLANCE = 0.25, 0.7  # cosines between readings; by chance they are about 0.03
 
 
@@ -74,8 +75,9 @@ class Recognition:
 
 
 def sketched(entries: Sequence[Entry], slots: Mapping[int, Slot]) -> dict[int, Known]:
-    matrices = [entries[number] for number in slots]
-    sketches = sketches_of(matrices, samples.values_at(matrices, [picks(entry.matrix)[0] for entry in matrices]))
+    matrices, sketches = [entries[number] for number in slots], []
+    for lot in (matrices[start : start + _SKETCHED] for start in range(0, len(matrices), _SKETCHED)):
+        sketches += sketches_of(lot, samples.values_at(lot, [picks(entry.matrix)[0] for entry in lot]))
     return {n: Known(entries[n].name, slots[n].unmasked, sketch) for n, sketch in zip(slots, sketches, strict=True)}
 
 

@@ -10,6 +10,7 @@ from torch import nn
 
 import srdw_fast as sf
 from srdw_fast import _native
+from srdw_fast.protection.applying import plate
 
 MESSAGE = "Acme / licensee 17"
 
@@ -178,10 +179,18 @@ def test_an_interrupt_or_a_failure_at_the_last_step_leaves_the_original(key, mon
             raise error
         signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr("srdw_fast.protection.applying.plate.Plate.read_back", failing)
+    monkeypatch.setattr(plate.Plate, "read_back", failing)
     model = network()
     model["twin"] = model["body.2.weight"].clone()
     original = cloned(model)
     with pytest.raises(error):
         sf.protect(model, key, MESSAGE, edits=[sf.Edit("head.bias", [0], torch.ones(1))])
+    assert same_bits(model, original)
+
+
+def test_tags_that_were_not_written_are_noticed_and_the_original_is_left(key, monkeypatch):
+    monkeypatch.setattr(plate, "press", lambda *arguments, press=plate.press: press(*arguments[:-1]))
+    model = cloned(original := network(256))
+    with pytest.raises(sf.InputError, match="seal did not read back"):
+        sf.protect(model, key, MESSAGE)
     assert same_bits(model, original)

@@ -1,5 +1,7 @@
 import io
 import os
+import re
+import sys
 import tempfile
 import tracemalloc
 from pathlib import Path
@@ -13,6 +15,7 @@ from samples import network, with_specials
 
 import srdw_fast as sf
 from srdw_fast.marks import pieces
+from srdw_fast.ops.tensors import pages
 from srdw_fast.release import streams
 
 
@@ -103,6 +106,16 @@ def test_memory_does_not_grow_with_the_model(key):
         return tracemalloc.get_traced_memory()[1], tracemalloc.stop()
 
     assert peak(4096)[0] - peak(2048)[0] < 2048 * 4096 // 20
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_the_originals_pages_are_let_go_as_it_is_read(key, monkeypatch):
+    monkeypatch.setattr(pages, "BUDGET", 1 << 20)
+    save_file({f"{n}.weight": torch.randn(1024, 1024) / 30 for n in range(4)}, "mapped.safetensors")
+    with sf.open_copy("mapped.safetensors", key, "Acme") as stream:
+        stream.read()
+        maps = re.findall(r"mapped.safetensors\n(?:.*\n)*?Rss: +(\d+)", Path("/proc/self/smaps").read_text())
+    assert maps and 1024 * max(map(int, maps)) < stream.size // 2
 
 
 def test_refusals(key):

@@ -50,9 +50,8 @@ class Shifter:
         positions = [patch.indices + int(origins[number, shifts.POSITION]) for number, patch in kept.items()]
         values = (patch.patterns for patch in kept.values())
         sparse = Sparse(np.concatenate(positions), np.concatenate([*values])) if kept else shifts.NOTHING
-        plan = plan and replace(
-            plan, spared={n: spared[n] for n in plan.grids if len(spared.get(n, ()))} if spared else {}
-        )
+        if plan and spared:
+            plan = replace(plan, spared={n: spared[n] for n in plan.grids if len(spared.get(n, ()))})
         return plan, Shift(origins, [layer.steps for layer in layers], sparse)
 
     def _tables(self, plan: Plan, longest: tuple[int, ...]) -> tuple[np.ndarray, Patches]:

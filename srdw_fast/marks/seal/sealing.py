@@ -1,6 +1,6 @@
 """The seal: works out the block tags and the directory, and puts back the bits that they displaced."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
@@ -13,6 +13,7 @@ from srdw_fast.marks.patches import Tensors
 from srdw_fast.marks.pieces import Cut, Proof
 from srdw_fast.marks.seal import frames, lodging, tags
 from srdw_fast.ops.hashing import MAX_BLOCK_BYTES, hash_tiles
+from srdw_fast.ops.low_bits import exchange_low_bits
 from srdw_fast.ops.pressing import Tagging
 from srdw_fast.ops.shifts import NOTHING, Shift, Sparse
 from srdw_fast.ops.tensors import traffic
@@ -25,6 +26,7 @@ from srdw_fast.stored.record import Displaced
 from srdw_fast.stored.scales import Window
 
 MIN_BLOCK_BYTES = 2048  # a shorter block of float64 could not hold its tag
+_PROBED = 4  # blocks
 _NO_WORDS = np.empty(0, np.uint64)
 UNSEALED = Displaced({}, {})
 
@@ -146,6 +148,24 @@ class Bed:
         lodging.write(tensors, lodging.build(key, plan.lodged, copy_id, data))
         bits = frames.bits_of(frames.build(self._entries, key, plan.pieces, copy_id, data))
         return directory, Sparse(plan.carriers, bits), Tagging(secret, self._runs, self._pads, copy_id)
+
+    def probe_later(self, marked: Sequence[Entry], copy_id: int) -> Callable[[], bool]:
+        """Whether the first few blocks of the largest bearer hold their tags. To check all would take another hash.
+
+        It serves a `traffic.together` block, and gives a function to call after that.
+        """
+        if not self.cuts:
+            return lambda: True
+        span, count = self._blocks.spans[0], min(_PROBED, self._blocks.firsts[1])
+        number = int(self._numbers[0])
+        heads, runs = [replace(span, entry=marked[number].head(count * self.cuts[number].block))], self._runs[:count]
+        (bits, _), digests = exchange_low_bits(heads, 0), hash_tiles(heads, self._key.derive("seal"), runs)
+
+        def holds() -> bool:
+            values = tags.values_of(np.packbits(bits).view(np.uint64), digests) - self._pads[:count]
+            return bool((values == copy_id)[runs[:, 2] == tags.BITS].all())
+
+        return holds
 
     def _framed(
         self, shift: Shift, copy_id: int, message: bytes, inventory: Inventory | None, holders: Sequence[Window]

@@ -91,6 +91,11 @@ class Entry:
         described = self.names, self.dtype, (count,), count, self.itemsize, self.device
         return [Entry(*described, self.address + start, self.memory) for start in starts]
 
+    def head(self, count: int) -> "Entry":
+        """Its first so many elements, where they lie."""
+        count, flat = min(count, self.count), self.memory.reshape(-1)
+        return replace(self, shape=(count,), count=count, memory=flat[: count * self.itemsize // flat.itemsize])
+
     def copy(self) -> "Entry":
         if isinstance(self.memory, np.ndarray):
             array = self.memory.copy()

@@ -7,18 +7,19 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from srdw_fast.errors import NoRoomError
+from srdw_fast.errors import InputError, NoRoomError
 from srdw_fast.keys import Key
 from srdw_fast.marks import codes, digits, hiding, patches
 from srdw_fast.marks.fingerprint import pattern, payloads, planning
 from srdw_fast.marks.fingerprint.shifting import Shifter
 from srdw_fast.marks.low_rank import pattern as low_rank
-from srdw_fast.marks.pieces import Piece, Proof, sheet_of
+from srdw_fast.marks.pieces import Piece, Proof, sheet_of, were_read
 from srdw_fast.marks.scales import pattern as scales
 from srdw_fast.marks.seal import sealing
 from srdw_fast.ops import collector
 from srdw_fast.ops.pressing import Sheet, Tagging, press
 from srdw_fast.ops.shifts import Shift, Sparse
+from srdw_fast.ops.tensors import traffic
 from srdw_fast.ops.tensors.entry import Entry, is_unstacked
 from srdw_fast.ops.tensors.transfers import fill
 from srdw_fast.progress import Step
@@ -107,6 +108,7 @@ class Plate:
     def print(self, draft: Draft, pieces: Sequence[Piece]) -> None:
         """Fills pieces of bearers. Each starts and ends at a block's edge."""
         self._press(draft, *self._sheet(pieces))
+        were_read(pieces, self._sources)
 
     def print_whole(self, draft: Draft, undo: ExitStack) -> None:
         """Writes the copy into the original's own memory. Unless there are other sources, `undo` takes it off."""
@@ -127,7 +129,15 @@ class Plate:
 
     @collector.paused()
     def read_back(self, draft: Draft, printed: bool) -> None:
-        """Checks that the copy's patterns read as a verifier would read them: in memory, if it is `printed` there."""
+        """Checks that the copy reads as a verifier would read it: in memory, if it is `printed` there."""
+        with traffic.together():
+            sealed = self._bed.probe_later(self.original.entries, draft.directory.copy_id) if printed else lambda: True
+            with traffic.at_once():
+                self._read_patterns(draft, printed)
+        if not sealed():
+            raise InputError("the seal did not read back: is something else writing to the model?")
+
+    def _read_patterns(self, draft: Draft, printed: bool) -> None:
         original, key, plan = self.original, self._key, draft.record.fingerprint
         summary = codes.summary(key, draft.directory.message)
         if plan and plan.has_message:
