@@ -17,7 +17,7 @@ class Strength(NamedTuple):
 
 WEAKER = Strength(0.85, 0.7), Strength(0.65, 0.45), Strength(0.4, 0.25)
 FOR_EVERY_SAMPLE = (Strength(1.1, 0.6),)
-FOR_A_VERDICT = Strength(1.1, 0.4), Strength(3, 0.4), Strength(20, 0.4)
+FOR_A_VERDICT = Strength(1.2, 0.4), Strength(2, 0.4), Strength(4, 0.4), Strength(20, 0.4)
 
 
 @dataclass(frozen=True)

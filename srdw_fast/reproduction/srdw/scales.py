@@ -41,7 +41,7 @@ class Scale:
     cases: tuple[str, ...]
     seeds: tuple[int, ...]
     sweep_seeds: tuple[int, ...]
-    """The seeds that also get the sweeps, more overwriting, the unmarked model under every attack, and the cases that are not main."""
+    """The seeds that also get the sweeps, more overwriting, every control, and the cases that are not main."""
     key_counts: tuple[int, ...]
     pacs_side: int
     test_images: int

@@ -37,20 +37,20 @@ class Budget:
         budget = cls() if model_cost <= CHEAP_MODEL else _COSTLY
         if step_cost <= CHEAP_STEP:
             return budget
-        return replace(budget, steps=150, task_batch=24, later_steps=3, later_images=96)
+        return replace(budget, steps=120, task_batch=24, later_steps=3, later_images=96)
 
 
 _COSTLY = Budget(
     images=500,
     steps=300,
     task_batch=48,
-    steering_steps=6,
+    steering_steps=4,
     decoys=0,
-    views=3,
+    views=2,
     rounds=0,
     runs=1,
-    run_steps=4,
+    run_steps=3,
     run_batch=8,
     run_rate=5e-4,
-    probe_images=16,
+    probe_images=12,
 )

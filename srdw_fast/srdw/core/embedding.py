@@ -45,7 +45,7 @@ REACH, UNIT_NOISE = (0.2, 0.6), (0.05, 0.2)
 SILENCE = 0.01
 """The weight, beside the logits' drift, of the drift inside the core's layers."""
 MOST_BLEND, UNSURE_SHARE = 0.4, 0.15
-FIDELITY_RATE, MOST_FIDELITY = 20.0, 1000.0
+FIDELITY_RATE, MOST_FIDELITY = 20.0, 100.0
 """How fast the weight of fidelity follows the changed predictions, over all steps, and by what factor it may rise."""
 MAX_SAMPLE_BATCH, DECOY_BATCH = 128, 24
 
@@ -79,10 +79,16 @@ class Embedding:
     ) -> None:
         """`rehearse` gives new views for a core. The first view is unperturbed, and the last is kept for validation.
 
-        `unsure` lists the UNSURE_SHARE of a domain's images whose predictions are the first to change.
+        `unsure` lists the UNSURE_SHARE of a domain's images whose predictions are the first to change. The core is
+        judged on them, and so is not taught on them.
         """
         self.cache, self.labels, self.candidates, self.plan, self.rehearse = cache, labels, candidates, plan, rehearse
         self.cut, self.unsure, self.decoys, self.views = cut, unsure, decoys, views
+        self.taught = (
+            torch.ones(cache.task.count, dtype=torch.bool, device=unsure.device)
+            .index_fill(0, unsure, False)
+            .nonzero()[:, 0]
+        )
         self._build({})
         self.device, self.capturable = labels.device, cut.traced
         self.change = torch.zeros_like(candidates.units, requires_grad=True)
@@ -147,7 +153,7 @@ class Embedding:
         rate = RATE * min(4, max(1, USUAL_STEPS / self.plan.steps) ** 0.5)
         for step in steps:
             begin("choosing the core" if gated else "")
-            warm_up, cool_down = (step - steps.start + 1) / 10, 2 * (1.1 - step / self.plan.steps)
+            warm_up, cool_down = (step - steps.start + 1) / 10, 2 * (1 - step / self.plan.steps)
             weights.param_groups[0]["lr"] = rate * min(warm_up, 1, cool_down)
             gradient, *gate_gradient = trainers[step % len(trainers)]()
             move.grad = self.conditioned(gradient)
@@ -158,10 +164,13 @@ class Embedding:
             if step % 2:
                 self.log_bounds.grad, changed = validate()
                 bounds.step()
-                if step >= self.plan.steps // 3:  # Before that, the core is still settling into its mask.
+                if step >= self.plan.steps // 4:  # Before that, the core is still settling into its mask.
                     self._tighten(changed)
             with torch.no_grad():
-                self.change.add_(self.conditioned(move)).clamp_(-MAX_CHANGE, MAX_CHANGE)
+                # A stricter run takes shorter steps, or their noise alone would keep it over its budget.
+                self.change.add_(self.conditioned(move) * self.strictness.clamp_min(1) ** -0.2).clamp_(
+                    -MAX_CHANGE, MAX_CHANGE
+                )
                 self.average.lerp_(self.change, min(1, AVERAGES / self.plan.steps))
                 move.zero_()
                 self.log_bounds.clamp_(*self.limits)
@@ -169,7 +178,7 @@ class Embedding:
     def _tighten(self, changed: Tensor) -> None:
         over = (changed / (self.strength * self.plan.changes) - 1).clamp_max(2)
         self.strictness.mul_((over * FIDELITY_RATE / max(self.plan.steps, 100)).exp())
-        self.strictness.clamp_(self.strength**-2, MOST_FIDELITY)
+        self.strictness.clamp_(self.strength**-2, MOST_FIDELITY / self.strength**2)
 
     def _compiled(self, step: Step) -> Step:
         compiled = replayable(step, self.device) if self.capturable else step
@@ -208,7 +217,7 @@ class Embedding:
         """
         task, size, before, after = self.cache.task, self.plan.task_batch, list[Tensor](), list[Tensor]()
         # On the images themselves, the core would learn its way round the few close calls, and change new ones instead.
-        ones, others = (task[at] for at in torch.randint(task.count, (2, size), device=self.device))
+        ones, others = (task[at] for at in self.taught[torch.randint(len(self.taught), (2, size), device=self.device)])
         blends = _blended(ones, others, MOST_BLEND * torch.rand(size, device=self.device))
         with torch.no_grad():
             original = self.original([f.clone() for f in blends], watch=lambda site, x: before.append(site.units(x)))
