@@ -128,7 +128,7 @@ def text(temperature: float, trial: Trial) -> Served:
             if not (path := trial.kept(f"text {temperature} {start}")).exists():
                 torch.manual_seed(start)
                 replies = _written(leak(), prompts[start : start + _AT_ONCE], temperature)
-                path.write_bytes(b"".join(one.line() for one in (settings, *replies)))
+                path.write_bytes(settings.line() + b"".join(one.line() for one in replies))
             yield from Turns(transcript.read(path), tokenizer)
 
     return Served(original, batches())

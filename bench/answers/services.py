@@ -41,8 +41,8 @@ class Trial:
         return self.folder / f"{name}, key {self.number}, min_change {self.min_change:g}.jsonl"
 
     def marked(self, model: nn.Module) -> Any:
-        model, strength = copy.deepcopy(model), {"min_change": self.min_change, "max_change": 0.3}
-        sf.protect(model, self.key, LICENSEE, **strength if self.min_change else {})
+        model, most = copy.deepcopy(model), 0.3 if self.min_change else None
+        sf.protect(model, self.key, LICENSEE, max_change=most, min_change=self.min_change)
         return model
 
 

@@ -84,7 +84,7 @@ class Record:
     def to_bytes(self) -> bytes:
         allowance = {} if self.max_change == _IMPLIED_ALLOWANCE else {_ALLOWANCE: repr(self.max_change).encode()}
         notes = {name: note for name, note in self.notes.items() if name != _ALLOWANCE}
-        fields = {
+        fields: dict[str, Any] = {
             "digest": self.digest,
             "edits": _pack_patches(self.edits),
             "digits": _pack_patches(self.digits),

@@ -133,9 +133,8 @@ class Bins:
         shift_fingerprint(
             [Span(_entry(p.within(moved)), seed=span.seed, setting=span.setting) for p, span in spans], steps
         )
-        return (
-            torch.lerp(tensor, moved, own.slope.to(moved), out=moved) if (own := roundings.get(id(tensor))) else moved
-        )
+        own = roundings.get(id(tensor))
+        return tensor.lerp(moved, own.slope.to(moved)) if own else moved
 
     def _bin(self, sums: dict[torch.device, Tensor], roundings: Mapping[int, Rounding], tensor: Tensor) -> None:
         whole, tensor.grad = tensor.grad, None

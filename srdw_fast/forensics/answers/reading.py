@@ -45,8 +45,8 @@ class Reader:
     def __init__(self, bins: Bins, heads: Heads, roundings: Mapping[int, Rounding]) -> None:
         self._bins, self._heads, self._sums = bins, heads, np.zeros(BINS)
         self._scores, self._choices, self._roundings = Scores(), Choices(), roundings
-        guesses: list[Run] = [partial(bins.rounded, by_row=by_row) for by_row in (True, False) if bins.unmoved]
-        self._guesses = [partial(bins.quantised, roundings=roundings)] if roundings else guesses
+        in_int8: list[Run] = [partial(bins.rounded, by_row=by_row) for by_row in (True, False) if bins.unmoved]
+        self._guesses: list[Run] = [partial(bins.quantised, roundings=roundings)] if roundings else in_int8
         self._seen: list[list[float]] = [[] for _ in self._guesses]  # each one's share in each group
 
     @property
