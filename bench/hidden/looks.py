@@ -87,7 +87,7 @@ def pattern_rows(covers: Sequence[Image.Image]) -> Iterator[list[object]]:
 
 
 def draw(path: Path) -> None:
-    """A row for a drawn sky and one for a face, pixel for pixel: the cover, its marked copy, and 16 times the change."""
+    """A drawn sky and a face, pixel for pixel: the cover, its marked copy, and 16 times the change."""
     sky = ImageOps.colorize(Image.linear_gradient("L").resize((768, 512)), "#3b6fb6", "#cfe0f0")
     face = load_square(str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)), 512)
     rows = []

@@ -17,7 +17,7 @@ from srdw_fast.hidden.keyed.spectrum import Spectrum, combinations, sample
 _PERIODS = ((20.0, 45.0), (45.0, 100.0))  # The sides that are tried, in two groups that use different frequencies.
 _STEP = 0.008  # Between guesses, as a share of a side.
 _MOST_STRETCH = 1.6
-_SIDES, _ROUGH, _FINE = 120, 16, 12
+_SIDES, _ROUGH, _FINE = 120, 16, 12  # How many are kept: single sides, lattices of each kind, and lattices in the end.
 
 Score = Callable[[Tensor], Tensor]
 

@@ -24,8 +24,8 @@ from srdw_fast.hidden.keyed.spectrum import Spectrum
 from srdw_fast.keys import Key
 from srdw_fast.ops import pictures
 
-_CALM = 16.0
-_PLAIN_FIT, _CONVINCING_FIT = 16.0, 14.0
+_CALM = 16.0  # A glance trusts all places alike whose detail has less power than this.
+_PLAIN_FIT, _CONVINCING_FIT = 16.0, 14.0  # They end the work early, and have no part in the chance of a false number.
 _WINDOW = 1024  # The side of the largest square that is searched at once. A view of another shape has the same area.
 _MIN_SIDE = 48
 
@@ -67,7 +67,7 @@ def _views(image: Image.Image) -> Iterator[tuple[Image.Image, int]]:
     if factor > 1:
         yield grey, factor // 2
     yield grey, 2 * factor
-    room = _WINDOW**2 / 2
+    room = _WINDOW**2 / 2  # Regions share this many pixels, which bounds the time.
     for region in likely_regions(reduced_pixels(image, 1)[0]):
         part = to_image(region).convert("L")
         if room > 0 and min(part.size) >= 3 * _MIN_SIDE:

@@ -25,9 +25,8 @@ def sample(planes: Tensor, places: Tensor, mode: str = "bilinear", origin: Seque
 
 def combinations(counts: Tensor, pairs: Tensor) -> Tensor:
     """`counts @ pairs` for [K, 2] and [..., 2, 2], as one large product, which is quicker than many small ones."""
-    return (pairs.flatten(-2) @ torch.kron(counts.T.contiguous(), torch.eye(2, device=pairs.device))).unflatten(
-        -1, (-1, 2)
-    )
+    matrix = torch.kron(counts.T.contiguous(), torch.eye(2, device=pairs.device))
+    return (pairs.flatten(-2) @ matrix).unflatten(-1, (-1, 2))
 
 
 def _without_blocks(evidence: Tensor) -> Tensor:
@@ -61,9 +60,8 @@ class Spectrum:
         """For lattices [..., 2, 2]: each wave's value and the noise's power there, or 0 for too fine a wave."""
         frequencies = combinations(lattices.new_tensor(WAVES), torch.linalg.inv_ex(lattices).inverse.mT)
         side = torch.where(frequencies[..., 1] < 0, -1.0, 1.0)
-        bins = frequencies * side[..., None] * lattices.new_tensor(self.size) + lattices.new_tensor(
-            [self.size[0] / 2, 0]
-        )
+        bins = frequencies * side[..., None] * lattices.new_tensor(self.size)
+        bins[..., 0] += self.size[0] / 2
         real, imaginary = sample(self._values, bins, "bicubic", (0, _MARGIN))
         blocks = ((bins + 0.5) / _BLOCK - 0.5).clamp_(min=0)
         inside = frequencies.abs().amax(-1) < 0.47
@@ -94,7 +92,6 @@ class Spectrum:
             strength = (nearness * (self.amplitudes / cycles)[::20].square()).sum(-1)
             weights = F.normalize((strength * self._noise).flatten(), dim=0).view(1, *self._noise.shape)
             weighted = excess * F.interpolate(weights, scale_factor=_BLOCK, mode="bilinear")[0, 0]
-            planes.append(
-                torch.fft.irfft2(weighted.roll(rows // 2, 0), self.size).roll((rows // 2, columns // 2), (0, 1))
-            )
+            plane = torch.fft.irfft2(weighted.roll(rows // 2, 0), self.size)
+            planes.append(plane.roll((rows // 2, columns // 2), (0, 1)))
         return torch.stack(planes)
