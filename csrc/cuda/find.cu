@@ -16,7 +16,7 @@ __global__ void __launch_bounds__(kThreads) find_edges(Table table, FindEdges op
   });
 }
 
-__global__ void __launch_bounds__(kThreads) find_faint(Table table, FindFaint op) {
+__global__ void __launch_bounds__(kThreads, 2) find_faint(Table table, FindFaint op) {
   const Tile tile = table.tile(blockIdx.x);
   const int64_t columns = tile.span->columns;
   with_format(tile.span->dtype, [&](auto format) {
