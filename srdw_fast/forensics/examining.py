@@ -149,10 +149,10 @@ class Examination:
         """Loading renames, ties and drops tensors. If that may explain any change, compare as a signature would."""
         findings, weights = self.findings[""], self.parts[""]
         report, directory = findings.report, findings.sealed.directory
-        kinds, model = {change.kind for change in report.changes}, self._suspect.loaded
-        if not directory or kinds <= {"modified"} or any(isinstance(e.memory, np.ndarray) for e in weights.entries):
+        model, modified = self._suspect.loaded, all(change.kind == "modified" for change in report.changes)
+        if not directory or modified or any(isinstance(entry.memory, np.ndarray) for entry in weights.entries):
             return
-        if kinds == {"renamed"} and not (directory.inventory or hasattr(model, "base_model_prefix")):
+        if not (directory.inventory or hasattr(model, "base_model_prefix")):
             return  # nothing says that it was ever a file
         from srdw_fast.release.loaded import compare_listed  # it imports torch
 

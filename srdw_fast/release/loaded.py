@@ -111,10 +111,12 @@ class _Loaded:
         else:
             base, dropped = _main_prefix(dict.fromkeys(here, 1)), _main_prefix({n: signed[n][0].count for n in signed})
         modern = {name: new for name, new in modern.items() if name[:1] != "/"}  # these lay beside it in a pickle
+        layers = {_layer(new) for new in modern.values() if new in here}
+        kept = {name: new for name, new in modern.items() if new.startswith(dropped) or _layer(new) in layers}
         ways = [
             modern,
             {name: base + new if base + new in here or new not in here else new for name, new in modern.items()},
-            {name: new.removeprefix(dropped) for name, new in modern.items() if new.startswith(dropped) or new in here},
+            {name: new.removeprefix(dropped) for name, new in kept.items()},
         ]
         ways = [way for way in ways if len(set(way.values())) == len(way)] or [{name: name for name in signed}]
         best = max(ways, key=lambda way: len(here.keys() & way.values()))
@@ -131,7 +133,7 @@ class _Loaded:
         }
         absent = [name for name in signed if name not in tensors]
         spare = {name for name in absent if _is_computed(name, signed[name][0])} | self._unused(absent, signed)
-        spare |= {name for name in tensors if name not in signed and name.endswith(_COUNTER)}
+        spare |= {name for name in tensors if name not in signed and _is_counter(name, tensors[name])}
         needed = {name: one for name, one in signed.items() if name not in spare}
         entries = Weights({name: tensor for name, tensor in tensors.items() if name not in spare}).read()
         # A name that was not signed must not pass merely because it is tied to one that was.
@@ -169,7 +171,9 @@ class _Loaded:
         base = f"{self._pretrained.base_model_prefix}."
         if self._pretrained.base_model is self._pretrained:
             return set()
-        heads = (name for name in absent if not name.startswith(base) or name.startswith(f"{base}pooler."))
+        layers = {_layer(_modern(name)) for name in (*self.tensors, *self._stored_as)}
+        gone = (name for name in absent if _layer(name) not in layers)
+        heads = (name for name in gone if not name.startswith(base) or name.startswith(f"{base}pooler."))
         return {name for name in heads if self._class_names and name not in self._class_names}
 
     @cached_property
@@ -219,5 +223,16 @@ def _main_prefix(sizes: dict[str, int]) -> str:
     return next((f"{step}." for step in totals if step.isidentifier() and 2 * totals[step] > totals.total()), "")
 
 
+def _layer(name: str) -> str:
+    """The same for a layer's tensors, and for a row of numbered layers. A head that keeps some of these has changed."""
+    return re.sub(r"\.\d+(?=\.|$)", ".", name.rpartition(".")[0])
+
+
+def _is_counter(name: str, tensor: Any) -> bool:
+    return name.endswith(_COUNTER) and getattr(tensor, "shape", None) in ((), (1,))
+
+
 def _is_computed(name: str, layout: Layout) -> bool:
-    return bool(name.endswith(_COUNTER) or _COMPUTED.search(name) or (_MASK.search(name) and len(layout.shape) == 4))
+    """A mask is the same for every head, unlike a learnt bias of that name."""
+    is_mask = _MASK.search(name) and layout.shape[:-2] == (1, 1)
+    return bool(is_mask or _is_counter(name, layout) or _COMPUTED.search(name))

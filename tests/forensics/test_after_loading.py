@@ -69,3 +69,43 @@ def test_a_file_gets_no_allowance(marked, tmp_path):
     del state["bert.embeddings.position_ids"]
     save_file(state, tmp_path / "model.safetensors", {"format": "pt"})
     assert sf.verify(tmp_path / "model.safetensors", KEY).verdict == "changed"
+
+
+def plain():
+    shapes = {"body.a.weight": (256, 256), "body.attn.bias": (1, 4, 8, 8), "head.0.weight": (9, 9), "head.0.bias": (9,)}
+    return {name: torch.randn(shape) / 20 for name, shape in (shapes | {"head.1.weight": (9, 9)}).items()}
+
+
+def without(state, start, prefix="body."):
+    return {name.removeprefix(prefix): tensor for name, tensor in state.items() if not name.startswith(start)}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_only_what_loading_could_have_done_is_allowed(tmp_path, tmp_path_factory):
+    torch.manual_seed(0)
+    (tmp_path / "config.json").write_text("{}")
+    save_file(never_saved := plain(), tmp_path / "model.safetensors")
+    sf.protect(never_saved, KEY, "Acme")
+    assert sf.verify(without(never_saved, "head"), KEY).verdict == "changed"
+    path = sf.protect_checkpoint(tmp_path, KEY, "Acme", tmp_path_factory.mktemp("out") / "model").output
+    signature, state = sf.sign(path, KEY, overwrite=True).signature, load_file(path / "model.safetensors")
+    for model, intact in [
+        (without(state, "head"), True),
+        (state | {"norm.num_batches_tracked": torch.tensor(0)}, True),
+        (state | {"norm.num_batches_tracked": torch.randn(9, 9)}, False),
+        (without(state, "head.0.bias"), False),
+        (without(state, "head.1"), False),
+        (without(state, "body.attn.bias", prefix=""), False),
+    ]:
+        assert sf.verify(model, KEY).intact == sf.verify_signature(model, KEY.public_pem(), signature).intact == intact
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_configuration_that_shortens_a_head_is_a_change(tmp_path):
+    sizes = {"hidden_size": 64, "intermediate_size": 512, "num_attention_heads": 2, "num_hidden_layers": 1}
+    head = {f"decoder_{name}": size for name, size in (sizes | {"num_hidden_layers": 2}).items()}
+    tf.ViTMAEForPreTraining(tf.ViTMAEConfig(image_size=32, **sizes, **head)).save_pretrained(tmp_path / "model")
+    marked = sf.protect_checkpoint(tmp_path / "model", KEY, "Acme", tmp_path / "out").output
+    for layers, verdict in ((2, "intact"), (1, "changed")):
+        model = tf.ViTMAEForPreTraining.from_pretrained(marked, decoder_num_hidden_layers=layers)
+        assert sf.verify(model, KEY).verdict == verdict
