@@ -10,6 +10,7 @@ from srdw_fast.marks import names
 from srdw_fast.marks.fingerprint import payloads
 from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.protection.dequantising import arrangements
+from srdw_fast.protection.turning import turned_back
 
 
 def read_payload(model: Any, key: Key) -> bytes | None:
@@ -32,4 +33,6 @@ def payload_error_rate(model: Any, key: Key, payload: bytes) -> float:
 
 def _parts(model: Any) -> Iterator[list[Entry]]:
     for part in parts_of(model).values():
-        yield from arrangements(names.in_order(part.read())[0])
+        yield from (ways := arrangements(names.in_order(part.read())[0]))
+        if turned := turned_back(ways[0]):
+            yield turned

@@ -63,6 +63,11 @@ def test_a_file_is_traced(tmp_path):
     assert [one.name for one in sf.trace(path, KEY, ["Zeta", "Acme"]).licensees] == ["Acme"]
 
 
+def test_a_payload_is_read():
+    sf.protect(model := weights(LINEAR), KEY, "Acme", max_change=0.2, payload=b"terms")
+    assert sf.read_payload(exported(model), KEY) == b"terms"
+
+
 def test_the_digits_of_a_small_model_are_found():
     torch.manual_seed(0)
     sf.protect(model := lenet(), KEY, "Acme")
