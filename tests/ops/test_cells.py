@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 from samples import misaligned, with_specials
 
 import srdw_fast as sf
+from srdw_fast.marks.scales import pattern
 from srdw_fast.ops import cells
 from srdw_fast.ops.fingerprint import BINS
 from srdw_fast.reference import cells as twins
@@ -35,3 +38,12 @@ def test_arguments_that_do_not_fit_are_refused():
         cells.run_energies(sf.Weights(torch.ones(96)).read(), 64)
     with pytest.raises(ValueError, match="do not fit"):
         cells.bin_levels(np.ones((4, 4), np.float32), bytes(16), 1)
+
+
+def test_a_matrix_of_odd_width_is_read_a_slab_at_a_time():
+    (matrix,) = sf.Weights(values := torch.randn(4000, 1001).bfloat16()).read()
+    tracemalloc.start()
+    energies = pattern._energies(matrix, 1001)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < matrix.nbytes and np.array_equal(energies, values.float().square().numpy().cumsum(1)[:, -1])

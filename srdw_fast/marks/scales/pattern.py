@@ -15,6 +15,7 @@ from srdw_fast.marks.scales.windows import editing
 from srdw_fast.ops import cells
 from srdw_fast.ops.fingerprint import BINS
 from srdw_fast.ops.tensors.entry import Entry
+from srdw_fast.ops.tensors.transfers import to_matrix
 from srdw_fast.stored.plan import Slot
 from srdw_fast.stored.scales import CODES, MOST_CODES, Move, Place, Shift
 
@@ -58,7 +59,7 @@ def read(matrices: Iterable[tuple[Entry, Slot]], key: Key, sizes: Iterable[int] 
         places = {size: place for size in sums if (place := place_of(matrix.matrix, slot, size))}
         if not places:
             continue
-        energies, found = _energies(matrix), {}
+        energies, found = _energies(matrix, min(place.cell for place in places.values())), {}
         for place in sorted(set(places.values()), key=lambda place: place.cell):  # each joins the cells of the last
             energies = _folded(energies.reshape(math.prod(place.cells), -1)).reshape(place.cells)
             found[place] = cells.bin_levels(energies, _draws(key, place), say_of(place, slot))
@@ -71,12 +72,15 @@ def in_slots(entries: Sequence[Entry], slots: Mapping[int, Slot]) -> list[tuple[
     return [(entries[number], slot) for number, slot in slots.items()]
 
 
-def _energies(matrix: Entry) -> np.ndarray:
-    """Sums of squares of runs that divide every cell, in an order that is the same on every machine."""
-    run = math.gcd(matrix.matrix[1], cells.LONGEST_RUN)
-    if not matrix.view:
-        return cells.run_energies([matrix], run)
-    return np.concatenate([cells.run_energies([slab], run) for _, slab in matrix.view.slabs()])
+def _energies(matrix: Entry, cell: int) -> np.ndarray:
+    """Each cell's sum of squares, in an order that is the same on every machine."""
+    run, slabs = math.gcd(cell, cells.LONGEST_RUN), iter([matrix])
+    if matrix.view:
+        slabs = (slab for _, slab in matrix.view.slabs())
+    elif run < _LEAST_CELL:  # the energies of such short runs would take as much memory as the matrix
+        pieces = (np.ascontiguousarray(to_matrix(matrix, rows)) for rows in _slabs(*matrix.matrix))
+        slabs = (Entry.of_array(matrix.name, "float32", piece.shape, 4, piece) for piece in pieces)
+    return np.concatenate([_folded(cells.run_energies([slab], run).reshape(-1, cell // run)) for slab in slabs])
 
 
 def _folded(values: np.ndarray) -> np.ndarray:
@@ -85,7 +89,7 @@ def _folded(values: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):  # a suspect's values may be anything
         while not width % 2:
             flat, width = flat[::2] + flat[1::2], width // 2
-        return flat if width == 1 else flat.reshape(-1, width).cumsum(1)[:, -1]
+        return flat if width == 1 else flat.reshape(-1, width).cumsum(1)[:, -1].copy()
 
 
 def apply(tensors: Tensors, key: Key, shift: Shift) -> Shift:
