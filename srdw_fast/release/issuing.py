@@ -19,7 +19,7 @@ from srdw_fast.protection.applying.options import Options, Patterns
 from srdw_fast.protection.applying.original import Original, refuse_idle_base
 from srdw_fast.protection.receipt import Contents, Receipt, parts_in
 from srdw_fast.release import outputs, signing
-from srdw_fast.release.destinations import AtUrl, BesideLedger
+from srdw_fast.release.destinations import destination
 from srdw_fast.release.editions import Edition
 from srdw_fast.release.ledger import Ledger, read_ledger
 from srdw_fast.release.licensees import licensees_from
@@ -94,8 +94,11 @@ def issue(
         shipped = shipment(as_marked(root, key, [*known, *earlier]), include, own_files, key, everyone)
         asked.check_names({name: part.entries for name, part in shipped.source.parts.items()})
         ledger = Ledger(output / "ledger.csv", checked(key))
-        destination = BesideLedger(ledger) if copies_to is None else AtUrl(os.fspath(copies_to), root, output)
-        with _folder(output, alone=ranks == 1), staging(output) as stage:
+        with (
+            _folder(output, alone=ranks == 1),
+            destination(copies_to, ledger, [root, output, *outputs.paths_among(base)]) as target,
+            staging(output) as stage,
+        ):
             edition = Edition(shipped, key, stage, chosen, known=known, device=device)
             refuse_idle_base(base, *edition.originals.values())
             identity = f"model:{edition.identity.hex()}"
@@ -110,7 +113,7 @@ def issue(
                 if is_stored(model):
                     origin.write(ledger.path, root, stage)
             suffix, share = "" if root.is_dir() else root.suffix, names[rank::ranks]
-            press = Press(edition, key, ledger, destination, stage, identity, product, suffix)
+            press = Press(edition, key, ledger, target, stage, identity, product, suffix)
             written = press.run(share)
     skipped = tuple(ledger.rows[name] for name in share if name not in written)
     notes = (*origin_notes(model, root), *on_base, *(press.notes or ()), *shipped.notes)

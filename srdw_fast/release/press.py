@@ -85,13 +85,12 @@ class Press:
 
     def _make(self, name: str, staged: Path, undo: ExitStack) -> tuple[Row, Publish]:
         place = self._place(name)
-        shipped = self.destination.signature(place)
-        if shipped:
+        if (sent := self.destination.sent(place)) is not None:
             with self.ledger.locked():  # another run may have recorded it just now
-                if name not in self.ledger.rows or self.ledger.rows[name].digest.lower() != _digest(shipped):
+                if name not in self.ledger.rows or (sent and self.ledger.rows[name].digest.lower() != _digest(sent)):
                     raise InputError(
                         f"the URL holds a {place.name} that {self.ledger.path} does not record: "
-                        "give each release a URL of its own"
+                        "move it away, or give each release a URL of its own"
                     )
         earlier = self.ledger.rows.get(name)
         issued = _issued_at(earlier)

@@ -1,12 +1,15 @@
 """`issue --copies-to`: on fsspec's own file systems, and on a real S3 server that the test starts on loopback."""
 
+import itertools
 import os
+import re
 import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
+import traceback
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -15,10 +18,12 @@ import psutil
 import pytest
 import torch
 from fsspec.implementations.local import LocalFileOpener
+from fsspec.implementations.memory import MemoryFileSystem
 from safetensors.torch import save_file
 from samples import network
 
 import srdw_fast as sf
+from srdw_fast.release import destinations
 from srdw_fast.release.ledger import read_ledger
 
 NAMES = ["Acme", "../../x", "名前"]
@@ -52,25 +57,61 @@ def test_the_url_gets_what_the_folder_would_and_the_rest_stays_here(key, tmp_pat
     assert [one.name for one in sf.trace(f"local/{local.written[1].copy}", key, sent.ledger).licensees] == [NAMES[1]]
 
 
-def test_a_rerun_sends_only_what_is_missing(command):
-    line = f"{ISSUE} out --copies-to bucket --json"
+@pytest.fixture(params=["file", "memory"])
+def url(request, tmp_path):
+    return f"{request.param}://{tmp_path}/bucket"
+
+
+def remove(url, name):
+    files, root = fsspec.url_to_fs(url)
+    files.rm(root + name.removeprefix("copies"), recursive=True)
+
+
+def test_a_rerun_sends_only_what_is_missing(command, url):
+    line = f"{ISSUE} out --copies-to {url} --json"
     rows = command(line).json["written"]
-    before, ledger = contents("bucket"), Path("out/ledger.csv").read_bytes()
+    before, ledger = contents(url), Path("out/ledger.csv").read_bytes()
     assert command(line).json["written"] == []
-    shutil.rmtree(rows[0]["copy"].replace("copies", "bucket"))
-    Path(rows[2]["copy"].replace("copies", "bucket") + ".sig").unlink()
+    remove(url, rows[0]["copy"])
+    remove(url, rows[2]["copy"] + ".sig")
     assert command(line).json["written"] == [rows[0], rows[2]]
     shutil.rmtree("out/copies")
     assert command(line).json["written"] == rows
-    assert contents("bucket") == before and Path("out/ledger.csv").read_bytes() == ledger
+    assert contents(url) == before and Path("out/ledger.csv").read_bytes() == ledger
 
 
-def test_another_release_at_the_url_is_not_replaced(command):
-    command(f"{ISSUE} first --copies-to bucket")
-    before = contents("bucket")
-    save_file(network(256), "model/model.safetensors")
-    assert "a URL of its own" in command(f"{ISSUE} second --copies-to bucket", code=2).err
-    assert contents("bucket") == before
+def test_another_release_at_the_url_is_neither_replaced_nor_taken_for_this_one(key, url):
+    (row,) = sf.issue("model", key, ["Acme"], "first", copies_to=url).written
+    before, size = contents(url), Path(f"first/{row.copy}.sig").stat().st_size
+    Path("model/config.json").write_text("[]")
+    sf.issue("model", key, ["Acme"], "second")
+    os.truncate(f"second/{row.copy}.sig", size)  # two signatures often have one size
+    for output in ("second", "third"):
+        with pytest.raises(sf.InputError, match="a URL of its own"):
+            sf.issue("model", key, ["Acme"], output, copies_to=url)
+    assert contents(url) == before
+    remove(url, f"{row.copy}.sig")
+    with pytest.raises(sf.InputError, match="a URL of its own"):
+        sf.issue("model", key, ["Acme"], "third", copies_to=url)
+
+
+@pytest.mark.parametrize(("step", "after"), [("sync_all", 0), ("publish", 1), ("publish", 2)])
+def test_a_folder_gets_whole_copies_by_renaming(command, key, monkeypatch, step, after):
+    command(f"{ISSUE} local")
+    real, calls = getattr(destinations, step), itertools.count()
+
+    def failing(path, *arguments, **options):
+        assert path.is_relative_to(Path("bucket").resolve())  # so it is renamed, and needs no room on another disk
+        if next(calls) == after:
+            raise OSError("the line is down")
+        real(path, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(destinations, step, failing)
+        assert "the line is down" in command(f"{ISSUE} out --copies-to bucket", code=2).err
+    check_whole(contents("bucket"), contents("local/copies"), key)
+    command(f"{ISSUE} out --copies-to bucket")
+    assert contents("bucket") == contents("local/copies")
 
 
 @pytest.mark.parametrize(
@@ -79,6 +120,8 @@ def test_another_release_at_the_url_is_not_replaced(command):
 def test_a_failed_upload_shows_no_copy_that_the_ledger_lacks(command, key, monkeypatch, step, after):
     command(f"{ISSUE} local")
     Path("temporary").mkdir()
+    fsspec.filesystem("file")  # from now on it is taken for a remote one, whose files also wait to be committed
+    monkeypatch.setattr("fsspec.implementations.local.LocalFileSystem", MemoryFileSystem)
     real, calls = getattr(LocalFileOpener, step), []
 
     def failing(*arguments):
@@ -96,6 +139,17 @@ def test_a_failed_upload_shows_no_copy_that_the_ledger_lacks(command, key, monke
     assert contents("bucket") == contents("local/copies")
 
 
+@pytest.mark.parametrize("secret", ["me:hunter2/swordfish@host/v1", "host/v1?user=hunter2&token=swordfish"])
+def test_no_error_shows_a_secret_of_the_url(key, monkeypatch, secret):
+    def refusing(self, path, **options):
+        raise PermissionError(f"no access to {path}, or to {path.split('/')[1]}")
+
+    monkeypatch.setattr(MemoryFileSystem, "ls", refusing)
+    with pytest.raises(sf.InputError, match="no access") as caught:
+        sf.issue("model", key, NAMES, "out", copies_to=f"memory://{secret}")
+    assert not re.search("hunter2|swordfish", "".join(traceback.format_exception(caught.value)))
+
+
 def check_whole(found, expected, key):
     """Each file is whole and has its row, and a copy that has its signature has all its files."""
     recorded = tuple(row.copy.removeprefix("copies") for row in read_ledger(Path("out/ledger.csv"), key))
@@ -108,6 +162,7 @@ def check_whole(found, expected, key):
     ("url", "cause"),
     [
         ("gopher://me:hunter2@127.0.0.1/x", "gopher"),
+        ("memory:/bucket", "://"),
         ("model/in", "inside"),
         ("out/copies", "inside"),
         (".", "holds"),
