@@ -47,7 +47,9 @@ def balanced(attempt: Callable[[Strength], Attempt[T]]) -> Attempt[T]:
         reason = best.excess if backing_off else f"{best.report.matches} of {best.report.total} key samples are learnt"
         progress.LOG.info("srdw: %s; trying %g times the changes, with %g of the tilt", reason, *strength)
         found = attempt(strength)
-        if best.proves and (not found.proves or (found.excess and not best.excess)):
+        if best.proves and not found.proves:
+            break
+        if best.proves and not backing_off and (found.excess or found.report.matches < best.report.matches):
             break
         best = found
     return best

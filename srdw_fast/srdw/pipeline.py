@@ -127,6 +127,8 @@ def _embed(
     head, tilt = head_name(classifier), None
     if settings.tilt and head in trainer.steerable:
         tilt = plan_tilt(classifier, key, trainer.seen(head), settings.tilt)
+    elif settings.tilt and any(layer.name == head for layer in layers):
+        progress.LOG.warning("srdw: no tilt for students: the inputs of %s are detached from the images", head)
     attachments = {ATTACHMENT: samples.to_bytes(), **(tilt.attachments if tilt else {})}
     chosen: dict[str, Any] = {"payload": options.payload, "seal": options.seal, "exclude": options.exclude}
     costs = Costs(classifier, material.held_out, trainer.aftermath(), settings.min_agreement)

@@ -18,6 +18,7 @@ CHEAP, DEAR = None, "too dear"
         ([(40, DEAR), (40, DEAR), (35, CHEAP)], 2),
         ([(40, DEAR), (30, DEAR), (10, CHEAP)], 1),  # backing off never gives up the verdict
         ([(38, CHEAP), (40, CHEAP)], 1),
+        ([(38, CHEAP), (36, CHEAP)], 0),
         ([(38, CHEAP), (40, DEAR)], 0),  # nor are the last samples worth the model's predictions
         ([(10, CHEAP), (15, DEAR), (30, DEAR)], 2),
     ],

@@ -44,9 +44,14 @@ REACH, UNIT_NOISE = (0.2, 0.6), (0.05, 0.2)
 """The ranges of the two kinds of bound: how far short of or past a view to go, and the noise on a layer's inputs."""
 SILENCE = 0.01
 """The weight, beside the logits' drift, of the drift inside the core's layers."""
-MOST_BLEND, UNSURE_SHARE = 0.4, 0.15
-FIDELITY_RATE, MOST_FIDELITY = 20.0, 100.0
-"""How fast the weight of fidelity follows the changed predictions, over all steps, and by what factor it may rise."""
+MOST_BLEND = 0.4
+"""How far a task image's features are moved towards another's."""
+UNSURE_SHARE = 0.15
+FIDELITY_RATE, MOST_FIDELITY = 20.0, 4.0
+"""How fast the weight of fidelity follows the changed predictions, over all steps, and by what factor it may rise.
+
+It overshoots, and falls slowly. So it rises further only once a finished copy has failed its checks.
+"""
 MAX_SAMPLE_BATCH, DECOY_BATCH = 128, 24
 
 
@@ -84,11 +89,8 @@ class Embedding:
         """
         self.cache, self.labels, self.candidates, self.plan, self.rehearse = cache, labels, candidates, plan, rehearse
         self.cut, self.unsure, self.decoys, self.views = cut, unsure, decoys, views
-        self.taught = (
-            torch.ones(cache.task.count, dtype=torch.bool, device=unsure.device)
-            .index_fill(0, unsure, False)
-            .nonzero()[:, 0]
-        )
+        images = torch.arange(cache.task.count, device=unsure.device)
+        self.taught = images[~torch.isin(images, unsure)]
         self._build({})
         self.device, self.capturable = labels.device, cut.traced
         self.change = torch.zeros_like(candidates.units, requires_grad=True)
@@ -168,9 +170,8 @@ class Embedding:
                     self._tighten(changed)
             with torch.no_grad():
                 # A stricter run takes shorter steps, or their noise alone would keep it over its budget.
-                self.change.add_(self.conditioned(move) * self.strictness.clamp_min(1) ** -0.2).clamp_(
-                    -MAX_CHANGE, MAX_CHANGE
-                )
+                length = self.strictness.clamp_min(1) ** -0.2
+                self.change.add_(self.conditioned(move) * length).clamp_(-MAX_CHANGE, MAX_CHANGE)
                 self.average.lerp_(self.change, min(1, AVERAGES / self.plan.steps))
                 move.zero_()
                 self.log_bounds.clamp_(*self.limits)
@@ -178,7 +179,7 @@ class Embedding:
     def _tighten(self, changed: Tensor) -> None:
         over = (changed / (self.strength * self.plan.changes) - 1).clamp_max(2)
         self.strictness.mul_((over * FIDELITY_RATE / max(self.plan.steps, 100)).exp())
-        self.strictness.clamp_(self.strength**-2, MOST_FIDELITY / self.strength**2)
+        self.strictness.clamp_(self.strength**-2, MOST_FIDELITY / self.strength ** (4 if self.strength < 1 else 2))
 
     def _compiled(self, step: Step) -> Step:
         compiled = replayable(step, self.device) if self.capturable else step
