@@ -3,7 +3,7 @@
 # on x86-64.
 #   bench/aarch64_check.sh FOLDER
 # It needs Debian, with qemu-user and g++-aarch64-linux-gnu. PYTHON chooses an interpreter of Debian's Python version in
-# which the same commit is installed. FOLDER keeps the downloads, under 1 GB, for the next run.
+# which the same commit is installed, and COMMIT another commit. FOLDER keeps the downloads, under 1 GB, for reruns.
 set -euo pipefail
 work=$(realpath -m "${1:?give a folder to work in}")
 python=$(realpath --no-symlinks "$(command -v "${PYTHON:-python}")")
