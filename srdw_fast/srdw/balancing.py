@@ -49,6 +49,8 @@ def balanced(attempt: Callable[[Strength], Attempt[T]]) -> Attempt[T]:
         found = attempt(strength)
         if best.proves and not found.proves:
             break
+        if backing_off and found.excess == best.excess:  # The very same cost is not the core's or the tilt's doing.
+            break
         if best.proves and not backing_off and (found.excess or found.report.matches < best.report.matches):
             break
         best = found

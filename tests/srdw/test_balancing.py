@@ -8,15 +8,16 @@ from srdw_fast.srdw.balancing import Attempt, balanced
 from srdw_fast.srdw.core.conditioning import BLOCK, _blocks
 from srdw_fast.srdw.samples.looks import roughness, smoothed
 
-CHEAP, DEAR = None, "too dear"
+CHEAP, DEAR, DEARER = None, "3 changed", "5 changed"
 
 
 @pytest.mark.parametrize(
     ("outcomes", "kept"),
     [
         ([(40, CHEAP)], 0),
-        ([(40, DEAR), (40, DEAR), (35, CHEAP)], 2),
-        ([(40, DEAR), (30, DEAR), (10, CHEAP)], 1),  # backing off never gives up the verdict
+        ([(40, DEARER), (40, DEAR), (35, CHEAP)], 2),
+        ([(40, DEAR), (30, DEAR)], 0),
+        ([(40, DEARER), (30, DEAR), (10, CHEAP)], 1),  # backing off never gives up the verdict
         ([(38, CHEAP), (40, CHEAP)], 1),
         ([(38, CHEAP), (36, CHEAP)], 0),
         ([(38, CHEAP), (40, DEAR)], 0),  # nor are the last samples worth the model's predictions
@@ -32,7 +33,7 @@ def test_the_strongest_mark_within_the_costs_is_kept(outcomes, kept):
         return Attempt(len(tried) - 1, KeyReport(matches, 40, 10), excess)
 
     assert (balanced(attempt).result, len(tried)) == (kept, len(outcomes))
-    if outcomes[0][1] == DEAR:
+    if outcomes[0][1]:
         assert tried == sorted(tried, reverse=True)
 
 
