@@ -100,7 +100,7 @@ def resnet18() -> nn.Module:
 
 
 def _last_stage(model: nn.Module) -> nn.Module:
-    return nn.Sequential(model.layer4, model.global_pool, model.fc).eval()
+    return nn.Sequential(*list(model.children())[7:]).eval()
 
 
 @cache
@@ -108,7 +108,8 @@ def _pacs(data: Path) -> tuple[Images, Callable[[Tensor], Tensor]]:
     """All four domains, and ResNet-18's first three stages, which remember each image that they have been shown."""
     pieces = [_domain(data, name) for name in domains.PACS_DOMAINS]
     images = Images.joined([part for piece in pieces for part in (piece.train, piece.validation)])
-    stages, known = nn.Sequential(*list(resnet18().children())[:7]).to(memory_format=torch.channels_last), {}
+    known: dict[int, Tensor] = {}
+    stages = nn.Sequential(*list(resnet18().children())[:7]).to(memory_format=torch.channels_last)
 
     @torch.no_grad()
     def front(pixels: Tensor) -> Tensor:
@@ -138,4 +139,7 @@ def on_pacs(seed: int, data: Path, store: Store) -> Classroom:
     return Classroom(teacher, resnet18, seen, unseen, len(unseen), front, lambda: _last_stage(resnet18()), thief)
 
 
-CLASSROOMS = {**{name: partial(of_the_paper, name) for name in MOST_IMAGES}, "pacs": on_pacs}
+CLASSROOMS: dict[str, Callable[[int, Path, Store], Classroom]] = {
+    **{name: partial(of_the_paper, name) for name in MOST_IMAGES},
+    "pacs": on_pacs,
+}

@@ -81,7 +81,8 @@ def tilt_alone(
 
 def all_marks(room: Classroom, seed: int, temperature: float) -> Row:
     model, key, form = copy_of(room.teacher), key_for(seed), room.seen.format
-    receipt = sf.srdw.protect(model, key, "Acme", *map(room.seen.subset, _domains(room)), settings=SETTINGS)
+    source, *target = map(room.seen.subset, _domains(room))
+    receipt = sf.srdw.protect(model, key, "Acme", source, target[0] if target else None, settings=SETTINGS)
     teacher = Classifier(model, form, CPU)
     student = student_of(room, teacher.logits(room.seen.pixels), temperature, seed)
     row = _scores(room, teacher.logits(room.unseen.pixels), student)

@@ -30,9 +30,9 @@ def classifier_of(model):
     return Classifier(model, sf.srdw.InputFormat(3, 16, 16), torch.device("cpu"))
 
 
-def planned(model, key, share=0.011, **options):
+def planned(model, key, share=0.011):
     classifier = classifier_of(model)
-    return plan_tilt(classifier, key, [head_inputs(classifier, PIXELS)], share, **options)
+    return plan_tilt(classifier, key, [head_inputs(classifier, PIXELS)], share)
 
 
 def student_of(teacher, steps):
@@ -164,11 +164,6 @@ def test_it_adds_to_the_core(original, key):
 def test_which_heads_can_be_tilted(key, ending, rows):
     tilt = planned(nn.Sequential(nn.Conv2d(3, 32, 8, 8), nn.ReLU(), *ending), key)
     assert (tilt and len(tilt.change)) == rows
-
-
-def test_no_tilt_where_it_is_turned_off_or_the_head_is_excluded(original, key):
-    assert planned(original, key, 0) is None
-    assert planned(original, key, excluded=["head.weight"]) is None
 
 
 def test_the_frozen_attachment_gives_its_signs_and_any_change_draws_others(key):

@@ -1,20 +1,18 @@
 """The directions, among the inputs of a classifier's head, along which each class is tilted, and their keyed signs."""
 
 import hashlib
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from srdw_fast import progress
 from srdw_fast.errors import InputError
 from srdw_fast.keys import Key
 from srdw_fast.protection.receipt import Receipt
+from srdw_fast.srdw.core.products import Products
 from srdw_fast.stored import tilt as layout
-from srdw_fast.vision.classifier import Classifier, is_matrix_product
+from srdw_fast.vision.classifier import Classifier
 
 Seen = tuple[Tensor, Tensor]
 """For some images, the head's inputs, [images, features], and the logits."""
@@ -58,24 +56,14 @@ def head_name(classifier: Classifier) -> str:
     return next(layer.name for layer in reversed(classifier.layers) if not layer.is_norm)
 
 
-class _HeadSpy(TorchFunctionMode):
-    def __init__(self, weight: Tensor) -> None:
-        super().__init__()
-        self.weight, self.inputs = weight, torch.empty(0)
-
-    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        if is_matrix_product(func, args, kwargs or {}) and args[1] is self.weight:
-            self.inputs = args[0].movedim(1, -1) if self.weight.ndim == 4 else args[0]
-        return func(*args, **(kwargs or {}))
-
-
 def head_inputs(classifier: Classifier, pixels: Tensor) -> Seen:
     """A head that runs at every place of a map, or on every token, is taken to be averaged over them."""
-    spy, features, logits = _HeadSpy(classifier.model.get_parameter(head_name(classifier))), [], []
+    weight, features, logits = classifier.model.get_parameter(head_name(classifier)), [], []
     for batch in progress.each(pixels.split(classifier.batch_size), "running the original", "batch"):
-        with spy:
+        with Products([weight]) as spy:
             logits.append(classifier.logits(batch).cpu())
-        features.append(spy.inputs.reshape(len(batch), -1, spy.inputs.shape[-1]).mean(1).cpu())
+        inputs = spy.calls[-1].inputs.movedim(1, -1) if weight.ndim == 4 else spy.calls[-1].inputs
+        features.append(inputs.reshape(len(batch), -1, inputs.shape[-1]).mean(1).cpu())
     return torch.cat(features), torch.cat(logits)
 
 

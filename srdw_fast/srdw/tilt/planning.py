@@ -1,7 +1,7 @@
 """Chooses the tilt: directions that show in soft labels and seldom decide a prediction, and how far to go."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,11 +9,10 @@ from torch import Tensor
 
 from srdw_fast import progress
 from srdw_fast.keys import Key
+from srdw_fast.srdw.core.rehearsal import Core
 from srdw_fast.srdw.tilt.directions import Directions, Seen, digest_of, head_name, spread
 from srdw_fast.stored import tilt as layout
 from srdw_fast.vision.classifier import Classifier
-
-Changes = dict[str, tuple[Tensor, Tensor]]
 
 SIGNS = 448
 MOST_WEIGHTS, MOST_SHARE = 1 << 15, 0.25
@@ -45,7 +44,7 @@ class Tilt:
     def attachments(self) -> dict[str, bytes]:
         return {layout.ATTACHMENT: self.directions.data}
 
-    def added_to(self, core: Changes, strength: float = 1.0) -> Changes:
+    def added_to(self, core: Core, strength: float = 1.0) -> Core:
         """A core's indices and new values, by tensor, with this share of the tilt on top."""
         values, edited = self.weight.clone(), torch.zeros_like(self.weight, dtype=torch.bool)
         if self.head in core:
@@ -56,13 +55,9 @@ class Tilt:
         return {**core, self.head: (edited.view(-1).nonzero()[:, 0], values[edited])}
 
 
-def plan_tilt(
-    classifier: Classifier, key: Key, seen: Sequence[Seen], share: float, excluded: Collection[str] = ()
-) -> Tilt | None:
+def plan_tilt(classifier: Classifier, key: Key, seen: Sequence[Seen], share: float) -> Tilt | None:
     """A tilt that is expected to change `share` of the predictions in the worst of the domains seen, if one fits."""
     head = head_name(classifier)
-    if not share or head in excluded:
-        return None
     weight = classifier.weight(head).flatten(1).cpu().contiguous()
     seen = [(features.cpu().double(), logits.cpu().double()) for features, logits in seen]
     # Directions avoid the close calls that they were chosen on better than new ones, so the cost is judged on others.
