@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import lzma
 import math
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load, save
 from samples import cloned, same_bits, with_matrices
 
 import srdw_fast as sf
@@ -16,7 +18,8 @@ from srdw_fast.marks.fingerprint import pattern
 from srdw_fast.ops.tensors import entry
 from srdw_fast.ops.tensors.table import Span, Table
 
-PLANS = json.loads((Path(__file__).parents[1] / "vectors" / "stacks" / "plans.json").read_text())
+VECTORS = Path(__file__).parents[1] / "vectors" / "stacks"
+PLANS = json.loads((VECTORS / "plans.json").read_text())
 NAMES = ["Acme", "Bolt", "Cogs"]
 
 
@@ -52,6 +55,16 @@ def test_a_quantised_stack_of_very_large_matrices_gives_their_rows(turn):
     view, rows = Stacked(Floats("w", lines.shape, lines), 2, turn), np.array([0, 500, 4100, 4600])
     owners, own = np.divmod(rows, view.shape[1])
     assert np.array_equal(view.dequantise(rows), (values.swapaxes(1, 2) if turn else values)[owners, own])
+
+
+def test_a_frozen_model_of_directory_version_6(key):
+    """Its stack is mostly zeros, so that the file is small."""
+    model = load(lzma.decompress((VECTORS / "marked.safetensors.xz").read_bytes()))
+    receipt, report = sf.Receipt.load(VECTORS / "marked.safetensors.receipt"), sf.verify(model, key)
+    assert (report.intact, report.message, receipt.open(key).directory.version) == (True, "Acme", 6)
+    assert sf.verify({"experts": model["experts"].bfloat16()}, key).owned
+    sf.restore(model, key, receipt)
+    assert hashlib.sha256(save(model)).hexdigest() == "f407eff76db205b7b24238fd02775648aa76df8f8c5f96111e5bdde2dad33881"
 
 
 @pytest.mark.slow
