@@ -18,7 +18,8 @@ T = TypeVar("T")
 class _Pause:
     def __enter__(self) -> None:
         self._was_on = gc.isenabled()
-        gc.disable()
+        if self._was_on:  # otherwise another thread's pause could end just now, and leave it off for good
+            gc.disable()
 
     def __exit__(self, *_: object) -> None:
         if self._was_on:

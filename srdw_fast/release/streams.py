@@ -3,7 +3,10 @@
 import hashlib
 import io
 import math
+import operator
 import os
+import re
+import threading
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -22,15 +25,20 @@ from srdw_fast.ops.tensors.entry import Entry
 from srdw_fast.ops.tensors.table import Span
 from srdw_fast.stored.manifest import BLOCK_BYTES
 
+_NEWLINE = re.compile(b"\n")
+
 
 class Stream(io.RawIOBase):
-    """A readable, seekable file. A read gives as many bytes as it asks for, unless the file ends first."""
+    """A readable, seekable file. A read gives as many bytes as it asks for, unless the file ends first.
+
+    As with a buffered file, threads take turns.
+    """
 
     def __init__(self, size: int, bytes_from: Callable[[int], memoryview]) -> None:
         """`bytes_from` gives one or more bytes from an offset inside the file."""
         super().__init__()
         self._size, self._bytes_from, self._offset, self._held = size, bytes_from, 0, memoryview(b"")
-        self._has_ended = not size
+        self._has_ended, self._lock = not size, threading.Lock()
 
     @property
     def size(self) -> int:
@@ -45,30 +53,47 @@ class Stream(io.RawIOBase):
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._check_open()
-        offset += {os.SEEK_SET: 0, os.SEEK_CUR: self._offset, os.SEEK_END: self._size}[whence]
-        if offset < 0:
-            raise ValueError(f"cannot seek to {offset}, which is before the start")
-        self._held = self._held[offset - self._offset :] if offset >= self._offset else memoryview(b"")
-        self._offset = offset
+        if whence not in (os.SEEK_SET, os.SEEK_CUR, os.SEEK_END):
+            raise ValueError(f"whence must be 0, 1 or 2, not {whence!r}")
+        with self._lock:
+            offset = operator.index(offset) + (0, self._offset, self._size)[whence]
+            if offset < 0:
+                raise ValueError(f"cannot seek to {offset}, which is before the start")
+            self._held = self._held[offset - self._offset :] if offset >= self._offset else memoryview(b"")
+            self._offset = offset
         return offset
 
     def read(self, size: int | None = -1) -> bytes:
-        return b"".join(self._take(self._size if size is None or size < 0 else size))
+        with self._lock:
+            return b"".join(self._take(size))
+
+    def readline(self, size: int | None = -1) -> bytes:
+        """Some web frameworks send a file by iterating over it, and the inherited method reads byte by byte."""
+        with self._lock:
+            return b"".join(self._take(size, line=True))
 
     def readall(self) -> bytes:
         return self.read()
 
     def readinto(self, buffer: Any) -> int:
         target, filled = memoryview(buffer).cast("B"), 0
-        for piece in self._take(len(target)):
-            target[filled : filled + len(piece)] = piece
-            filled += len(piece)
+        with self._lock:
+            for piece in self._take(len(target)):
+                target[filled : filled + len(piece)] = piece
+                filled += len(piece)
         return filled
 
-    def _take(self, count: int) -> Iterator[memoryview]:
+    def close(self) -> None:
+        self._held = memoryview(b"")
+        super().close()
+
+    def _take(self, size: int | None, line: bool = False) -> Iterator[memoryview]:
         self._check_open()
+        count = self._size if size is None or size < 0 else size
         while count and self._offset < self._size:
             held = self._held or self._bytes_from(self._offset)
+            if line and (end := _NEWLINE.search(held, 0, count)):
+                count = end.end()
             piece, self._held = held[:count], held[count:]
             self._offset, count = self._offset + len(piece), count - len(piece)
             self._has_ended |= self._offset == self._size
@@ -145,15 +170,18 @@ class MarkedFile:
         self._hasher = ThreadPoolExecutor(1)  # it hashes one slab while the next is made
         self._hashing: Future[None] = Future()
         self._hashing.set_result(None)
+        self._lock = threading.Lock()  # one thread may ask for the digests while another reads
 
     def bytes_from(self, offset: int) -> memoryview:
         index = bisect_right(self._slabs.starts, offset) - 1
-        return self._made(index)[offset - self._slabs.starts[index] :]
+        with self._lock:
+            return self._made(index)[offset - self._slabs.starts[index] :]
 
     def digests(self) -> tuple[bytes, dict[int, np.ndarray]]:
         """The file's SHA-256, and by each tensor's address its blocks' hashes. Whatever was not read is made for it."""
-        while self._digested < len(self._slabs.all):
-            self._made(self._digested)
+        with self._lock:
+            while self._digested < len(self._slabs.all):
+                self._made(self._digested)
         self._hashing.result()
         return self._sha.digest(), {address: np.concatenate(own) for address, own in self._hashes.items()}
 

@@ -188,6 +188,17 @@ def test_an_interrupt_or_a_failure_at_the_last_step_leaves_the_original(key, mon
     assert same_bits(model, original)
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGALRM])
+def test_a_handler_that_raises_as_the_press_returns_leaves_the_original(key, monkeypatch, request, number):
+    earlier = signal.signal(number, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(number, earlier))
+    monkeypatch.setattr(plate, "press", lambda *given, press=plate.press: (press(*given), signal.raise_signal(number)))
+    model = cloned(original := network(256))
+    with pytest.raises(KeyboardInterrupt):
+        sf.protect(model, key, MESSAGE)
+    assert same_bits(model, original) and signal.getsignal(number) is signal.default_int_handler
+
+
 def test_tags_that_were_not_written_are_noticed_and_the_original_is_left(key, monkeypatch):
     monkeypatch.setattr(plate, "press", lambda *arguments, press=plate.press: press(*arguments[:-1]))
     model = cloned(original := network(256))

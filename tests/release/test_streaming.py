@@ -4,6 +4,7 @@ import re
 import sys
 import tempfile
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -142,7 +143,26 @@ def test_a_copy_read_out_of_order_has_the_same_bytes_and_signature(key):
         assert other.read() == one.read()[-500_000:] and other.signature == one.signature
 
 
-@given(st.lists(st.tuples(st.sampled_from(["read", "readinto", "seek", "skip"]), st.integers(0, 60)), max_size=12))
+def test_threads_may_read_and_ask_for_the_signature_at_once(key):
+    save_file(network(512), "model.safetensors")
+    with sf.open_copy("model.safetensors", key, "Acme") as alone:
+        chunks = sorted(iter(lambda: alone.read(50_000), b""))
+    with sf.open_copy("model.safetensors", key, "Acme") as stream, ThreadPoolExecutor(4) as pool:
+        signature = pool.submit(lambda: stream.signature)
+        assert sorted(pool.map(stream.read, [50_000] * len(chunks))) == chunks
+        assert signature.result() == alone.signature
+
+
+def test_iterating_does_not_read_byte_by_byte(monkeypatch):
+    data = b"one\n\ntwo, over several pieces\nthree"
+    monkeypatch.setattr(streams.Stream, "read", None)
+    assert list(streams.Stream(len(data), lambda at: memoryview(data)[at : at + 7])) == data.splitlines(keepends=True)
+
+
+VERBS = st.sampled_from(["read", "readline", "readinto", "seek", "skip"])
+
+
+@given(st.lists(st.tuples(VERBS, st.integers(0, 60)), max_size=12))
 def test_a_stream_behaves_like_a_file(steps):
     data = bytes(range(50))
     files = streams.Stream(len(data), lambda at: memoryview(data)[at : at // 7 * 7 + 7]), io.BytesIO(data)
@@ -150,7 +170,7 @@ def test_a_stream_behaves_like_a_file(steps):
     def outcome(file, verb, count):
         if verb == "readinto":
             return file.readinto(buffer := bytearray(count)), buffer
-        return file.read(count) if verb == "read" else file.seek(count, verb == "skip")
+        return getattr(file, verb)(count) if verb.startswith("read") else file.seek(count, verb == "skip")
 
     for step in steps:
         assert outcome(files[0], *step) == outcome(files[1], *step) and files[0].tell() == files[1].tell()

@@ -1,6 +1,7 @@
 """Lets go of the pages of mapped files once much has been read, so that examining takes little memory at any size."""
 
 import mmap
+import threading
 import weakref
 from typing import Any
 
@@ -10,7 +11,7 @@ BUDGET = 320 << 20  # bytes of tensors, whose pages may stay
 
 _sizes: dict[int, int] = {}  # by address: the tensors that were read since the last release
 _maps: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
-_total = 0
+_total, _lock = 0, threading.Lock()
 
 
 def was_read(memory: Any) -> None:
@@ -21,7 +22,9 @@ def was_read(memory: Any) -> None:
     owner: Any = memory
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    if isinstance(owner, mmap.mmap):
+    if not isinstance(owner, mmap.mmap):
+        return
+    with _lock:
         _maps.add(owner)
         _sizes[at], _total = memory.nbytes, _total + memory.nbytes
         if _total > BUDGET:

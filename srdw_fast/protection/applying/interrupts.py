@@ -1,28 +1,28 @@
-"""Holds back Ctrl-C while a model is half changed."""
+"""Holds back Ctrl-C, and other signals whose handlers may raise, while a model is half changed."""
 
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+
+_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGALRM  # a user, a scheduler and a timeout
 
 
 @contextmanager
 def deferred() -> Iterator[Callable[[], None]]:
-    """Gives a function that delivers a held interrupt, for points where it is safe. The block's end is one."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield lambda: None
-        return
-    held: list[int] = []
+    """Gives a function that delivers the held signals, for points where it is safe. The block's end is one."""
+    watched = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    handlers = {int(number): handler for number in watched if callable(handler := signal.getsignal(number))}
+    held: dict[int, None] = {}
 
     def deliver() -> None:
-        if held:
-            held.clear()
-            handler(signal.SIGINT, None)
+        while held:
+            number, _ = held.popitem()
+            handlers[number](number, None)
 
-    signal.signal(signal.SIGINT, lambda number, _: held.append(number))
-    try:
+    with ExitStack() as end:
+        end.callback(deliver)
+        for number, handler in handlers.items():
+            end.callback(signal.signal, number, handler)
+            signal.signal(number, lambda number, _: held.setdefault(number))
         yield deliver
-    finally:
-        signal.signal(signal.SIGINT, handler)
-    deliver()
