@@ -66,7 +66,8 @@ def _inverse_root(inputs: Tensor) -> Tensor:
 def _inputs(cut: Cut, task: Cache, sites: Sequence[Site]) -> list[Tensor | None]:
     """For each site, rows of what one of its units is multiplied by. A batch norm has none."""
     images = torch.arange(min(IMAGES, task.task.count), device=cut.classifier.device)
-    batches, found = images.split(cut.classifier.batch_size), {id(cut.weights[site.name]): [] for site in sites}
+    batches = images.split(cut.classifier.batch_size)
+    found = {id(cut.weights[site.name]): list[Tensor]() for site in sites}
     for batch in batches:
         with Products(cut.weights[site.name] for site in sites) as spy:
             cut.logits(task.task[batch])
