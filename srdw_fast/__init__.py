@@ -41,11 +41,11 @@ if TYPE_CHECKING:
     from srdw_fast.protection import THRESHOLD, Change, Cost, Edit, Evidence, Match, Receipt, Report, SealSettings
     from srdw_fast.protection.applying.copies import marked_copies
     from srdw_fast.release.checking import SignatureReport, verify_signature
-    from srdw_fast.release.issuing import Issued, issue
+    from srdw_fast.release.copies.issuing import Issued, issue
+    from srdw_fast.release.copies.streaming import CopyStream, open_copy
     from srdw_fast.release.marking import Protected, protect_checkpoint, restore_checkpoint
     from srdw_fast.release.models import fingerprint_cost, protect, restore
     from srdw_fast.release.signing import Signed, sign
-    from srdw_fast.release.streaming import CopyStream, open_copy
     from srdw_fast.stored.ledger import Row
 
     __version__: str
@@ -136,10 +136,10 @@ _NAMES = {
     "ops": "MaskedAdam MaskedSGD Weights",
     "protection": "THRESHOLD Change Cost Edit Evidence Match Receipt Report SealSettings",
     "protection.applying.copies": "marked_copies",
-    "release.issuing": "Issued issue",
+    "release.copies.issuing": "Issued issue",
     "stored.ledger": "Row",
     "release.checking": "SignatureReport verify_signature",
-    "release.streaming": "CopyStream open_copy",
+    "release.copies.streaming": "CopyStream open_copy",
     "release.signing": "Signed sign",
     "release.marking": "Protected protect_checkpoint restore_checkpoint",
     "release.models": "fingerprint_cost protect restore",

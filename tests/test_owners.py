@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import srdw_fast as sf
 from srdw_fast import owners
 from srdw_fast.files import write_new
-from srdw_fast.release.ledger import read_ledger
+from srdw_fast.release.copies.ledger import read_ledger
 from srdw_fast.stored.ledger import COLUMNS
 
 KEY = sf.Key(bytes(range(32)))

@@ -13,7 +13,7 @@ import pytest
 
 import srdw_fast as sf
 from srdw_fast import files, staging
-from srdw_fast.release.ledger import read_ledger
+from srdw_fast.release.copies.ledger import read_ledger
 
 HOLDER = """
 import socket, sys
@@ -33,7 +33,7 @@ def flock(*_):
     raise OSError(errno.ENOLCK, "no locks")
 fcntl.flock = flock
 from srdw_fast import Key
-from srdw_fast.release.ledger import Ledger
+from srdw_fast.release.copies.ledger import Ledger
 from srdw_fast.stored.ledger import Row, key_label
 key = Key(bytes(32))
 ledger = Ledger(Path(sys.argv[1]), key)

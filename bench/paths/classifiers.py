@@ -58,13 +58,13 @@ def prepared(name: str, folder: pathlib.Path) -> tuple[dict[str, Call], Iterator
         nn.functional.cross_entropy(trained(images), labels).backward()
         optimiser.step()
 
-    steps = on_weights(list(model.state_dict().values()), file) | {
+    own: dict[str, Call] = {
         "draw": torch.empty(sum(parameter.numel() for parameter in model.parameters())).normal_,
         "forward": partial(torch.no_grad()(model), images),
         "step": step,
         "start": starting("torchvision"),
     }
-    return steps, _paths(name, model, data, folder)
+    return on_weights(list(model.state_dict().values()), file) | own, _paths(name, model, data, folder)
 
 
 def _paths(name: str, model: nn.Module, data: TensorDataset, folder: pathlib.Path) -> Iterator[Path]:

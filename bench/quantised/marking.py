@@ -25,7 +25,7 @@ from bench.answers.chats import describe
 from bench.quantised import llama
 from bench.quantised.leaks import KEY, LEAKER, LICENSEES, MODEL
 from srdw_fast.checkpoints import locate
-from srdw_fast.release.ledger import receipt_path
+from srdw_fast.release.copies.ledger import receipt_path
 
 TEXT = "\n".join(topics[name] for name in ("execmodel", "objects", "exceptions", "debugger", "types"))
 CONTEXT, CHUNKS = 512, 8

@@ -16,8 +16,8 @@ from srdw_fast.marks import names
 from srdw_fast.ops.tensors.weights import Weights
 from srdw_fast.protection.receipt import Contents, Receipt, parts_in
 from srdw_fast.protection.record import model_digest, tensor_digests
-from srdw_fast.release.issuing import issue
-from srdw_fast.release.ledger import read_ledger, receipt_path
+from srdw_fast.release.copies.issuing import issue
+from srdw_fast.release.copies.ledger import read_ledger, receipt_path
 from srdw_fast.release.marking import restore_checkpoint
 from srdw_fast.staging import staging
 from srdw_fast.stored import origin

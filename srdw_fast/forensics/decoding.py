@@ -19,7 +19,7 @@ from srdw_fast.marks import chance, codes
 from srdw_fast.marks.fingerprint import pattern
 from srdw_fast.protection.messages import MAX_MESSAGE_BYTES, encoded
 from srdw_fast.protection.report import convinces
-from srdw_fast.release.ledger import read_ledger
+from srdw_fast.release.copies.ledger import read_ledger
 
 MAX_COLLUDERS = 160
 # Half of the risk goes to the six correlations: of the copy code alone or with the message code, on the reading itself,

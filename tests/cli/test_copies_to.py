@@ -23,8 +23,8 @@ from safetensors.torch import save_file
 from samples import network
 
 import srdw_fast as sf
-from srdw_fast.release import destinations
-from srdw_fast.release.ledger import read_ledger
+from srdw_fast.release.copies import destinations
+from srdw_fast.release.copies.ledger import read_ledger
 
 NAMES = ["Acme", "../../x", "名前"]
 ISSUE = "issue model --key owner.key --licensees list.txt -o"

@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from samples import cloned, network, same_bits, with_matrices
 
 import srdw_fast as sf
-from srdw_fast.release.ledger import read_ledger
+from srdw_fast.release.copies.ledger import read_ledger
 
 NAMES = [
     "Acme, Inc.",

@@ -27,8 +27,8 @@ from srdw_fast.checkpoints.formats import format_of
 from srdw_fast.marks.seal import frames
 from srdw_fast.protection.dequantising import dequantised
 from srdw_fast.release import manifest
-from srdw_fast.release.ledger import Ledger, read_ledger
-from srdw_fast.release.licensees import licensees_from
+from srdw_fast.release.copies.ledger import Ledger, read_ledger
+from srdw_fast.release.copies.licensees import licensees_from
 from srdw_fast.release.surroundings import file_digests
 from srdw_fast.srdw.by_hand import read_sheet
 from srdw_fast.stored import transcript

@@ -16,7 +16,7 @@ from srdw_fast.matching import locators
 from srdw_fast.matching.locators.interface import Arrangement, Located
 from srdw_fast.protection import readers
 from srdw_fast.protection.readers.interface import Found, Reader
-from srdw_fast.release.ledger import receipt_path
+from srdw_fast.release.copies.ledger import receipt_path
 
 KEY = sf.Key(bytes(32))
 WAYS = 2  # an ordinary suspect is read as it lies, and transposed

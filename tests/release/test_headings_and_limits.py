@@ -5,8 +5,8 @@ import unicodedata
 import pytest
 
 import srdw_fast as sf
-from srdw_fast.release import ledger
-from srdw_fast.release.licensees import licensees_from
+from srdw_fast.release.copies import ledger
+from srdw_fast.release.copies.licensees import licensees_from
 from srdw_fast.srdw.by_hand import read_sheet
 from srdw_fast.stored import ledger as layout
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import srdw_fast as sf
-from srdw_fast.release.ledger import Ledger, read_ledger
-from srdw_fast.release.licensees import clean, licensees_from
-from srdw_fast.release.press import file_name
+from srdw_fast.release.copies.ledger import Ledger, read_ledger
+from srdw_fast.release.copies.licensees import clean, licensees_from
+from srdw_fast.release.copies.press import file_name
 from srdw_fast.stored.ledger import Row, key_label
 
 NAMES = ["Acme, Inc.", "Müller & Söhne", "007"]

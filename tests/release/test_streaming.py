@@ -17,7 +17,7 @@ from samples import network, with_specials
 import srdw_fast as sf
 from srdw_fast.marks import pieces
 from srdw_fast.ops.tensors import pages
-from srdw_fast.release import streams
+from srdw_fast.release.copies import streams
 
 
 @pytest.fixture(autouse=True)

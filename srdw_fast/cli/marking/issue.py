@@ -57,7 +57,7 @@ def issue(
     Ship each licensee their own files from OUTPUT/copies; keep the ledger and the receipts. Running it again skips
     finished copies. To share the work: torchrun --nproc-per-node 8 -m srdw_fast issue ...
     """
-    from srdw_fast.release import issuing
+    from srdw_fast.release.copies import issuing
 
     done = issuing.issue(
         model,

@@ -18,9 +18,9 @@ from srdw_fast.keys import Key
 from srdw_fast.ops import collector
 from srdw_fast.protection.receipt import Contents, parts_in
 from srdw_fast.release import checking, manifest, signing
-from srdw_fast.release.destinations import Destination, Publish
-from srdw_fast.release.editions import Copy, Edition
-from srdw_fast.release.ledger import Ledger, receipt_path
+from srdw_fast.release.copies.destinations import Destination, Publish
+from srdw_fast.release.copies.editions import Copy, Edition
+from srdw_fast.release.copies.ledger import Ledger, receipt_path
 from srdw_fast.release.marking import notes_on_marks
 from srdw_fast.staging import publish
 from srdw_fast.stored import bundle, packing
@@ -163,7 +163,10 @@ def file_name(key: Key, licensee: str) -> str:
 
 
 def _changed(name: str) -> InputError:
-    return InputError(f"{name!r} was issued a different copy before: the model's files have changed since")
+    return InputError(
+        f"{name!r} was issued a different copy before: the model's files have changed since, or an earlier release "
+        "of srdw_fast marked such a model otherwise, and only that release can make the copy again"
+    )
 
 
 def _digest(signature: bytes) -> str:

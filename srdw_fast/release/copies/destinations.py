@@ -17,8 +17,8 @@ from typing import Any, Protocol
 
 from srdw_fast.errors import InputError, SrdwError, first_line
 from srdw_fast.files import PathLike
-from srdw_fast.release.editions import Copy
-from srdw_fast.release.ledger import Ledger
+from srdw_fast.release.copies.editions import Copy
+from srdw_fast.release.copies.ledger import Ledger
 from srdw_fast.release.manifest import signature_path
 from srdw_fast.staging import publish, staging, sync_all
 

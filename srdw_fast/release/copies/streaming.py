@@ -18,11 +18,11 @@ from srdw_fast.protection.applying.original import refuse_idle_base, refuse_rest
 from srdw_fast.protection.messages import encoded
 from srdw_fast.protection.receipt import Receipt
 from srdw_fast.release import signing
-from srdw_fast.release.editions import Copy, Edition
+from srdw_fast.release.copies.editions import Copy, Edition
+from srdw_fast.release.copies.streams import Stream
 from srdw_fast.release.marking import notes_on_marks
 from srdw_fast.release.parts import as_marked
 from srdw_fast.release.shipping import shipment
-from srdw_fast.release.streams import Stream
 from srdw_fast.stored.manifest import Terms
 
 _NAMED = 8  # files, in an error

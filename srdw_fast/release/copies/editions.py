@@ -20,10 +20,10 @@ from srdw_fast.protection.applying.plate import Draft
 from srdw_fast.protection.dequantising import holders
 from srdw_fast.protection.receipt import Contents, Receipt
 from srdw_fast.release import manifest, signing, surroundings
+from srdw_fast.release.copies.streams import Bearer, MarkedFile, Slabs, Stream, Watched
 from srdw_fast.release.marking import model_identity
 from srdw_fast.release.parts import naming, receipts_for
 from srdw_fast.release.shipping import Shipment
-from srdw_fast.release.streams import Bearer, MarkedFile, Slabs, Stream, Watched
 from srdw_fast.staging import stream_to_disk
 from srdw_fast.stored.directory import Layout
 from srdw_fast.stored.manifest import DIGEST, Terms, to_bare_bytes

@@ -19,12 +19,12 @@ from srdw_fast.protection.applying.options import Options, Patterns
 from srdw_fast.protection.applying.original import Original, refuse_idle_base
 from srdw_fast.protection.receipt import Contents, Receipt, parts_in
 from srdw_fast.release import outputs, signing
-from srdw_fast.release.destinations import destination
-from srdw_fast.release.editions import Edition
-from srdw_fast.release.ledger import Ledger, read_ledger
-from srdw_fast.release.licensees import licensees_from
+from srdw_fast.release.copies.destinations import destination
+from srdw_fast.release.copies.editions import Edition
+from srdw_fast.release.copies.ledger import Ledger, read_ledger
+from srdw_fast.release.copies.licensees import licensees_from
+from srdw_fast.release.copies.press import Press
 from srdw_fast.release.parts import as_marked
-from srdw_fast.release.press import Press
 from srdw_fast.release.shipping import shipment
 from srdw_fast.results import plain
 from srdw_fast.staging import staging

@@ -1,0 +1,1 @@
+"""A copy for each licensee: issued with a ledger, or streamed."""
