@@ -109,6 +109,8 @@ def _needed(answers: int, score: float, bound: float, names: int, tries: int, lo
             0,
             "the mark is clear, but no name in this ledger stands out: it may be another ledger's, or a mixture",
         )
+    elif names:
+        have = min(have, corrections - bound)  # the leaker's code shows no better than the leader's
     more = math.ceil(answers * max(_MARGIN * need / have - 1, _MARGIN - 1))
     more = int(float(f"{more:.2g}"))
     if log10_p > _SIGN:

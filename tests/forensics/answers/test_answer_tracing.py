@@ -14,6 +14,7 @@ import srdw_fast as sf
 from srdw_fast.forensics.answers.choices import Choices
 from srdw_fast.forensics.answers.derivatives import Bins
 from srdw_fast.forensics.answers.tracing import readings
+from srdw_fast.forensics.answers.verdicts import _needed
 from srdw_fast.marks import codes
 
 KEY, OTHER_KEY = sf.Key(bytes(range(32))), sf.Key(bytes(32))
@@ -134,6 +135,11 @@ def test_the_estimate_of_more_answers_is_about_right(original, leak):
     assert early.report.verdict == "inconclusive" and 32 <= early.more_answers <= 600
     late = after(early.answers + early.more_answers + 31)
     assert named(late) == ["Acme"] and late.to_dict()["curve"][-1]["log10_licensee"] <= -9
+
+
+def test_a_lucky_pilot_does_not_shrink_the_estimate():
+    more, _ = _needed(answers=8209, score=6.0, bound=-0.7, names=10_000, tries=2, log10_p=-7.5)
+    assert more == 17_000
 
 
 @pytest.mark.parametrize("rows", [512, 1])
