@@ -55,7 +55,7 @@ def main(
     out.mkdir(parents=True, exist_ok=True)
     if load:
         results = Results.load(load)
-        text = _write(results, out)
+        _write(results, out)
     else:
         _native.use_host_backend(backend or _native.host_backend())
         software = f"Python {platform.python_version()}, torch {torch.__version__}, numpy {np.__version__}"
@@ -71,16 +71,16 @@ def main(
             seconds=0 if quick else 0.15,
         ):
             results = replace(results, rows=results.rows + rows)
-            text = _write(results, out)
-    click.echo(text)
+            _write(results, out)
+    click.echo(report.verdicts(results), err=True)
+    click.echo(report.times(results))
     report.plot(results, plot := plot or out / "plot.png")
     click.echo(f"Wrote results.json and table.md in {out}, and {plot}", err=True)
 
 
-def _write(results: Results, out: Path) -> str:
+def _write(results: Results, out: Path) -> None:
     results.save(out / "results.json")
-    write_new(out / "table.md", (text := report.markdown(results)).encode(), overwrite=True)
-    return text
+    write_new(out / "table.md", report.markdown(results).encode(), overwrite=True)
 
 
 if __name__ == "__main__":

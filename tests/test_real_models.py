@@ -31,7 +31,8 @@ def test_the_readmes_commands(resnet50):
     assert result.returncode == 0, result.stderr
     assert "Traced to Acme" in result.stdout
     assert Path("original/model.safetensors").read_bytes() == (resnet50 / "model.safetensors").read_bytes()
-    assert sf.verify(timm.create_model("local-dir:marked", pretrained=True), sf.Key.load("owner.key")).intact
+    (copy,) = Path("release/copies").glob("globex-*/")
+    assert sf.verify(timm.create_model(f"local-dir:{copy}", pretrained=True), sf.Key.load("owner.key")).intact
 
 
 @pytest.mark.parametrize("shard_size", ["4MB", "1GB"])

@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 import srdw_fast as sf
 from bench.clock import timed
+from bench.kernels.ratios import Ratio, show
 from bench.kernels.timing import require
 from bench.paths import limits, marks
 from bench.paths.models import MODELS
@@ -56,25 +57,22 @@ def _steps(state: State, file: Path, turns: int) -> dict[str, float]:
     return {step: min(1e3 * timed(steps[step]).cpu for _ in range(turns)) for step in marks.MARK}
 
 
-def _row(job: str, beside: str, ours: float, theirs: float, target: float | None) -> list[str]:
-    aim = "" if target is None else f"≤ {target:g}: {'met' if ours <= target * theirs else '**missed**'}"
-    return [job, beside, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}", aim]
-
-
-def _times(subject: str, file: Path, old: str | None, turns: int) -> Iterator[list[str]]:
+def _times(subject: str, file: Path, old: str | None, turns: int) -> Iterator[Ratio]:
     save_file(state := MODELS[subject](), file)
     script = "-P", Path(__file__).with_name("copy_times.py"), file, turns
     steps, ours = _steps(state, file, turns), _run(sys.executable, *script)
     for job, limit, target in [("protect", marks.MARK, 5.0)] if subject == _MANY else _TARGETS:
         words = " + ".join(f"{count} {step}" for step, count in limit.items())
-        yield _row(_JOBS[job], words, ours[job]["all"], sum(steps[step] * limit[step] for step in limit), target)
+        yield Ratio(
+            subject, _JOBS[job], words, ours[job]["all"], sum(steps[step] * limit[step] for step in limit), target
+        )
     if old:
         theirs = _run(old, *script)
         require(ours["digest"] == theirs["digest"], "both releases write the same bytes")
         for job, name in _JOBS.items():
-            yield _row(name, "0.2.0", ours[job]["all"], theirs[job]["all"], None)
+            yield Ratio(subject, name, "0.2.0", ours[job]["all"], theirs[job]["all"], None)
             share = None if subject == _MANY else _HOST_TARGETS[job]
-            yield _row(f"{name}, host time", "0.2.0", ours[job]["host"], theirs[job]["host"], share)
+            yield Ratio(subject, f"{name}, host time", "0.2.0", ours[job]["host"], theirs[job]["host"], share)
 
 
 def _streams(file: Path, repeats: tuple[int, ...]) -> Iterator[list[str]]:
@@ -92,7 +90,7 @@ def _streams(file: Path, repeats: tuple[int, ...]) -> Iterator[list[str]]:
         ]
 
 
-def _experts(turns: int) -> Iterator[list[str]]:
+def _experts(turns: int) -> Iterator[Ratio]:
     """Experts of gpt-oss-20b's and of Mixtral's size beside an attention matrix: stacked, and each by itself."""
     noise = (0.02 * torch.randn(1 << 24)).bfloat16()
     for shape in ((8, 2880, 5760), (2, 28672, 4096)):
@@ -111,7 +109,7 @@ def _experts(turns: int) -> Iterator[list[str]]:
             )
             copies.close()
         for job, stacked, apart in zip(("A further copy", "`verify`"), *times, strict=True):
-            yield [str(shape), *_row(job, "the experts apart", stacked, apart, None)]
+            yield Ratio(str(shape), job, "the experts apart", stacked, apart)
 
 
 @click.command(help=__doc__)
@@ -122,12 +120,12 @@ def main(old: str | None, subjects: tuple[str, ...], turns: int) -> None:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
         file, chosen = Path(folder, "model.safetensors"), tqdm(subjects or ("resnet50", "smollm", _MANY), disable=None)
-        rows = [[subject, *row] for subject in chosen for row in _times(subject, file, old, turns)]
+        rows = [row for subject in chosen for row in _times(subject, file, old, turns)]
         rows += [] if subjects else _experts(2)
-        click.echo(table(["Model", "Job", "Beside", "srdw_fast, ms", "That, ms", "Ratio", "Target"], rows, left=3))
+        show(rows)
         if not subjects:
             heads = ["`open_copy` of a file of, MB", "Opening, s", "Reading, s", "Allocated, MB", "Resident, MB"]
-            click.echo("\n" + table(heads, list(_streams(file, (1, 4, 8))), left=0))
+            click.echo(table(heads, list(_streams(file, (1, 4, 8))), left=0))
 
 
 if __name__ == "__main__":

@@ -18,12 +18,12 @@ from tqdm import tqdm
 
 import srdw_fast as sf
 from bench.clock import Call, timed
+from bench.kernels.ratios import Ratio, show
 from bench.kernels.timing import require
 from bench.paths import limits, marks
 from bench.paths.models import MODELS
 from bench.protection.subjects import MESSAGE, State, cloned, key
 from srdw_fast import _native
-from srdw_fast.reproduction.markdown import table
 
 _SUBJECTS = ("resnet50", "smollm", "10k-tensors")
 _BESIDE_OLD = {
@@ -100,10 +100,8 @@ def main(old: str | None, subjects: tuple[str, ...], backend: str | None, turns:
     rows = []
     for subject in tqdm(subjects, unit="model", disable=None):
         with tempfile.TemporaryDirectory() as folder:
-            for job, peer, ours, theirs, target in _lines(subject, MODELS[subject](), Path(folder), old, turns):
-                aim = "" if target is None else f"≤ {target:.2g}: {'met' if ours / theirs <= target else '**missed**'}"
-                rows.append([subject, job, peer, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}", aim])
-    click.echo(table(["Model", "Job", "Beside", "srdw_fast, ms", "That, ms", "Ratio", "Target"], rows, left=3))
+            rows += [Ratio(subject, *line) for line in _lines(subject, MODELS[subject](), Path(folder), old, turns)]
+    show(rows)
 
 
 if __name__ == "__main__":

@@ -12,9 +12,19 @@ from srdw_fast.reproduction.markdown import table
 
 
 def markdown(results: Results) -> str:
+    return f"{verdicts(results)}\n{times(results)}"
+
+
+def verdicts(results: Results) -> str:
+    """What was run, and which goals it met."""
     sections = [f"{results.hardware}; {results.software}; commit {results.commit}; `{results.command}`."]
     if targets := _targets(results):
         sections += ["### Targets", targets]
+    return "\n\n".join(sections) + "\n"
+
+
+def times(results: Results) -> str:
+    sections = []
     for dtype in results.distinct("dtype"):
         sections += [f"### {dtype}: milliseconds (peak extra memory in MB)", _times(results, dtype)]
     return "\n\n".join(sections) + "\n"

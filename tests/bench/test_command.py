@@ -31,7 +31,7 @@ def test_a_quick_run_covers_every_job_and_writes_three_files(tmp_path):
         (job, dtype) for job in JOBS for dtype in ("float32", "bfloat16")
     }
     assert all(row["timing"]["milliseconds"] > 0 for row in results["rows"])
-    assert results["command"] == "python -m bench --quick" and results["hardware"] in run.stdout
+    assert results["command"] == "python -m bench --quick" and results["hardware"] in run.stderr
     assert "`masked_adam`" in (tmp_path / "table.md").read_text()
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
     assert "already holds" in bench("--quick", "--out", tmp_path).stderr
