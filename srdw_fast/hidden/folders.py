@@ -1,8 +1,9 @@
 """Marking and reading many image files, a batch at a time. A file that cannot be used does not stop the others."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,19 @@ from PIL import Image
 from srdw_fast import progress
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike, check_new
-from srdw_fast.hidden.codec.model import Codec
-from srdw_fast.hidden.codec.payload import VALIDATION_BITS
+from srdw_fast.hidden.codec.model import Codec, require_original
+from srdw_fast.hidden.codec.payload import VALIDATION_BITS, require_bits
 from srdw_fast.hidden.codec.readings import Reading
 from srdw_fast.hidden.formats import output_format
-from srdw_fast.hidden.images import Picture, open_image, require_markable, save_image, to_image
+from srdw_fast.hidden.images import colours_of, open_image, require_markable, save_image
 from srdw_fast.hidden.metadata import dropped
 from srdw_fast.keys import Key
 
 _BATCH_FILES = 64
 _BATCH_PIXELS = 2**23
 _SAME_LEVELS = 12
+
+_Requirement = Callable[[Image.Image], None]
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Outcome:
     """An earlier run wrote the file, and it was left as it is."""
 
 
-def _open(path: Path) -> Image.Image | Outcome:
+def _open(path: Path, require: _Requirement = require_markable) -> Image.Image | Outcome:
     try:
         image = open_image(path)
     except InputError as error:
@@ -47,17 +50,19 @@ def _open(path: Path) -> Image.Image | Outcome:
     except OSError as error:
         return Outcome(path, error=f"{path}: {error.strerror}")
     try:
-        require_markable(image)
+        require(image)
     except InputError as error:
         return Outcome(path, error=f"{path}: {error}")
     return image
 
 
-def _batches(paths: Sequence[Path], title: str) -> Iterator[tuple[dict[Path, Image.Image], list[Outcome]]]:
+def _batches(
+    paths: Sequence[Path], title: str, require: _Requirement = require_markable
+) -> Iterator[tuple[dict[Path, Image.Image], list[Outcome]]]:
     """The images that opened and the files that did not, within a bound on memory."""
     images, failures, pixels = {}, [], 0
     for count, path in enumerate(progress.each(paths, title, "image"), 1):
-        if isinstance(opened := _open(path), Outcome):
+        if isinstance(opened := _open(path, require), Outcome):
             failures.append(opened)
         else:
             images[path] = opened
@@ -76,7 +81,7 @@ def read_files(codec: Codec, paths: Sequence[PathLike], *, key: Key | None = Non
 
 
 def _look_alike(first: Image.Image, second: Image.Image) -> bool:
-    one, other = (to_image(Picture.of(image).pixels) for image in (first, second))
+    one, other = colours_of(first), colours_of(second)
     small = [np.asarray(image.resize((8, 8), Image.Resampling.BOX), int) for image in (one, other)]
     return one.size == other.size and np.abs(small[0] - small[1]).max() <= _SAME_LEVELS
 
@@ -111,6 +116,8 @@ def embed_files(
     the others.
     """
     codec = codec.for_key(key)
+    require_bits(bits, codec.bits)
+    require = require_markable if key is None else partial(require_original, codec, bits=bits, key=key)
     targets, outcomes = {Path(source): Path(target) for source, target in files.items()}, []
     sources = {(status.st_dev, status.st_ino) for status in map(Path.stat, targets)}
     existing = []
@@ -137,9 +144,9 @@ def embed_files(
         return _open(targets[source])
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        for images, failures in _batches(list(targets), "marking"):
+        for images, failures in _batches(list(targets), "marking", require):
             outcomes += failures
-            marked = codec.embed_all(list(images.values()), [bits] * len(images), key=key, psnr=psnr)
+            marked = codec.embed_all(list(images.values()), [bits] * len(images), key=key, psnr=psnr, check=key is None)
             results = dict(zip(images, pool.map(write, images, marked), strict=True))
             outcomes += [result for result in results.values() if isinstance(result, Outcome)]
             written = {path: result for path, result in results.items() if not isinstance(result, Outcome)}

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from PIL import ExifTags, Image, PngImagePlugin, TiffImagePlugin, TiffTags
-from PIL.TiffImagePlugin import IPTC_NAA_CHUNK, PHOTOSHOP_CHUNK, XMP
+from PIL.TiffImagePlugin import BITSPERSAMPLE, IPTC_NAA_CHUNK, PHOTOSHOP_CHUNK, XMP
 
 Metadata = dict[str, Any]
 """Laid out like Pillow's `Image.info`, where a marked image carries it."""
@@ -56,8 +56,14 @@ def _from_tiff(image: TiffImagePlugin.TiffImageFile) -> Metadata:
 
 
 def read_ahead(image: Image.Image) -> None:
-    """Pillow fetches a TIFF's tags when first asked, which must be before the file is closed."""
+    """Pillow fetches a TIFF's tags when first asked, which must be before the file is closed.
+
+    It also reads 16-bit colour as 8-bit, and forgets a PNG's depth once it has loaded the pixels.
+    """
+    if isinstance(image, PngImagePlugin.PngImageFile) and any(";16" in str(tile[3]) for tile in image.tile or ()):
+        image.info["bit_depth"] = 16
     if isinstance(image, TiffImagePlugin.TiffImageFile):
+        image.info["bit_depth"] = max(image.tag_v2.get(BITSPERSAMPLE, (1,)))
         with suppress(*EXIF_ERRORS):
             _from_tiff(image)
 
@@ -102,7 +108,8 @@ def _names(image: Image.Image) -> list[str]:
         found.pop("resources", None)  # They only wrap the IPTC data.
     names = [f"PNG text {key!r}" for key in found.pop("text", ())]
     signed = ["content credentials"] if _segments(image, "APP11", b"JP") else []
-    return [_KINDS[label][0] for label in found] + names + signed
+    deep = [f"{depth}-bit depth"] if isinstance(depth := image.info.get("bit_depth"), int) and depth > 8 else []
+    return [_KINDS[label][0] for label in found] + names + signed + deep
 
 
 def dropped(source: Image.Image, written: Image.Image) -> tuple[str, ...]:

@@ -1,5 +1,9 @@
+import struct
+import zlib
+
+import numpy as np
 import pytest
-from PIL import ExifTags, Image, IptcImagePlugin, PngImagePlugin
+from PIL import ExifTags, Image, IptcImagePlugin, PngImagePlugin, TiffImagePlugin
 
 import srdw_fast as sf
 from srdw_fast.hidden.images import open_image
@@ -98,3 +102,20 @@ def test_a_gif_keeps_its_transparency(codec, picture, tmp_path):
     image.save(tmp_path / "in.gif")
     marked, _ = mark(codec, tmp_path / "in.gif", "out.gif")
     assert marked.convert("RGBA").getchannel("A").tobytes() == image.getchannel("A").tobytes()
+
+
+def test_the_depth_of_16_bit_colour_is_named(codec, picture, tmp_path):
+    """Pillow cannot write such files."""
+    planes = np.asarray(picture).repeat(2, 2).reshape(picture.height, -1)
+    tags = TiffImagePlugin.ImageFileDirectory_v2()
+    tags.update({256: picture.width, 257: picture.height, 258: (16,) * 3, 262: 2, 273: 0, 277: 3})
+    with (tmp_path / "in.tif").open("wb") as file:
+        tags.save(file)
+        file.write(planes.tobytes())
+    with (tmp_path / "in.png").open("wb") as file:
+        file.write(b"\x89PNG\r\n\x1a\n")
+        PngImagePlugin.putchunk(file, b"IHDR", struct.pack(">II5B", *picture.size, 16, 2, 0, 0, 0))
+        PngImagePlugin.putchunk(file, b"IDAT", zlib.compress(np.pad(planes, ((0, 0), (1, 0))).tobytes()))
+        PngImagePlugin.putchunk(file, b"IEND")
+    for suffix in ("png", "tif"):
+        assert mark(codec, tmp_path / f"in.{suffix}", f"out.{suffix}")[1] == {"16-bit depth"}

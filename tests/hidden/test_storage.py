@@ -1,3 +1,4 @@
+import hashlib
 import json
 import pathlib
 
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import srdw_fast as sf
-from srdw_fast.hidden.codec.storage import SHIPPED
+from srdw_fast.hidden.codec.storage import SHIPPED, model_file
 
 
 def port_block(inputs, outputs):
@@ -77,10 +78,13 @@ def test_round_trip_and_no_overwriting(paper_codec, tmp_path):
         sf.hidden.save(loaded, tmp_path / "model")
 
 
-def test_the_shipped_file_is_small_and_is_what_save_writes(codec, tmp_path):
-    sf.hidden.save(codec, tmp_path / "model")
-    assert (tmp_path / "model").read_bytes() == SHIPPED.read_bytes()
-    assert SHIPPED.stat().st_size < 3_000_000
+@pytest.mark.parametrize(("keyed", "frozen"), [(False, "84df3aaee373df7c"), (True, "ab278b31d799620f")])
+def test_the_shipped_files_are_small_and_frozen_and_are_what_save_writes(keyed, frozen, tmp_path):
+    """They are the vectors of the format's two versions."""
+    sf.hidden.save(sf.hidden.load(keyed=keyed), tmp_path / "model")
+    shipped = model_file(None, keyed).read_bytes()
+    assert (tmp_path / "model").read_bytes() == shipped
+    assert len(shipped) < 3_000_000 and hashlib.sha256(shipped).hexdigest()[:16] == frozen
 
 
 @pytest.mark.parametrize(

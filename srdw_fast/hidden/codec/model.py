@@ -23,7 +23,7 @@ from srdw_fast.errors import InputError
 from srdw_fast.hidden.codec.architecture import KEYED_ARCHITECTURE, Architecture, require_psnr
 from srdw_fast.hidden.codec.fitting import fit_message
 from srdw_fast.hidden.codec.networks import Decoder, Encoder
-from srdw_fast.hidden.codec.payload import KEYED_NUMBER_BITS, pack, require_bits
+from srdw_fast.hidden.codec.payload import KEYED_NUMBER_BITS, pack, require_bits, unpack
 from srdw_fast.hidden.codec.readings import Reading
 from srdw_fast.hidden.codec.refinement import margins, refine_tile
 from srdw_fast.hidden.codec.regions import likely_regions
@@ -63,6 +63,17 @@ def _views(pixels: Tensor) -> Iterator[tuple[Tensor, float]]:
         yield region, 1.0
         for scale in likely_scales(region):
             yield Picture.of(undo_scale(region, scale)).pixels, scale
+
+
+def require_original(codec: "Codec", image: Image.Image, bits: str, key: Key) -> None:
+    """Refuses an image that holds another number under the key: marked again, it could read as either.
+
+    Only a mark that has not moved is looked for.
+    """
+    held = codec.read(image, key=key, find_scale=False)
+    for validation in (0, unpack(bits).validation):
+        if held.bits != bits and (number := held.number(validation)) is not None:
+            raise InputError(f"this image already holds the number {number} under this key: mark the original")
 
 
 @cache
@@ -125,7 +136,7 @@ class Codec(nn.Module):
         """A marked, upright copy in mode L, LA, RGB or RGBA. A higher `psnr` is fainter and frailer.
 
         A tiled model reads the copy back. If it misreads and no `psnr` was given, the mark is made stronger; an image
-        that still misreads is refused.
+        that still misreads is refused. So is one that already holds another number under the key.
         """
         codec = self.for_key(key)
         (marked,), (margin,) = codec._embed([image], [bits], key, psnr, check=True)
@@ -168,6 +179,7 @@ class Codec(nn.Module):
         """`embed` in batches, with one message for each image.
 
         With `check` and no key, a tiled model reads each result back, and refits the tile where it reads poorly.
+        With `check` and a key, an image that already holds another number is refused.
         """
         return self.for_key(key)._embed(images, messages, key, psnr, check)[0]
 
@@ -185,6 +197,9 @@ class Codec(nn.Module):
                 raise InputError("the paper's encoder has the strength that it learnt; only a tiled one takes a PSNR")
         if not images:
             return [], []
+        if key is not None and check:
+            for image, bits in zip(images, messages, strict=True):
+                require_original(self, image, bits, key)
         pictures, found = [Picture.of(image) for image in images], [math.inf] * len(images)
         with self._inference():
             if key is not None:

@@ -102,6 +102,18 @@ def test_a_large_pictures_mark_grows_with_it(codec, cover, key):
     assert codec.read(through_file(large.resize((400, 300)), "JPEG", quality=70), key=key).number() == 7
 
 
+def test_a_marked_picture_is_not_given_a_second_number(codec, cover, marked, key, tmp_path):
+    """After handling, it would often read as the first."""
+    with pytest.raises(sf.InputError, match=f"already holds the number {NUMBER}"):
+        codec.embed_number(through_file(marked, "JPEG", quality=70), 0, key=key)
+    assert codec.read(codec.embed_number(marked, NUMBER, key=key), key=key).number() == NUMBER
+    marked.save(tmp_path / "marked.jpg"), cover.save(tmp_path / "cover.jpg")
+    files = {tmp_path / name: tmp_path / "out" / name for name in ("marked.jpg", "cover.jpg")}
+    refused, done = sf.hidden.embed_files(codec, files, codec.pack(0, key=key), key=key)
+    assert "marked.jpg: this image already holds" in refused.error and done.reading.number() == 0
+    assert list((tmp_path / "out").iterdir()) == [done.path]
+
+
 def test_mistakes_are_named(codec, cover, key):
     noisy = Image.fromarray(np.random.default_rng(0).integers(256, size=(16, 20), dtype=np.uint8))
     for cause, call in {
