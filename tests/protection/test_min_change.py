@@ -1,5 +1,7 @@
 """`min_change`, with which an owner buys a stronger fingerprint than a model needs."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -41,3 +43,9 @@ def test_issued_copies_keep_it(original, key, tmp_path):
     (row,) = sf.issue(done.output, key, ["Ann"], tmp_path / "out").written
     sf.protect(model, key, "Ann", **options)
     assert same_bits(load_file(tmp_path / "out" / row.copy), model) and change(model, original) > 0.07
+
+
+def test_the_frozen_receipt_keeps_it():
+    receipt = sf.Receipt.load(Path(__file__).parents[1] / "vectors" / "min-change" / "marked.receipt")
+    record = receipt.open(sf.Key(bytes(range(32)))).record
+    assert (record.min_change, record.max_change) == (0.15, 0.2)

@@ -107,12 +107,16 @@ def test_controls_are_inconclusive(original, service):
         assert trace.more_answers > 64 and "no sign" in trace.report.notes[0]
 
 
-def test_the_reading_never_sees_a_code(original, leak, monkeypatch):
+@pytest.mark.parametrize(("service", "bits"), [("scores", None), ("labels", None), ("top 5", 3)])
+def test_the_reading_never_sees_a_code(original, leak, monkeypatch, service, bits):
     """Which is why the bounds hold. The pilot only refuses a marked original."""
-    (*_, before), _ = readings(original, KEY, [], asked(leak))
+    suspect, quantised = (in_bits(one, bits) for one in (leak, original)) if bits else (leak, None)
+    batches = list(asked(suspect, SERVICES[service][0], size=64))
+    (*_, before), _ = readings(original, KEY, [], batches, quantised)
     monkeypatch.setattr(codes, "_signs", lambda data: np.ones(8 * len(data), np.int8))
-    (*_, after), _ = readings(original, KEY, [], asked(leak))
+    (*_, after), _ = readings(original, KEY, [], batches, quantised)
     assert before.readings[0].any() and np.array_equal(before.readings, after.readings)
+    assert before.rounds_alike == bool(bits)
 
 
 def test_a_copy_from_another_ledger_is_owned_but_frames_nobody(original, leak):
