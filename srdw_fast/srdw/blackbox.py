@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from srdw_fast import progress
-from srdw_fast.checkpoints import is_stored
+from srdw_fast.checkpoints import is_stored, locate
 from srdw_fast.errors import InputError
 from srdw_fast.files import PathLike
 from srdw_fast.keys import Key
@@ -107,10 +108,11 @@ def verify(
     samples, suspect = KeySamples.of(key, receipt), runnable(predict, architecture)
     if original is None:
         return query(suspect, key, samples, batch_size, pil)
-    original = runnable(original, original_architecture or (architecture if is_stored(original) else None))
+    is_bare = is_stored(original) and not (locate(original) / "config.json").is_file()
+    original = runnable(original, original_architecture or (architecture if is_bare else None))
     directions, pixels, seen = _prepared(original, data, key, receipt, samples.format)
     report = query(suspect, key, samples, batch_size, pil)
-    answers = [_as_logits(batch, samples.classes) for batch in _ask(suspect, pixels, samples.format, batch_size, pil)]
+    answers = _ask(suspect, pixels, samples.format, batch_size, pil, partial(_as_logits, classes=samples.classes))
     leans = readings(directions, seen, torch.cat(answers))
     return replace(report, tilt=evidence(leans, directions.signs(key), len(pixels)))
 
@@ -134,12 +136,14 @@ def _prepared(
 def query(
     predict: Callable[[Any], Any], key: Key, samples: KeySamples, batch_size: int = 16, pil: bool = False
 ) -> KeyReport:
-    batches = _ask(predict, samples.pixels, samples.format, batch_size, pil)
-    return judge([int(n) for batch in batches for n in (batch.argmax(1) if batch.ndim == 2 else batch)], key, samples)
+    batches = _ask(predict, samples.pixels, samples.format, batch_size, pil, _as_classes)
+    return judge([answer for batch in batches for answer in batch], key, samples)
 
 
-def _ask(predict: Any, pixels: Tensor, form: InputFormat, batch_size: int, pil: bool) -> list[np.ndarray]:
-    """Each batch's scores or class numbers."""
+def _ask(
+    predict: Any, pixels: Tensor, form: InputFormat, batch_size: int, pil: bool, read: Callable[[np.ndarray], Any]
+) -> list[Any]:
+    """What `read` makes of each batch's answers. It runs as they come, so that a refusal wastes no more queries."""
     if not callable(predict):
         raise InputError(f"predict must be a model or a function of a batch, not {type(predict).__name__}")
     if batch_size < 1:
@@ -148,7 +152,7 @@ def _ask(predict: Any, pixels: Tensor, form: InputFormat, batch_size: int, pil: 
     with _ready(predict) as place, torch.no_grad():
         for images in progress.each(pixels.split(batch_size), "asking the suspect", "batch"):
             batch = [to_picture(image) for image in images] if pil else place(form.to_input(images).contiguous())
-            answers.append(_answers_in(predict(batch), len(images)))
+            answers.append(read(_answers_in(predict(batch), len(images))))
     return answers
 
 
@@ -187,6 +191,10 @@ def _answers_in(output: Any, count: int) -> np.ndarray:
     if not (np.isfinite(answers) & (answers == answers.round())).all():
         raise InputError(f"{rule}; found values that are not whole")
     return answers.reshape(count)
+
+
+def _as_classes(answers: np.ndarray) -> list[int]:
+    return [int(number) for number in (answers.argmax(1) if answers.ndim == 2 else answers)]
 
 
 def _as_logits(answers: np.ndarray, classes: int) -> Tensor:

@@ -5,9 +5,11 @@ the probability that it gives to each prediction.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.distributions import Binomial
 
 from srdw_fast import progress
 from srdw_fast.srdw.core.aftermath import Aftermath
@@ -18,6 +20,15 @@ from srdw_fast.vision.classifier import Classifier
 ACCURACY_LOSS, LATER_LOSS = 0.0014, 0.01
 """The most in the paper's Table 3, and the most after a change that the unmarked control is given too."""
 USUAL_CHANGES = 1 - Settings.min_agreement
+HARM, DOUBT = 0.01, 1e-3
+"""Changed predictions harm a model if they are worth this much accuracy, and chance explains them this seldom."""
+
+
+class Excess(NamedTuple):
+    """A cost that is too high."""
+
+    words: str
+    harms: bool = False  # whether it is so high that the mark must be refused
 
 
 class Costs:
@@ -30,22 +41,30 @@ class Costs:
         self._changes = 1 - min_agreement
         self._slack = max(1.0, self._changes / USUAL_CHANGES) ** 2
 
-    def excess(self, marked: nn.Module, core: Core) -> str | None:
-        """The first cost that is too high, in words. `marked` bears every mark, and `core` holds its edits."""
+    def excess(self, marked: nn.Module, core: Core) -> Excess | None:
+        """A harmful cost, or else the first that is too high. `marked` bears every mark, and `core` holds its edits."""
         classifier = Classifier(marked, self._original.format, self._original.device)
-        for pixels, beliefs in zip(self._held_out, self._beliefs, strict=True):
-            before, after = beliefs.argmax(1), _beliefs(classifier, pixels).argmax(1)
-            changed = int((before != after).sum())
-            outcome = f"the marks changed {changed} of {len(pixels)} held-out predictions"
-            progress.LOG.info("srdw: %s", outcome)
-            if changed > max(1, self._changes * len(pixels) + 1e-9):  # Among a handful of images, one proves nothing.
-                return outcome
-            if lost := _loss_above(self._slack * ACCURACY_LOSS, beliefs, before, after):
-                return f"{outcome}, worth {100 * lost:.2f} points of accuracy"
+        domains = zip(self._held_out, self._beliefs, strict=True)
+        found = [self._held_out_excess(beliefs, _beliefs(classifier, pixels).argmax(1)) for pixels, beliefs in domains]
+        if any(found):
+            return max(filter(None, found), key=lambda excess: excess.harms)
         later, control = self._aftermath.predictions(core), self._aftermath.control()
         for change, after in later.items():
-            if lost := _loss_above(self._slack * LATER_LOSS, self._aftermath.beliefs, control[change], after):
-                return f"the marks cost {100 * lost:.1f} points of accuracy after {change}"
+            lost, error = _loss(self._aftermath.beliefs, control[change], after)
+            if lost > self._slack * LATER_LOSS + error:
+                return Excess(f"the marks cost {100 * lost:.1f} points of accuracy after {change}")
+        return None
+
+    def _held_out_excess(self, beliefs: Tensor, after: Tensor) -> Excess | None:
+        before, count = beliefs.argmax(1), len(after)
+        changed, (lost, error) = int((before != after).sum()), _loss(beliefs, before, after)
+        outcome = f"the marks changed {changed} of {count} held-out predictions"
+        progress.LOG.info("srdw: %s", outcome)
+        if changed > max(1, self._changes * count + 1e-9):  # Among a handful of images, one proves nothing.
+            chance = Binomial(count, self._changes).log_prob(torch.arange(changed, count + 1.0)).exp().sum()
+            return Excess(outcome, bool(chance < DOUBT) and lost > HARM)
+        if lost > self._slack * ACCURACY_LOSS + error:
+            return Excess(f"{outcome}, worth {100 * lost:.2f} points of accuracy")
         return None
 
 
@@ -54,8 +73,7 @@ def _beliefs(classifier: Classifier, pixels: Tensor) -> Tensor:
     return torch.cat([classifier.logits(batch).softmax(1).cpu() for batch in batches])
 
 
-def _loss_above(limit: float, beliefs: Tensor, before: Tensor, after: Tensor) -> float | None:
-    """The accuracy lost, if it is over the limit by more than its standard error, paired by image."""
+def _loss(beliefs: Tensor, before: Tensor, after: Tensor) -> tuple[float, float]:
+    """The accuracy lost, and its standard error, paired by image."""
     losses = (beliefs.gather(1, before[:, None]) - beliefs.gather(1, after[:, None])).flatten()
-    lost = float(losses.mean())
-    return lost if lost > limit + float(losses.std()) / len(losses) ** 0.5 else None
+    return float(losses.mean()), float(losses.std()) / len(losses) ** 0.5

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from typing import Any
 
@@ -32,7 +32,6 @@ from srdw_fast.srdw.samples.key_samples import KeySamples
 from srdw_fast.srdw.samples.material import Material, prepare
 from srdw_fast.srdw.samples.pool import Pool
 from srdw_fast.srdw.settings import Settings
-from srdw_fast.srdw.tilt.directions import head_name
 from srdw_fast.srdw.tilt.planning import plan_tilt
 from srdw_fast.stored.key_samples import ATTACHMENT, MAX_KEY_SAMPLES
 from srdw_fast.vision.classifier import Classifier, Layer, copy_of, unwrap
@@ -43,7 +42,7 @@ TRIAL_IMAGES = 800
 
 
 class EmbeddingError(SrdwError):
-    """The core could not learn enough key samples to prove ownership. The model is unchanged."""
+    """The core could not learn enough key samples to prove ownership, or not without harm. The model is unchanged."""
 
 
 class WeakMarkWarning(UserWarning):
@@ -124,9 +123,9 @@ def _embed(
     trainer = CoreTrainer(classifier, material, settings, changes[0], layers)
     pixels = material.samples if material.pool is None else trainer.steered(material.samples)
     samples = KeySamples(pixels, classifier.format, classifier.classes)
-    head, tilt = head_name(classifier), None
+    head, tilt = classifier.head, None
     if settings.tilt and head in trainer.steerable:
-        tilt = plan_tilt(classifier, key, trainer.seen(head), settings.tilt)
+        tilt = plan_tilt(classifier, key, trainer.seen(head), min(settings.tilt, 1 - settings.min_agreement))
     elif settings.tilt and any(layer.name == head for layer in layers):
         progress.LOG.warning("srdw: no tilt for students: the inputs of %s are detached from the images", head)
     attachments = {ATTACHMENT: samples.to_bytes(), **(tilt.attachments if tilt else {})}
@@ -136,11 +135,15 @@ def _embed(
     progress.LOG.info("srdw: teaching the core")
     embedding = trainer.embedding(pixels, samples.labels(key))
 
-    def attempt(strength: Strength) -> Attempt[Learnt]:
+    @cache
+    def taught(changes: float, share: float) -> Core:
         def tilted(core: Core) -> Core:
-            return tilt.added_to(dict(core), strength.tilt) if tilt else core
+            return tilt.added_to(core, share) if tilt else core
 
-        core = tilted(embedding.run(strength.changes, tilted({})))
+        return tilted(embedding.run(changes, tilted({})))
+
+    def attempt(strength: Strength) -> Attempt[Learnt]:
+        core = _shrunk(classifier, taught(strength.changes, strength.tilt), strength.size)
         edits, note = compensate(model.state_dict(), core, head, key)
         marked = copy_of(model)
         mark = partial(protection.protect, marked, key, message, edits=edits, notes={NOTE: note}, **chosen)
@@ -150,14 +153,29 @@ def _embed(
             receipt = mark(attachments=attachments, max_change=(max_change := changes[-1]))
         report = query(marked.to(classifier.device), key, KeySamples.of(key, receipt))
         learnt = Learnt(marked, receipt, core, head, samples, material.pool, max_change, attachments)
-        return Attempt(learnt, report, costs.excess(marked, core))
+        return Attempt(learnt, strength, report, costs.excess(marked, core))
 
     best = balanced(attempt)
+    remedy = "add images and raise task_samples, raise core_weights, or ask for fewer key samples"
+    if best.proves and best.excess and best.excess.harms:
+        raise EmbeddingError(
+            f"{best.excess.words}, even at their weakest: {remedy}; or lower min_agreement to accept it"
+        )
     require_proof(best.report)
+    if tilt and (kept := best.strength.tilt * best.strength.size) < 1:
+        outcome = f"the tilt was cut to {kept:.0%} of its size, so a student may escape a verdict"
+        progress.LOG.warning("srdw: %s; a lower min_agreement keeps more of it", outcome)
     if best.excess:
-        remedy = "add images, raise core_weights, or ask for fewer key samples"
-        warnings.warn(f"{best.excess}, and no weaker mark would do: {remedy}", WeakMarkWarning, stacklevel=4)
+        warnings.warn(f"{best.excess.words}, and no weaker mark would do: {remedy}", WeakMarkWarning, stacklevel=4)
     return best.result
+
+
+def _shrunk(classifier: Classifier, core: Core, size: float) -> Core:
+    """The core, with each of its changes at this share of its size."""
+    return {
+        name: (indices, classifier.weight(name).cpu().take(indices.cpu()).lerp(values.cpu(), size))
+        for name, (indices, values) in core.items()
+    }
 
 
 def require_proof(report: KeyReport) -> None:

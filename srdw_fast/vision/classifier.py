@@ -133,6 +133,11 @@ class Classifier(nn.Module):
         return float((self.predict(images.pixels, fast) == images.labels).double().mean())
 
     @property
+    def head(self) -> str:
+        """The name of the last linear or convolution layer's weight."""
+        return next(layer.name for layer in reversed(self.layers) if not layer.is_norm)
+
+    @property
     def cost(self) -> int:
         """Multiply-adds an image."""
         return sum(layer.cost for layer in self.layers)

@@ -11,6 +11,7 @@ from torch.utils.data import TensorDataset
 import srdw_fast as sf
 from srdw_fast.srdw import pipeline
 from srdw_fast.srdw.core.embedding import Embedding
+from srdw_fast.srdw.costs import Excess
 from srdw_fast.srdw.samples.looks import roughness
 
 
@@ -108,9 +109,28 @@ def test_too_few_keys_are_warned_of_before_any_work(model, protect, monkeypatch)
 
 @pytest.mark.usefixtures("lean_budget")
 def test_a_cost_that_backing_off_cannot_mend_is_warned_of(model, protect, monkeypatch):
-    monkeypatch.setattr(pipeline.Costs, "excess", lambda *_: "too dear")
+    monkeypatch.setattr(pipeline.Costs, "excess", lambda *_: Excess("too dear"))
     with pytest.warns(sf.srdw.WeakMarkWarning, match="too dear, and no weaker"):
         protect(model)
+
+
+@pytest.mark.usefixtures("lean_budget")
+def test_backing_off_reaches_the_model_and_tells_of_a_weakened_tilt(model, protect, contents, monkeypatch, caplog):
+    before, tried, costs = model.head.weight.detach().clone(), [], iter([Excess("dear"), Excess("dear"), None])
+    monkeypatch.setattr(pipeline.Costs, "excess", lambda _, marked, __: tried.append(marked) or next(costs))
+    protect(model, key_samples=20)
+    assert contents(tried[2]) == contents(model)
+    torch.testing.assert_close(model.head.weight - before, 0.8 * (tried[0].head.weight - before))
+    assert "the tilt was cut to 80%" in caplog.text
+
+
+@pytest.mark.usefixtures("lean_budget")
+def test_a_mark_that_harms_the_model_is_refused_and_changes_nothing(model, protect, contents, monkeypatch):
+    monkeypatch.setattr(pipeline.Costs, "excess", lambda *_: Excess("too dear", harms=True))
+    before = contents(model)
+    with pytest.raises(sf.srdw.EmbeddingError, match=r"too dear.*lower min_agreement"):
+        protect(model)
+    assert contents(model) == before
 
 
 @pytest.mark.usefixtures("lean_budget")
@@ -132,9 +152,10 @@ def test_wrappers_half_precision_and_normalised_data(model, protect, key, source
 def test_zeros_stay_zero_and_a_coarse_grid_stays_coarse(model, protect, key):
     prune.l1_unstructured(model.hidden, "weight", 0.3)
     prune.remove(model.hidden, "weight")
-    zeros = model.half().float().hidden.weight == 0
+    prune.remove(prune.l1_unstructured(model.head, "weight", 0.3), "weight")
+    zeros, head_zeros = model.half().float().hidden.weight == 0, model.head.weight == 0
     receipt = protect(model)
-    assert torch.equal(model.hidden.weight == 0, zeros)
+    assert torch.equal(model.hidden.weight == 0, zeros) and torch.equal(model.head.weight == 0, head_zeros)
     assert torch.equal(model.hidden.weight.half().float(), model.hidden.weight)
     assert sf.srdw.verify_core(model, key, receipt).intact
 

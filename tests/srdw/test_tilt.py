@@ -8,17 +8,21 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import save_file
 from samples import blobs
 from torch import nn
+from torch.nn.utils import prune
 
 import srdw_fast as sf
-from srdw_fast.srdw import KeyReport, TiltEvidence
+from srdw_fast.srdw import KeyReport, TiltEvidence, loading
+from srdw_fast.srdw.tilt import planning
 from srdw_fast.srdw.tilt.directions import Directions, digest_of, head_inputs
 from srdw_fast.srdw.tilt.planning import plan_tilt
 from srdw_fast.srdw.tilt.reading import evidence, readings
 from srdw_fast.stored import tilt as layout
 from srdw_fast.vision.classifier import Classifier
 from srdw_fast.vision.pixels import Images
+from srdw_fast.vision.seeding import seeded
 
 VECTOR = Path(__file__).parents[1] / "vectors" / "tilt" / "attachment.bin"
 DATA = blobs(600, seed=5)
@@ -98,6 +102,25 @@ def test_what_cannot_be_tested_is_refused(marked, original, key):
             sf.srdw.verify(predict, key, marked.receipt, given_original, data, batch_size=300)
 
 
+def test_a_suspect_with_other_classes_is_refused_at_its_first_batch(marked, original, key):
+    asked = []
+    with pytest.raises(sf.InputError, match="10 classes"):
+        sf.srdw.verify(
+            lambda batch: asked.append(len(batch)) or original(batch)[:, :7], key, marked.receipt, original, DATA
+        )
+    assert asked == [12, 16]
+
+
+def test_an_original_that_names_its_network_ignores_the_students(marked, original, key, tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text("{}")
+    save_file(original.state_dict(), bare := tmp_path / "model.safetensors")
+    built = []
+    monkeypatch.setattr(loading, "load_classifier", lambda _, architecture: built.append(architecture) or original)
+    for stored in (tmp_path, bare):
+        sf.srdw.verify(bare, key, marked.receipt, stored, blobs(16, seed=5), architecture="student.py:build")
+    assert built == ["student.py:build", None, "student.py:build", "student.py:build"]
+
+
 @pytest.mark.filterwarnings("ignore::srdw_fast.ReceiptRequiredWarning")
 def test_a_receipt_without_a_tilt_verifies_its_key_samples_and_says_so(marked, model, original, key):
     attachments = dict(marked.receipt.open(key).attachments)
@@ -143,6 +166,19 @@ def test_few_images_do_not_make_the_tilt_large(key):
     assert ((logits + features @ tilt.change.T).argmax(1) != logits.argmax(1)).float().mean() < 0.025
 
 
+def test_a_pruned_head_stays_pruned_and_keeps_most_of_its_tilt(model, key, monkeypatch):
+    prune.remove(prune.l1_unstructured(model.head, "weight", 0.5), "weight")
+    model.head.weight.data[0] = 0
+    with seeded(0, torch.device("cpu")):
+        sparse = planned(model, key).change
+    monkeypatch.setattr(planning, "_sparing", lambda _, change, __: change)
+    with seeded(0, torch.device("cpu")):
+        dense = planned(model, key).change
+    wanted, found = (head_inputs(classifier_of(model), PIXELS)[0] @ change[1:].T for change in (dense, sparse))
+    assert not sparse[model.head.weight == 0].any()
+    assert (wanted * found).sum() > 0.5 * wanted.square().sum()
+
+
 def test_it_adds_to_the_core(original, key):
     tilt, core = planned(original, key), {"head.weight": (torch.tensor([3]), torch.tensor([9.0])), "other": None}
     merged = tilt.added_to(core, 0.5)
@@ -164,6 +200,12 @@ def test_it_adds_to_the_core(original, key):
 def test_which_heads_can_be_tilted(key, ending, rows):
     tilt = planned(nn.Sequential(nn.Conv2d(3, 32, 8, 8), nn.ReLU(), *ending), key)
     assert (tilt and len(tilt.change)) == rows
+
+
+def test_a_large_model_gets_a_tilt_that_leaves_room_for_its_record(key, monkeypatch):
+    monkeypatch.setattr(planning, "LARGE", 10**5)
+    model = nn.Sequential(nn.Conv2d(3, 32, 8, 8), nn.ReLU(), nn.Flatten(), nn.Linear(128, 1000))
+    assert 0 < planned(model, key).change.numel() <= sum(p.numel() for p in model.parameters()) / 1000
 
 
 def test_the_frozen_attachment_gives_its_signs_and_any_change_draws_others(key):

@@ -220,10 +220,15 @@ class Embedding:
         # On the images themselves, the core would learn its way round the few close calls, and change new ones instead.
         ones, others = (task[at] for at in self.taught[torch.randint(len(self.taught), (2, size), device=self.device)])
         blends = _blended(ones, others, MOST_BLEND * torch.rand(size, device=self.device))
+
+        def watch(seen: list[Tensor], site: Site, outputs: Tensor) -> None:
+            if site.name != self.cut.classifier.head:
+                seen.append(site.units(outputs))
+
         with torch.no_grad():
-            original = self.original([f.clone() for f in blends], watch=lambda site, x: before.append(site.units(x)))
-        found = logits(blends, watch=lambda site, x: after.append(site.units(x)))
-        inner = sum(unit_drift(new, old) for new, old in zip(after[:-1], before[:-1], strict=True))
+            original = self.original([f.clone() for f in blends], watch=partial(watch, before))
+        found = logits(blends, watch=partial(watch, after))
+        inner = sum(unit_drift(new, old) for new, old in zip(after, before, strict=True))
         return drift(found, original) + SILENCE * inner
 
     @torch.no_grad()

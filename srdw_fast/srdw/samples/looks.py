@@ -20,7 +20,7 @@ def roughness(pixels: Tensor) -> Tensor:
 def roughness_limits(real: Tensor, multiple: float) -> Tensor:
     """For `smoothed`. `real` holds pixels in random order."""
     limits = torch.cat([roughness(batch) for batch in real[:MEASURED_IMAGES].split(16)]).quantile(SHARE_OF_REAL, dim=0)
-    multiple *= GREY_MULTIPLE if real.shape[1] == 1 else 1
+    multiple *= 1 if limits[1] else GREY_MULTIPLE  # Grey images often come in three channels.
     return multiple * limits.clamp_min(torch.tensor([LEAST_BRIGHTNESS, 0]))
 
 

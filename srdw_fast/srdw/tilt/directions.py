@@ -52,13 +52,9 @@ def digest_of(model: nn.Module) -> bytes:
     return hashlib.sha256(b"".join(sorted(digests))).digest()
 
 
-def head_name(classifier: Classifier) -> str:
-    return next(layer.name for layer in reversed(classifier.layers) if not layer.is_norm)
-
-
 def head_inputs(classifier: Classifier, pixels: Tensor) -> Seen:
     """A head that runs at every place of a map, or on every token, is taken to be averaged over them."""
-    weight, features, logits = classifier.model.get_parameter(head_name(classifier)), [], []
+    weight, features, logits = classifier.model.get_parameter(classifier.head), [], []
     for batch in progress.each(pixels.split(classifier.batch_size), "running the original", "batch"):
         with Products([weight]) as spy:
             logits.append(classifier.logits(batch).cpu())

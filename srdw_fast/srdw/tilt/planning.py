@@ -10,13 +10,15 @@ from torch import Tensor
 from srdw_fast import progress
 from srdw_fast.keys import Key
 from srdw_fast.srdw.core.rehearsal import Core
-from srdw_fast.srdw.tilt.directions import Directions, Seen, digest_of, head_name, spread
+from srdw_fast.srdw.tilt.directions import Directions, Seen, digest_of, spread
 from srdw_fast.stored import tilt as layout
 from srdw_fast.vision.classifier import Classifier
 
 SIGNS = 448
 MOST_WEIGHTS, MOST_SHARE = 1 << 15, 0.25
 """Of the model's weights. The record must hold the old value of each, and the fingerprint loses it."""
+LARGE, LARGE_SHARE = 10**7, 0.001
+"""A model of this many weights can hide its record, and so needs no receipt, if the tilt keeps to this share."""
 IMAGES_PER_AXIS = 4
 SOFT, SHARP = 3.0, 1.0
 """The temperatures at which a student is taken to see the tilt, and at which it is taken to cost predictions."""
@@ -57,13 +59,14 @@ class Tilt:
 
 def plan_tilt(classifier: Classifier, key: Key, seen: Sequence[Seen], share: float) -> Tilt | None:
     """A tilt that is expected to change `share` of the predictions in the worst of the domains seen, if one fits."""
-    head = head_name(classifier)
+    head = classifier.head
     weight = classifier.weight(head).flatten(1).cpu().contiguous()
     seen = [(features.cpu().double(), logits.cpu().double()) for features, logits in seen]
     # Directions avoid the close calls that they were chosen on better than new ones, so the cost is judged on others.
     chosen_on = [[part[torch.arange(len(part)) % ONE_IN > 0] for part in domain] for domain in seen]
     features, logits = map(torch.cat, zip(*chosen_on, strict=True))
-    room = min(MOST_WEIGHTS, MOST_SHARE * sum(parameter.numel() for parameter in classifier.parameters()))
+    total = sum(parameter.numel() for parameter in classifier.parameters())
+    room = min(MOST_WEIGHTS, total * (LARGE_SHARE if total >= LARGE else MOST_SHARE))
     rows = min(int(room // weight.shape[1]), len(weight), layout.MAX_CLASSES)
     if not rows or not _is_linear(weight.double(), features, logits):
         progress.LOG.warning("srdw: no tilt for students: %s is most of the model, or does not give the logits", head)
@@ -75,6 +78,8 @@ def plan_tilt(classifier: Classifier, key: Key, seen: Sequence[Seen], share: flo
     stored = layout.Layout(digest_of(classifier), classes, axes.numpy(), (mixes / mixes.abs().max()).numpy())
     directions = Directions(layout.to_bytes(stored))
     change = torch.einsum("fa,cad,cd->cf", directions.axes, directions.mixes, directions.signs(key))
+    uses = torch.cat([axes * variances.sqrt(), features.mean(0)[:, None]], 1)
+    change = torch.stack([_sparing(zeros, row, uses) for zeros, row in zip(weight[classes] == 0, change, strict=True)])
     cost = max(_changed_share(scores[::ONE_IN], inputs[::ONE_IN] @ change.T, classes) for inputs, scores in seen)
     return Tilt(directions, head, weight, (share / cost * change).float()) if cost else None
 
@@ -108,6 +113,17 @@ def _mix(coordinates: Tensor, variances: Tensor, logits: Tensor, row: int, count
     whitening = torch.linalg.cholesky(cost + (RIDGE * variances.median() + doubt * variances).diag()).inverse()
     ratios, vectors = torch.linalg.eigh(whitening @ shown @ whitening.T)
     return (whitening.T @ vectors * ratios.clamp_min(0).sqrt())[:, -count:]
+
+
+def _sparing(zeros: Tensor, change: Tensor, uses: Tensor) -> Tensor:
+    """A row's change, with the other weights standing in for those that are zero, so that a pruned head stays pruned.
+
+    `uses`, [features, axes], spans the task's features. Merely dropping part of a change would make the rest costly.
+    """
+    free = uses * ~zeros[:, None]
+    moments = free.T @ free
+    damping = moments.diagonal().median().clamp_min(1e-30) * torch.eye(len(moments), dtype=moments.dtype)
+    return change * ~zeros + free @ torch.linalg.solve(moments + damping, uses.T @ (change * zeros))
 
 
 def _changed_share(logits: Tensor, shifts: Tensor, classes: list[int]) -> float:
