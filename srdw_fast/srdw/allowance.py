@@ -1,15 +1,16 @@
 """How much the fingerprint may change a classifier. With images at hand, that can be measured."""
 
+import math
 import warnings
-from contextlib import suppress
 
 from torch import Tensor, nn
 
-from srdw_fast import protection
+from srdw_fast import progress, protection
 from srdw_fast.errors import InputError, MarkWarning, NoRoomError
 from srdw_fast.keys import Key
 from srdw_fast.marks.fingerprint.planning import MAX_CHANGE, MOST_CHANGE, Cost
 from srdw_fast.protection.applying.options import Options
+from srdw_fast.srdw.costs import Costs, Excess
 from srdw_fast.vision.classifier import Classifier, copy_of
 
 MOST_CHANGED, FOR_THE_MESSAGE, FOR_ROBUSTNESS = 0.02, 0.012, 0.005
@@ -39,9 +40,7 @@ def allowances(
     steps = [(change * 0.75**n, FOR_ROBUSTNESS) for n in range(8) if change * 0.75**n > 1.1 * least]
     steps.append((least, MOST_CHANGED if payload else FOR_THE_MESSAGE))
     for change, allowed in steps if len(images) >= LEAST_IMAGES else ():
-        trial = copy_of(model)
-        with warnings.catch_warnings(action="ignore", category=MarkWarning), suppress(NoRoomError):
-            protection.protect(trial, key, "", max_change=change, payload=payload, exclude=options.exclude)
+        if (trial := _fingerprinted(model, key, options, change)) is not None:
             after = Classifier(trial, classifier.format, classifier.device).predict(images)
             if (after != before).float().mean() <= allowed:
                 return [change, *last]
@@ -49,3 +48,39 @@ def allowances(
         remedy = f"shorten it, give {LEAST_IMAGES} images or more, or set max_change to {least:.3f} to accept that"
         raise NoRoomError(f"the payload may change over {MOST_CHANGED:.0%} of the model's predictions: {remedy}")
     return [MAX_CHANGE, *last]
+
+
+def affordable(model: nn.Module, key: Key, options: Options, cost: Cost, costs: Costs, change: float) -> float:
+    """`change` or, where the fingerprint alone costs too much at that, less. Only harm gives up the message."""
+
+    def excess_at(change: float) -> Excess | None:
+        progress.LOG.info("srdw: trying the fingerprint alone, at a max_change of %.3g", change)
+        trial = _fingerprinted(model, key, options, change)
+        return Excess("no room") if trial is None else costs.excess_now(trial)
+
+    if change > MAX_CHANGE or not math.isfinite(cost.least) or not (first := excess_at(change)):
+        return change  # One above the default was measured already.
+    least = HEADROOM * cost.least
+    steps = [least] if least < min(change, cost.full) else []
+    if first.harms and not options.payload:
+        steps += [min(least, change) / 2**n for n in (1, 2, 3)]
+    for step in steps:
+        if (found := excess_at(step)) != first or first.harms:
+            change = step
+        if not found:
+            break
+    if change < cost.least <= MAX_CHANGE:
+        outcome = "the fingerprint holds no message, since one that does would change too many predictions"
+        progress.LOG.warning("srdw: %s; to have one, set max_change and lower min_agreement", outcome)
+    return change
+
+
+def _fingerprinted(model: nn.Module, key: Key, options: Options, change: float) -> nn.Module | None:
+    """A copy with the marks of `sf.protect` alone, if they fit."""
+    trial = copy_of(model)
+    try:
+        with warnings.catch_warnings(action="ignore", category=MarkWarning):
+            protection.protect(trial, key, "", max_change=change, payload=options.payload, exclude=options.exclude)
+    except NoRoomError:
+        return None
+    return trial

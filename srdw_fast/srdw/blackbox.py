@@ -108,7 +108,7 @@ def verify(
     samples, suspect = KeySamples.of(key, receipt), runnable(predict, architecture)
     if original is None:
         return query(suspect, key, samples, batch_size, pil)
-    is_bare = is_stored(original) and not (locate(original) / "config.json").is_file()
+    is_bare = is_stored(original) and not (locate(str(original)) / "config.json").is_file()
     original = runnable(original, original_architecture or (architecture if is_bare else None))
     directions, pixels, seen = _prepared(original, data, key, receipt, samples.format)
     report = query(suspect, key, samples, batch_size, pil)

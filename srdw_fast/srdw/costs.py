@@ -20,8 +20,10 @@ from srdw_fast.vision.classifier import Classifier
 ACCURACY_LOSS, LATER_LOSS = 0.0014, 0.01
 """The most in the paper's Table 3, and the most after a change that the unmarked control is given too."""
 USUAL_CHANGES = 1 - Settings.min_agreement
-HARM, DOUBT = 0.01, 1e-3
-"""Changed predictions harm a model if they are worth this much accuracy, and chance explains them this seldom."""
+DOUBT, HARM, GROSS = 1e-3, 0.01, 4
+"""Changes harm if chance explains them this seldom, and they cost this much accuracy or this many times the limit."""
+GUESSING = 0.1
+"""A model whose best class is, on average, less than this above an even chance has no predictions worth keeping."""
 
 
 class Excess(NamedTuple):
@@ -43,11 +45,8 @@ class Costs:
 
     def excess(self, marked: nn.Module, core: Core) -> Excess | None:
         """A harmful cost, or else the first that is too high. `marked` bears every mark, and `core` holds its edits."""
-        classifier = Classifier(marked, self._original.format, self._original.device)
-        domains = zip(self._held_out, self._beliefs, strict=True)
-        found = [self._held_out_excess(beliefs, _beliefs(classifier, pixels).argmax(1)) for pixels, beliefs in domains]
-        if any(found):
-            return max(filter(None, found), key=lambda excess: excess.harms)
+        if found := self.excess_now(marked):
+            return found
         later, control = self._aftermath.predictions(core), self._aftermath.control()
         for change, after in later.items():
             lost, error = _loss(self._aftermath.beliefs, control[change], after)
@@ -55,14 +54,23 @@ class Costs:
                 return Excess(f"the marks cost {100 * lost:.1f} points of accuracy after {change}")
         return None
 
+    def excess_now(self, marked: nn.Module) -> Excess | None:
+        """On the held-out images, before any later change."""
+        classifier = Classifier(marked, self._original.format, self._original.device)
+        domains = zip(self._held_out, self._beliefs, strict=True)
+        found = [self._held_out_excess(beliefs, _beliefs(classifier, pixels).argmax(1)) for pixels, beliefs in domains]
+        return max(filter(None, found), key=lambda excess: excess.harms, default=None)
+
     def _held_out_excess(self, beliefs: Tensor, after: Tensor) -> Excess | None:
         before, count = beliefs.argmax(1), len(after)
         changed, (lost, error) = int((before != after).sum()), _loss(beliefs, before, after)
         outcome = f"the marks changed {changed} of {count} held-out predictions"
         progress.LOG.info("srdw: %s", outcome)
         if changed > max(1, self._changes * count + 1e-9):  # Among a handful of images, one proves nothing.
-            chance = Binomial(count, self._changes).log_prob(torch.arange(changed, count + 1.0)).exp().sum()
-            return Excess(outcome, bool(chance < DOUBT) and lost > HARM)
+            law, guesses = Binomial(count, torch.tensor(self._changes)), 1 / beliefs.shape[1] + GUESSING
+            gross = changed >= round(GROSS * self._changes * count) and beliefs.amax(1).mean() > guesses
+            chance = law.log_prob(torch.arange(changed, count + 1.0)).exp().sum()
+            return Excess(outcome, bool(chance < DOUBT and (lost > HARM or gross)))
         if lost > self._slack * ACCURACY_LOSS + error:
             return Excess(f"{outcome}, worth {100 * lost:.2f} points of accuracy")
         return None

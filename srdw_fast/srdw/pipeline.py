@@ -18,7 +18,7 @@ from srdw_fast.protection import THRESHOLD, Receipt
 from srdw_fast.protection.applying.options import Options
 from srdw_fast.protection.applying.protecting import fingerprint_cost
 from srdw_fast.protection.messages import encoded
-from srdw_fast.srdw.allowance import allowances
+from srdw_fast.srdw.allowance import affordable, allowances
 from srdw_fast.srdw.balancing import Attempt, Strength, balanced
 from srdw_fast.srdw.blackbox import KeyReport, query
 from srdw_fast.srdw.core.budget import Budget
@@ -131,6 +131,8 @@ def _embed(
     attachments = {ATTACHMENT: samples.to_bytes(), **(tilt.attachments if tilt else {})}
     chosen: dict[str, Any] = {"payload": options.payload, "seal": options.seal, "exclude": options.exclude}
     costs = Costs(classifier, material.held_out, trainer.aftermath(), settings.min_agreement)
+    if settings.max_change is None:
+        changes[0] = affordable(model, key, options, cost, costs, changes[0])
 
     progress.LOG.info("srdw: teaching the core")
     embedding = trainer.embedding(pixels, samples.labels(key))

@@ -1,9 +1,13 @@
+from unittest.mock import Mock
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from srdw_fast.srdw import KeyReport
+from srdw_fast.marks.fingerprint.planning import Cost
+from srdw_fast.protection.applying.options import Options
+from srdw_fast.srdw import KeyReport, allowance
 from srdw_fast.srdw.balancing import Attempt, balanced
 from srdw_fast.srdw.core.conditioning import BLOCK, _blocks
 from srdw_fast.srdw.costs import Costs, Excess
@@ -41,12 +45,31 @@ def test_the_strongest_mark_within_the_costs_is_kept(outcomes, kept):
 
 
 @pytest.mark.parametrize(
-    ("changed", "lead", "harms"), [(0, 0.4, None), (3, 0.4, False), (7, 0.4, False), (8, 0.4, True), (50, 0.01, False)]
+    ("changed", "lead", "harms"),
+    [(0, 0.4, None), (7, 0.4, False), (8, 0.4, True), (8, 0.01, True), (100, 0.001, False)],
 )
-def test_changes_harm_when_they_are_beyond_chance_and_not_mere_ties(changed, lead, harms):
+def test_changes_harm_when_they_are_beyond_chance_unless_the_model_only_guesses(changed, lead, harms):
     beliefs, after = torch.tensor([[1 + lead, 1 - lead]] * 100) / 2, (torch.arange(100) < changed).long()
+    beliefs[changed:] = torch.tensor([0.9, 0.1])
     excess = Costs(None, [], None, 0.98)._held_out_excess(beliefs, after)
     assert (excess and excess.harms) == harms
+
+
+@pytest.mark.parametrize(
+    ("excesses", "payload", "expected"),
+    [
+        ([CHEAP], None, 0.04),
+        ([DEAR, DEAR], None, 0.04),
+        ([DEARER, DEAR], None, 0.013),
+        ([HARMFUL, DEAR, CHEAP], None, 0.0065),
+        ([HARMFUL, HARMFUL], b"kept", 0.013),
+    ],
+)
+def test_a_costly_fingerprint_is_weakened_and_loses_its_message_only_for_harm(monkeypatch, excesses, payload, expected):
+    monkeypatch.setattr(allowance, "_fingerprinted", lambda *_: "a copy")
+    costs = Mock(**{"excess_now.side_effect": excesses})
+    change = allowance.affordable(None, None, Options(payload=payload), Cost(0.01, 0.02), costs, 0.04)
+    assert change == pytest.approx(expected)
 
 
 @given(st.lists(st.integers(1, 2 * BLOCK + 9), min_size=1, max_size=5))
