@@ -17,6 +17,8 @@ MOST_CHANGED, FOR_THE_MESSAGE, FOR_ROBUSTNESS = 0.02, 0.012, 0.005
 """The share of predictions that a stronger fingerprint may change: for a payload, the message, or robustness."""
 LEAST_IMAGES = 150
 """Fewer cannot show that."""
+GRAVE = 2
+"""Over this multiple of the predictions that may change, a fingerprint leaves no room for a core that does no harm."""
 HEADROOM = 1.3
 """The core's weights do not move with the fingerprint, so the others must move further."""
 
@@ -51,7 +53,7 @@ def allowances(
 
 
 def affordable(model: nn.Module, key: Key, options: Options, cost: Cost, costs: Costs, change: float) -> float:
-    """`change` or, where the fingerprint alone costs too much at that, less. Only harm gives up the message."""
+    """`change` or, where the fingerprint alone costs too much at that, less. The message is given up last."""
 
     def excess_at(change: float) -> Excess | None:
         progress.LOG.info("srdw: trying the fingerprint alone, at a max_change of %.3g", change)
@@ -62,10 +64,10 @@ def affordable(model: nn.Module, key: Key, options: Options, cost: Cost, costs: 
         return change  # One above the default was measured already.
     least = HEADROOM * cost.least
     steps = [least] if least < min(change, cost.full) else []
-    if first.harms and not options.payload:
+    if (grave := first.harms or first.multiple > GRAVE) and not options.payload:
         steps += [min(least, change) / 2**n for n in (1, 2, 3)]
     for step in steps:
-        if (found := excess_at(step)) != first or first.harms:
+        if (found := excess_at(step)) != first or grave:
             change = step
         if not found:
             break

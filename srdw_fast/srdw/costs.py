@@ -31,6 +31,7 @@ class Excess(NamedTuple):
 
     words: str
     harms: bool = False  # whether it is so high that the mark must be refused
+    multiple: float = 0.0  # the changed predictions, against their limit; 0 for a model that only guesses
 
 
 class Costs:
@@ -66,11 +67,10 @@ class Costs:
         changed, (lost, error) = int((before != after).sum()), _loss(beliefs, before, after)
         outcome = f"the marks changed {changed} of {count} held-out predictions"
         progress.LOG.info("srdw: %s", outcome)
-        if changed > max(1, self._changes * count + 1e-9):  # Among a handful of images, one proves nothing.
-            law, guesses = Binomial(count, torch.tensor(self._changes)), 1 / beliefs.shape[1] + GUESSING
-            gross = changed >= round(GROSS * self._changes * count) and beliefs.amax(1).mean() > guesses
-            chance = law.log_prob(torch.arange(changed, count + 1.0)).exp().sum()
-            return Excess(outcome, bool(chance < DOUBT and (lost > HARM or gross)))
+        if changed > (limit := max(1, round(self._changes * count, 6))):  # Among a handful, one proves nothing.
+            multiple = changed / limit if beliefs.amax(1).mean() > 1 / beliefs.shape[1] + GUESSING else 0.0
+            chances = Binomial(count, torch.tensor(self._changes)).log_prob(torch.arange(changed, count + 1.0)).exp()
+            return Excess(outcome, bool(chances.sum() < DOUBT) and (lost > HARM or multiple >= GROSS), multiple)
         if lost > self._slack * ACCURACY_LOSS + error:
             return Excess(f"{outcome}, worth {100 * lost:.2f} points of accuracy")
         return None

@@ -62,10 +62,11 @@ def test_changes_harm_when_they_are_beyond_chance_unless_the_model_only_guesses(
         ([DEAR, DEAR], None, 0.04),
         ([DEARER, DEAR], None, 0.013),
         ([HARMFUL, DEAR, CHEAP], None, 0.0065),
+        ([Excess("7 changed", multiple=3.5), DEAR, CHEAP], None, 0.0065),
         ([HARMFUL, HARMFUL], b"kept", 0.013),
     ],
 )
-def test_a_costly_fingerprint_is_weakened_and_loses_its_message_only_for_harm(monkeypatch, excesses, payload, expected):
+def test_a_costly_fingerprint_is_weakened_and_loses_its_message_last(monkeypatch, excesses, payload, expected):
     monkeypatch.setattr(allowance, "_fingerprinted", lambda *_: "a copy")
     costs = Mock(**{"excess_now.side_effect": excesses})
     change = allowance.affordable(None, None, Options(payload=payload), Cost(0.01, 0.02), costs, 0.04)
