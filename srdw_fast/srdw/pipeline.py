@@ -168,7 +168,7 @@ def _embed(
         outcome = f"the tilt was cut to {kept:.0%} of its size, so a student may escape a verdict"
         progress.LOG.warning("srdw: %s; a lower min_agreement keeps more of it", outcome)
     if best.excess:
-        warnings.warn(f"{best.excess.words}, and no weaker mark would do: {remedy}", WeakMarkWarning, stacklevel=4)
+        warnings.warn(f"{best.excess.words}, even after backing off: {remedy}", WeakMarkWarning, stacklevel=4)
     return best.result
 
 

@@ -110,7 +110,7 @@ def test_too_few_keys_are_warned_of_before_any_work(model, protect, monkeypatch)
 @pytest.mark.usefixtures("lean_budget")
 def test_a_cost_that_backing_off_cannot_mend_is_warned_of(model, protect, monkeypatch):
     monkeypatch.setattr(pipeline.Costs, "excess", lambda *_: Excess("too dear"))
-    with pytest.warns(sf.srdw.WeakMarkWarning, match="too dear, and no weaker"):
+    with pytest.warns(sf.srdw.WeakMarkWarning, match="too dear, even after"):
         protect(model)
 
 
