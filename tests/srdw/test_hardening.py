@@ -77,9 +77,9 @@ def test_a_core_that_only_recalibration_exposes_is_too_costly(source, pixels):
     for name, (indices, values) in core.items():
         marked.state_dict()[name].put_(indices, values)
     assert torch.equal(marked(pixels / 255), model(pixels / 255))
-    assert "after batch-norm recalibration" in costs.excess(marked, core)
+    assert "after batch-norm recalibration" in costs.excess(marked, core).words
     marked[4].bias.data[0] += 50
-    assert "held-out predictions" in costs.excess(marked, {})
+    assert "held-out predictions" in costs.excess(marked, {}).words
 
 
 def test_a_small_model_gets_the_message_unless_its_predictions_cannot_bear_it(source, pixels, key):
@@ -114,7 +114,7 @@ class Odd(nn.Module):
 @pytest.mark.parametrize("kind", ["detached", "prototypes"])
 def test_models_that_cannot_be_steered_throughout_are_still_marked(kind, protect, key):
     model = Odd(kind).eval()
-    receipt = protect(model, core_layers=2, locality=0, texture=60, margin=2, fidelity=10)
+    receipt = protect(model, core_layers=2, locality=0, texture=60, margin=2, fidelity=10, min_agreement=0)
     assert sf.srdw.verify(model, key, receipt).owned
 
 
