@@ -59,6 +59,7 @@ def owner(tmp_path_factory, short_vae_training):
         12,
         "--steps",
         150,
+        *("--tilt", 0.2, "--min-agreement", 0),  # An untrained network's tilt is otherwise lost under its core.
     ]
     marked = home / "marked.safetensors"
     result = run(
