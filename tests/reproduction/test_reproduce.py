@@ -71,7 +71,7 @@ def test_a_tiny_run_is_interrupted_resumed_and_reported(data_dir, tmp_path, monk
     ):
         monkeypatch.setattr(module, name, value)
     settings = sf.srdw.Settings(vae_steps=10, steps=90, task_samples=200, margin=2, fidelity=20, texture=50)
-    settings = replace(settings, max_change=0.1)  # a barely trained model would be refused the payload
+    settings = replace(settings, max_change=0.1, min_agreement=0.8)  # a barely trained model would be refused
     recipes = {method: recipe.scaled(0.1, settings) for method, recipe in SCALES["cpu"].recipes.items()}
     scale = replace(SCALES["quick"], recipes=recipes, cases=("dann",), key_counts=(10,), test_images=200)
 

@@ -72,7 +72,7 @@ SCALES = {
     for scale in (
         Scale(
             "quick",
-            {method: recipe.scaled(0.3, Settings()) for method, recipe in _CPU.items()},
+            {method: recipe.scaled(0.3, Settings(min_agreement=0.8)) for method, recipe in _CPU.items()},
             cases=("skd", "dann"),
             seeds=(0,),
             sweep_seeds=(0,),
