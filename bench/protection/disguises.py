@@ -102,8 +102,7 @@ def shuffled_gpt2(folder: Path, _: Path) -> nn.Module:
 
     def loss(step: int) -> torch.Tensor:
         batch = tokens[None, 128 * step : 128 * step + 128]
-        with torch.autocast("cpu", torch.bfloat16):
-            return model(batch, labels=batch).loss
+        return model(batch, labels=batch).loss
 
     print(
         f"<!-- fine-tuning moved the matrices by {subjects.fine_tuned(model, loss, 30, 2e-3):.0%} -->", file=sys.stderr
