@@ -68,7 +68,9 @@ class Costs:
         outcome = f"the marks changed {changed} of {count} held-out predictions"
         progress.LOG.info("srdw: %s", outcome)
         if changed > (limit := max(1, round(self._changes * count, 6))):  # Among a handful, one proves nothing.
-            multiple = changed / limit if beliefs.amax(1).mean() > 1 / beliefs.shape[1] + GUESSING else 0.0
+            if beliefs.amax(1).mean() <= 1 / beliefs.shape[1] + GUESSING:
+                return Excess(outcome)
+            multiple = changed / limit
             chances = Binomial(count, torch.tensor(self._changes)).log_prob(torch.arange(changed, count + 1.0)).exp()
             return Excess(outcome, bool(chances.sum() < DOUBT) and (lost > HARM or multiple >= GROSS), multiple)
         if lost > self._slack * ACCURACY_LOSS + error:

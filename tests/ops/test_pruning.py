@@ -143,7 +143,13 @@ def test_slices_and_transposes_are_pruned_where_they_lie(device, dtype, prepare,
     before, strided = fused.clone(), [fused[:, :700], fused[3:30:2, 700:1500], fused[:9, :50].clone().t()]
     plain = [tensor.contiguous() for tensor in strided]
     expected, weights = sf.ops.prune(plain, 0.4, return_masks=True), prepare(strided)
-    monkeypatch.setattr(torch.Tensor, "copy_", None)
+    copy = torch.Tensor.copy_
+
+    def bytes_only(target, *arguments, **options):
+        assert target.dtype == torch.uint8, "only the kernel's table may be copied"
+        return copy(target, *arguments, **options)
+
+    monkeypatch.setattr(torch.Tensor, "copy_", bytes_only)
     masks = sf.ops.prune(weights, 0.4, return_masks=True)
     assert all(map(torch.equal, [*strided, *masks.values()], [*plain, *expected.values()]))
     assert torch.equal(fused[:, 1500:], before[:, 1500:])

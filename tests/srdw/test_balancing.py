@@ -46,7 +46,7 @@ def test_the_strongest_mark_within_the_costs_is_kept(outcomes, kept):
 
 @pytest.mark.parametrize(
     ("changed", "lead", "harms"),
-    [(0, 0.4, None), (7, 0.4, False), (8, 0.4, True), (8, 0.01, True), (100, 0.001, False)],
+    [(0, 0.4, None), (7, 0.4, False), (8, 0.4, True), (8, 0.01, True), (100, 0.001, False), (100, 0.05, False)],
 )
 def test_changes_harm_when_they_are_beyond_chance_unless_the_model_only_guesses(changed, lead, harms):
     beliefs, after = torch.tensor([[1 + lead, 1 - lead]] * 100) / 2, (torch.arange(100) < changed).long()
