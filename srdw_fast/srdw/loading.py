@@ -116,7 +116,9 @@ def _filled(build: Callable[..., nn.Module], root: Path) -> nn.Module:
     for problem, names in (("lacks", expected - state.keys()), ("adds", extra), ("reshapes", _misfits(model, state))):
         if names:
             raise InputError(f"{root} does not fit the architecture: it {problem} {min(names)!r} ({len(names)} in all)")
-    model.load_state_dict(state, strict=False, assign=True)
+    own = model.state_dict()  # It states each module's version, without which some refuse to load.
+    own.update(state)
+    model.load_state_dict(own, assign=True)
     return model.eval()
 
 
