@@ -51,7 +51,7 @@ def plot(results: Results, path: Path) -> None:
         for limit, style in ((READ, ":"), (COPY, "--")):
             if row := results.find(case, dtype, LIMITS, limit):
                 axes.axvline(row.timing.milliseconds, color="#94a3b8", linestyle=style, linewidth=1, label=limit)
-                axes.legend(loc="lower right", frameon=False, fontsize=8)
+                axes.legend(loc="lower left", frameon=False, fontsize=8)
         axes.set(xscale="log", xlabel="milliseconds", title=dtype, xmargin=0.12, ymargin=0.02)
         axes.grid(axis="y", color="#e2e8f0", linewidth=0.6)
         axes.spines[["top", "right"]].set_visible(False)

@@ -1,4 +1,4 @@
-"""Issuing, whole commands and a very large model: `python -m bench.protection.scale --help`."""
+"""Issuing, and a very large model: `python -m bench.protection.scale --help`."""
 
 import filecmp
 import json
