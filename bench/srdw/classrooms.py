@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from srdw_fast.reproduction.srdw.cases import CASES
-from srdw_fast.reproduction.srdw.scales import SCALES, Recipe
+from srdw_fast.reproduction.srdw.scales import SCALES
 from srdw_fast.reproduction.srdw.trial import Trial, open_domain
 from srdw_fast.reproduction.store import Store
 from srdw_fast.transfer import Schedule, domains
@@ -19,8 +19,7 @@ from srdw_fast.vision.pixels import Images
 from srdw_fast.vision.seeding import seeded
 
 CPU = torch.device("cpu")
-BRIEF_MDDA = Recipe(Schedule(steps=200, rate=1e-3, weight_decay=0.05), Schedule(steps=20, batch=32, rate=2e-4), 0)
-SCALE = replace(SCALES["cpu"], name="students", recipes=SCALES["cpu"].recipes | {"mdda": BRIEF_MDDA})
+SCALE = SCALES["cpu"]
 PACS_SIDE, PACS_TRAINING = 96, 2000
 MOST_IMAGES = {"skd": 15_000, "dann": 15_000, "mdda": 7000}
 """That the thief has."""
@@ -135,7 +134,7 @@ def on_pacs(seed: int, data: Path, store: Store) -> Classroom:
         fitted(_last_stage(model), front(seen.pixels), lambda z, at: F.cross_entropy(z, seen.labels[at]), schedule)
         return model
 
-    teacher, thief = store.model(f"pacs-{seed}/target", resnet18, make), replace(schedule, steps=150)
+    teacher, thief = store.model(f"pacs-{seed}/target", resnet18, make), replace(schedule, steps=450)
     return Classroom(teacher, resnet18, seen, unseen, len(unseen), front, lambda: _last_stage(resnet18()), thief)
 
 

@@ -22,6 +22,7 @@ from bench.clock import stopwatch
 from bench.protection.subjects import imagenet
 from bench.srdw.harness import key_for, parser
 from srdw_fast.reproduction import markdown
+from srdw_fast.srdw.close_calls import expected_changes
 from srdw_fast.srdw.samples.looks import roughness
 from srdw_fast.srdw.tilt.directions import head_inputs
 from srdw_fast.vision.classifier import Classifier
@@ -30,7 +31,17 @@ from srdw_fast.vision.pixels import IMAGENET, Images, InputFormat
 FALSE_ALARMS = 0.01
 """The share of real images that each filter is set to flag."""
 HEADINGS = (
-    *("Model", "Seed", "CPU s", "Top-1 before", "Points lost", "Predictions kept", "Samples", "In the original"),
+    *(
+        "Model",
+        "Seed",
+        "CPU s",
+        "Top-1 before",
+        "Points lost",
+        "Predictions kept",
+        "Implied",
+        "Samples",
+        "In the original",
+    ),
     *("JPEG 75", "Resized to 75%", "Pruned by 30%", "Restored", "Rough colour", "Rough brightness", "Odd features"),
 )
 
@@ -70,7 +81,8 @@ def oddness(samples: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
 def rows(name: str, side: int, data: Path, seeds: list[int], device: torch.device) -> Iterator[list[object]]:
     original, form = load(name, side)
     source, test = halves(data, form)
-    before = Classifier(original.to(device), form, device).predict(test.pixels)
+    unmarked = Classifier(original.to(device), form, device).logits(test.pixels).cpu()
+    before = unmarked.argmax(1)
     for seed in seeds:
         model, key = copy.deepcopy(original), key_for(seed)
         with stopwatch(device) as elapsed:
@@ -88,7 +100,12 @@ def rows(name: str, side: int, data: Path, seeds: list[int], device: torch.devic
         yield [
             *(name, seed, f"{elapsed.cpu:.0f}", f"{(before == test.labels).double().mean():.1%}"),
             f"{lost.mean():.2f} ± {lost.std() / len(lost) ** 0.5:.2f}",
-            *(f"{(logits.argmax(1) == before).double().mean():.1%}", *matches, "yes" if exact else "NO"),
+            *(
+                f"{(logits.argmax(1) == before).double().mean():.1%}",
+                f"{1 - expected_changes(unmarked, logits - unmarked, wary=False):.1%}",
+                *matches,
+                "yes" if exact else "NO",
+            ),
             *(caught(colour, real[:, 1]), caught(brightness, real[:, 0]), caught(*odd)),
         ]
 

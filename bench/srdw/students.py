@@ -1,7 +1,6 @@
 """python -m bench.srdw.students: tilts each teacher, distils it as a thief would, and tests the students.
 
-A seed decides the key and the student. The first also gets other temperatures, a stronger tilt, a student of the
-unmarked teacher, and the whole of sf.srdw.protect and sf.srdw.verify.
+A seed decides the teacher, the key and the student. The first also gets other temperatures and a stronger tilt.
 """
 
 import sys
@@ -28,7 +27,6 @@ from srdw_fast.vision.classifier import Classifier, copy_of
 from srdw_fast.vision.datasets import UNLABELLED
 from srdw_fast.vision.seeding import seeded
 
-SETTINGS = sf.srdw.Settings(vae_steps=20, task_samples=2000)
 STRONG, OTHER_KEYS = 0.05, 1000
 LABELS = 0
 """In place of a temperature: the thief sees only the winning class."""
@@ -60,7 +58,7 @@ def student_of(room: Classroom, logits: Tensor, temperature: float, seed: int) -
 
 
 def tilt_alone(
-    room: Classroom, seed: int, temperature: float, share: float = SETTINGS.tilt, marked: bool = True
+    room: Classroom, seed: int, temperature: float, share: float = sf.srdw.Settings.tilt, marked: bool = True
 ) -> Row:
     """The tilt is added to the teacher's stored logits. The test is sf.srdw.verify's, with no key sample matched."""
     (original, views), key = _original(room), key_for(seed)
@@ -82,7 +80,7 @@ def tilt_alone(
 def all_marks(room: Classroom, seed: int, temperature: float) -> Row:
     model, key, form = copy_of(room.teacher), key_for(seed), room.seen.format
     source, *target = map(room.seen.subset, _domains(room))
-    receipt = sf.srdw.protect(model, key, "Acme", source, target[0] if target else None, settings=SETTINGS)
+    receipt = sf.srdw.protect(model, key, "Acme", source, target[0] if target else None)
     teacher = Classifier(model, form, CPU)
     student = student_of(room, teacher.logits(room.seen.pixels), temperature, seed)
     row = _scores(room, teacher.logits(room.unseen.pixels), student)
@@ -90,7 +88,8 @@ def all_marks(room: Classroom, seed: int, temperature: float) -> Row:
     def predict(inputs: Tensor) -> Tensor:
         return student(form.to_levels(inputs).round().byte())
 
-    return row | {"unseen": _verdict(sf.srdw.verify(predict, key, receipt, room.teacher, room.unseen, batch_size=128))}
+    verify = partial(sf.srdw.verify, predict, key, receipt, room.teacher, batch_size=128)
+    return row | {part: _verdict(verify(getattr(room, part))) for part in ("seen", "unseen")}
 
 
 def _scores(room: Classroom, marked: Tensor, student: Callable[[Tensor], Tensor]) -> Row:
@@ -113,15 +112,16 @@ def _verdict(report: sf.srdw.KeyReport) -> str:
 
 
 JOBS: dict[str, Callable[[Classroom, int], Row]] = {
-    "Tilt alone, temperature 2": partial(tilt_alone, temperature=2),
-    "Unmarked teacher, temperature 2": partial(tilt_alone, temperature=2, marked=False),
     "All marks, temperature 2": partial(all_marks, temperature=2),
+    "Unmarked teacher, temperature 2": partial(tilt_alone, temperature=2, marked=False),
     "Tilt alone, temperature 4": partial(tilt_alone, temperature=4),
     "Tilt alone, temperature 1": partial(tilt_alone, temperature=1),
     "Tilt alone, labels": partial(tilt_alone, temperature=LABELS),
     f"Tilt of {STRONG}, temperature 1": partial(tilt_alone, temperature=1, share=STRONG),
     f"Tilt of {STRONG}, labels": partial(tilt_alone, temperature=LABELS, share=STRONG),
 }
+EVERY_SEED = 2
+"""How many of those, from the first, are run with every seed."""
 
 
 def report(rows: list[Row]) -> str:
@@ -145,19 +145,18 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--networks", nargs="*", choices=CLASSROOMS, default=list(CLASSROOMS))
     arguments.add_argument("--runs", nargs="+", default=[""], help='only those that start so, such as "All marks"')
-    arguments.add_argument("--teachers", type=int, default=1, help="how many to train of each network")
     arguments.add_argument("--store", type=Path, default=Path("build/students"), help="keeps what is finished")
     given = arguments.parse_args()
     store = Store(given.store, SCALE)
     room_of = cache(lambda network, number: CLASSROOMS[network](number, given.data, store))
 
     def run(job: str, network: str, seed: int) -> Row:
-        row = JOBS[job](room_of(network, seed % given.teachers), seed)
+        row = JOBS[job](room_of(network, seed), seed)
         print(f"{job}, {network}, {seed}: {row['unseen']} after {time.process_time():.0f} CPU s", file=sys.stderr)
         return row | {"job": job, "network": network, "seed": seed}
 
     for number, job in enumerate(JOBS):
-        for seed in given.seeds[: 1 if number else None] if job.startswith(tuple(given.runs)) else ():
+        for seed in given.seeds[: 1 if number >= EVERY_SEED else None] if job.startswith(tuple(given.runs)) else ():
             for network in given.networks:
                 store.result(f"{network}-{seed}/{number}", partial(run, job, network, seed))
     print(report(list(store.results())))

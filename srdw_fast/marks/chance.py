@@ -26,6 +26,17 @@ def correlation(readings: np.ndarray, code: np.ndarray) -> tuple[float, float]:
     return score, min(0.0, float(bounds.min()) / math.log(10))
 
 
+def choices(readings: np.ndarray, chosen: np.ndarray) -> float:
+    """The bound for the sum of one reading from each row, where the key chooses each of the columns equally often.
+
+    Chernoff's, again: the product over the rows of the mean of exp(t x (reading - chosen reading)), for every t > 0.
+    The tilts suit readings whose RMS is about 1.
+    """
+    gaps = readings.astype(np.float64) - np.take_along_axis(readings, chosen[:, None], 1)
+    bounds = (np.logaddexp.reduce(tilt * gaps, 1).sum() for tilt in _TILTS)
+    return min(0.0, (float(min(bounds)) - len(gaps) * math.log(gaps.shape[1])) / math.log(10))
+
+
 def hoeffding(sums: np.ndarray, energy: float) -> np.ndarray:
     """The plainer bound exp(-z^2 / 2), for many codes at once. `energy` is the readings' sum of squares."""
     return -np.square(np.maximum(sums, 0, dtype=np.float64)) / (2 * math.log(10) * (float(energy) or 1))

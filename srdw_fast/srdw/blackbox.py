@@ -26,6 +26,7 @@ from srdw_fast.protection.report import convinces, p_value
 from srdw_fast.results import plain
 from srdw_fast.srdw.loading import runnable
 from srdw_fast.srdw.samples.key_samples import KeySamples
+from srdw_fast.srdw.samples.scores import score_log10_p
 from srdw_fast.srdw.tilt.directions import Directions, Seen, digest_of, head_inputs
 from srdw_fast.srdw.tilt.reading import TiltEvidence, evidence, readings
 from srdw_fast.stored.schema import insist
@@ -37,6 +38,8 @@ from srdw_fast.vision.seeding import seeded
 
 MAX_IMAGES, MAX_PIXELS = 20_000, 5000 * 224 * 224
 """Of `data`. More are sampled."""
+SCORES_SHARE = 0.1
+"""Of the chance of a false verdict from the key samples. The count of matches has the rest."""
 
 
 @dataclass(frozen=True)
@@ -52,16 +55,20 @@ class KeyReport:
     total: int  # how many key samples there are
     classes: int  # how many classes their labels were drawn from
     tilt: TiltEvidence | None = None  # the test for a student, if `original` and `data` were given
+    score_log10_p: float | None = None
+    """The logarithm of the bound from the key samples' scores alone, if the suspect gave scores."""
 
     @property
     def log10_p(self) -> float:
         """The base-10 logarithm of `p_value`."""
         keys = binomial_log10_tail(self.matches, self.total, self.classes)
+        if self.score_log10_p is not None and self.matches < self.total:  # No scores can be rarer than a full match.
+            keys = min(0, keys - math.log10(1 - SCORES_SHARE), self.score_log10_p - math.log10(SCORES_SHARE))
         return keys if self.tilt is None else chance.among(min(keys, self.tilt.log10_p), 2)
 
     @property
     def p_value(self) -> float:
-        """The chance of this many matches or more. With the tilt, twice the smaller of the two tests' bounds."""
+        """The chance of this many matches or more, or of such scores or such a tilt, allowing for each test made."""
         return p_value(self.log10_p)
 
     @property
@@ -92,6 +99,8 @@ def verify(
     original_architecture: str | None = None,
 ) -> KeyReport:
     """Ask `predict` about each key sample once, and count the answers that are the key's labels.
+
+    Class scores are also tested for leaning towards those labels, which outlasts far more than the labels' winning.
 
     `predict` gets batches like those of the data given to `protect`: float32 CPU tensors, already normalised. With
     `pil`, it gets lists of PIL images. It returns class scores or class numbers. A module is run in evaluation mode, on
@@ -136,8 +145,13 @@ def _prepared(
 def query(
     predict: Callable[[Any], Any], key: Key, samples: KeySamples, batch_size: int = 16, pil: bool = False
 ) -> KeyReport:
-    batches = _ask(predict, samples.pixels, samples.format, batch_size, pil, _as_classes)
-    return judge([answer for batch in batches for answer in batch], key, samples)
+    batches = _ask(predict, samples.pixels, samples.format, batch_size, pil, lambda answers: answers)
+    report = judge([answer for batch in batches for answer in _as_classes(batch)], key, samples)
+    scored = all(batch.shape[1:] == (samples.classes,) and (batch < np.inf).all() for batch in batches)
+    if samples.logits is None or not scored:
+        return report
+    logits = _logarithms(torch.from_numpy(np.concatenate(batches)))
+    return replace(report, score_log10_p=score_log10_p(logits, samples.logits, samples.labels(key)))
 
 
 def _ask(
@@ -205,8 +219,12 @@ def _as_logits(answers: np.ndarray, classes: int) -> Tensor:
     if scores.shape[1] != classes:
         rule = f"predict must return scores for the original's {classes} classes, in their order"
         raise InputError(f"{rule}, if the tilt is to be tested; found {scores.shape[1]}")
-    if scores.min() >= 0 and scores.sum(1).max() <= 1.1:
-        scores = scores.log()
+    scores = _logarithms(scores)
     if (scores.isnan() | scores.isposinf()).any():
         raise InputError("predict must return scores that are numbers; found NaN or infinity")
     return scores.clamp_min(-1e30)
+
+
+def _logarithms(scores: Tensor) -> Tensor:
+    """Of probabilities. Other scores are taken for logits."""
+    return scores.log() if scores.min() >= 0 and scores.sum(1).max() <= 1.1 else scores

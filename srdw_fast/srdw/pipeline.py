@@ -1,8 +1,8 @@
 """SRDW's Algorithm 1, from data to a protected model."""
 
 import warnings
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -18,7 +18,7 @@ from srdw_fast.protection import THRESHOLD, Receipt
 from srdw_fast.protection.applying.options import Options
 from srdw_fast.protection.applying.protecting import fingerprint_cost
 from srdw_fast.protection.messages import encoded
-from srdw_fast.srdw.allowance import affordable, allowances
+from srdw_fast.srdw.allowance import Allowance, allowance, check_room, fingerprinted
 from srdw_fast.srdw.balancing import Attempt, Strength, balanced
 from srdw_fast.srdw.blackbox import KeyReport, query
 from srdw_fast.srdw.core.budget import Budget
@@ -32,13 +32,12 @@ from srdw_fast.srdw.samples.key_samples import KeySamples
 from srdw_fast.srdw.samples.material import Material, prepare
 from srdw_fast.srdw.samples.pool import Pool
 from srdw_fast.srdw.settings import Settings
+from srdw_fast.srdw.sizing import Sizing
 from srdw_fast.srdw.tilt.planning import plan_tilt
 from srdw_fast.stored.key_samples import ATTACHMENT, MAX_KEY_SAMPLES
 from srdw_fast.vision.classifier import Classifier, Layer, copy_of, unwrap
 from srdw_fast.vision.pixels import InputFormat, infer_format
 from srdw_fast.vision.seeding import seeded
-
-TRIAL_IMAGES = 800
 
 
 class EmbeddingError(SrdwError):
@@ -80,6 +79,7 @@ def learn(
     """
     device = choose_device(device) if device else None
     model, cost = _checked_model(model, checked(key), message, options)
+    check_room(options, cost)
     excluded = excluded_in(model, model, options)
     wanted = len(key_samples) if isinstance(key_samples, KeySamples) else key_samples
     if not isinstance(wanted, int) or not 1 <= wanted <= MAX_KEY_SAMPLES:
@@ -92,7 +92,7 @@ def learn(
         given = key_samples.pixels if isinstance(key_samples, KeySamples) else wanted
         progress.LOG.info("srdw: reading images and making %d key samples", wanted)
         material = prepare(classifier, key, source, target, given, settings, Budget.of(0, classifier.cost).images)
-        return _embed(model, classifier, key, message, options, cost, layers, material, settings)
+        return _embed(model, classifier, key, message, options, cost, layers, material, settings, key_samples)
 
 
 def _checked_model(model: Any, key: Key, message: str, options: Options) -> tuple[nn.Module, Cost]:
@@ -113,49 +113,55 @@ def _embed(
     layers: list[Layer],
     material: Material,
     settings: Settings,
+    given: int | KeySamples,
 ) -> Learnt:
     """Adjusts the marks until a finished copy answers the key samples, as the receipt stores them, at a low cost."""
-    if settings.max_change is None:
-        changes = allowances(model, classifier, key, material.domains[-1][:TRIAL_IMAGES], options, cost)
-    else:
-        changes = [settings.max_change]
     progress.LOG.info("srdw: caching the task's activations, and rehearsing attacks")
-    trainer = CoreTrainer(classifier, material, settings, changes[0], layers)
+    trainer = CoreTrainer(classifier, material, settings, layers)
+    known = trainer.forecast.logits if trainer.forecast.exact else None
+    costs = Costs(classifier, material.held_out, trainer.aftermath(), settings.min_agreement, known)
+    trial = partial(fingerprinted, model, key, message, options)
+    sizing = Sizing(trainer.forecast, costs, 1 - settings.min_agreement, trial)
+    if settings.max_change is None:
+        changes = allowance(options, cost, sum(map(len, (*material.domains, *material.held_out))), sizing.used_by)
+    else:
+        changes = Allowance(settings.max_change, settings.max_change)
+    trainer.rehearsal.max_change = changes.max_change
+
     pixels = material.samples if material.pool is None else trainer.steered(material.samples)
-    samples = KeySamples(pixels, classifier.format, classifier.classes)
+    same = isinstance(given, KeySamples) and given.classes == classifier.classes
+    samples = given if isinstance(given, KeySamples) and same else KeySamples.made_for(classifier, pixels)
     head, tilt = classifier.head, None
     if settings.tilt and head in trainer.steerable:
-        tilt = plan_tilt(classifier, key, trainer.seen(head), min(settings.tilt, 1 - settings.min_agreement))
+        tilt = plan_tilt(classifier, key, trainer.seen(head), min(settings.tilt, sizing.for_tilt(changes.max_change)))
     elif settings.tilt and any(layer.name == head for layer in layers):
         progress.LOG.warning("srdw: no tilt for students: the inputs of %s are detached from the images", head)
     attachments = {ATTACHMENT: samples.to_bytes(), **(tilt.attachments if tilt else {})}
     chosen: dict[str, Any] = {"payload": options.payload, "seal": options.seal, "exclude": options.exclude}
-    costs = Costs(classifier, material.held_out, trainer.aftermath(), settings.min_agreement)
-    if settings.max_change is None:
-        changes[0] = affordable(model, key, options, cost, costs, changes[0])
 
+    def tilted(core: Core, share: float = 1.0) -> Core:
+        return tilt.added_to(core, share) if tilt else core
+
+    share = sizing.for_core(changes.max_change, tilted({}))
     progress.LOG.info("srdw: teaching the core")
-    embedding = trainer.embedding(pixels, samples.labels(key))
-
-    @cache
-    def taught(changes: float, share: float) -> Core:
-        def tilted(core: Core) -> Core:
-            return tilt.added_to(core, share) if tilt else core
-
-        return tilted(embedding.run(changes, tilted({})))
+    teach = trainer.teacher(pixels, samples.labels(key))
 
     def attempt(strength: Strength) -> Attempt[Learnt]:
-        core = _shrunk(classifier, taught(strength.changes, strength.tilt), strength.size)
+        def core_cost(core: Core) -> float:
+            return sizing.changed_by(core) / (strength.core * share)
+
+        core = tilted(teach(core_cost, tilted({}, strength.tilt)), strength.tilt)
         edits, note = compensate(model.state_dict(), core, head, key)
         marked = copy_of(model)
         mark = partial(protection.protect, marked, key, message, edits=edits, notes={NOTE: note}, **chosen)
         try:
-            receipt = mark(attachments=attachments, max_change=(max_change := changes[0]))
+            receipt = mark(attachments=attachments, max_change=(max_change := changes.max_change))
         except NoRoomError:
-            receipt = mark(attachments=attachments, max_change=(max_change := changes[-1]))
+            receipt = mark(attachments=attachments, max_change=(max_change := changes.spare))
         report = query(marked.to(classifier.device), key, KeySamples.of(key, receipt))
         learnt = Learnt(marked, receipt, core, head, samples, material.pool, max_change, attachments)
-        return Attempt(learnt, strength, report, costs.excess(marked, core))
+        labels_alone = replace(report, score_log10_p=None)  # A service may give nothing more.
+        return Attempt(learnt, strength, labels_alone, costs.excess(marked, core))
 
     best = balanced(attempt)
     remedy = "add images and raise task_samples, raise core_weights, or ask for fewer key samples"
@@ -164,20 +170,12 @@ def _embed(
             f"{best.excess.words}, even at their weakest: {remedy}; or lower min_agreement to accept it"
         )
     require_proof(best.report)
-    if tilt and (kept := best.strength.tilt * best.strength.size) < 1:
+    if tilt and (kept := best.strength.tilt) < 1:
         outcome = f"the tilt was cut to {kept:.0%} of its size, so a student may escape a verdict"
         progress.LOG.warning("srdw: %s; a lower min_agreement keeps more of it", outcome)
     if best.excess:
         warnings.warn(f"{best.excess.words}, even after backing off: {remedy}", WeakMarkWarning, stacklevel=4)
     return best.result
-
-
-def _shrunk(classifier: Classifier, core: Core, size: float) -> Core:
-    """The core, with each of its changes at this share of its size."""
-    return {
-        name: (indices, classifier.weight(name).cpu().take(indices.cpu()).lerp(values.cpu(), size))
-        for name, (indices, values) in core.items()
-    }
 
 
 def require_proof(report: KeyReport) -> None:

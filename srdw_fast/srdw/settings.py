@@ -36,17 +36,17 @@ class Settings:
     """The share of the batch-norm scales and shifts among the core's layers that join the core."""
     steps: int | None = None
     """The embedding's steps."""
-    margin: float = 10.0
+    margin: float = 4.0
     """The lead, in logits, over all other classes together that each label aims for while the model is perturbed."""
     fidelity: float = 600.0
-    """The least weight of keeping the original's outputs on the task. It rises while too many predictions change."""
+    """The least weight of keeping the original's outputs on the task. `min_agreement` usually asks for more."""
     max_change: float | None = None
     """As for `sf.protect`. The argument of that name wins over it."""
     locality: float = 15.0
     """The weight of keeping them on decoys too: images made like key samples, as a thief's own would be."""
     min_agreement: float = 0.98
     """The share of held-out predictions that all marks together must keep. Less allows hardier key samples."""
-    tilt: float = 0.011
+    tilt: float = 0.01
     """The share of predictions that the tilt, which students inherit, may change alone. 0 leaves it out."""
     roughness: float = 1.0
     """How rough a key sample may be, as a multiple of what 95% of the source's and target's images stay under."""

@@ -94,7 +94,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.model = copy_of(model)
         self.eval().requires_grad_(False).to(device, torch.float32)
-        self.format, self.device = input_format, device
+        self.format, self.device, self._channels_last = input_format, device, True
         spy = _LayerSpy(self.model)
         try:
             with spy:
@@ -124,7 +124,16 @@ class Classifier(nn.Module):
     def logits(self, pixels: Tensor, fast: bool = False) -> Tensor:
         """In float32 throughout, unless `fast`."""
         with autocast(self.device) if fast else nullcontext():
-            return torch.cat([self(self.inputs(batch)).float() for batch in pixels.split(self.batch_size)])
+            return torch.cat([self._run(self.inputs(batch)).float() for batch in pixels.split(self.batch_size)])
+
+    def _run(self, inputs: Tensor) -> Tensor:
+        """With the channels last, which is faster, unless the model calls `view` on a feature map."""
+        if self._channels_last:
+            try:  # `contiguous` would leave a grey image as it is.
+                return self(torch.empty_like(inputs, memory_format=torch.channels_last).copy_(inputs))
+            except RuntimeError:
+                self._channels_last = False
+        return self(inputs)
 
     def predict(self, pixels: Tensor, fast: bool = False) -> Tensor:
         return self.logits(pixels, fast).argmax(1).cpu()
@@ -145,5 +154,5 @@ class Classifier(nn.Module):
     @property
     def batch_size(self) -> int:
         """Images a pass. A CPU is fastest while a batch's activations stay in its cache."""
-        most, pixels = (64, 2**19) if self.device.type == "cpu" else (256, 2**23)
+        most, pixels = (64, 2**18) if self.device.type == "cpu" else (256, 2**23)
         return max(2, min(most, pixels // math.prod(self.format.shape[1:])))

@@ -1,33 +1,29 @@
-from unittest.mock import Mock
-
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import srdw_fast as sf
 from srdw_fast.marks.fingerprint.planning import Cost
 from srdw_fast.protection.applying.options import Options
-from srdw_fast.srdw import KeyReport, allowance
+from srdw_fast.srdw import KeyReport
+from srdw_fast.srdw.allowance import allowance
 from srdw_fast.srdw.balancing import Attempt, balanced
-from srdw_fast.srdw.core.conditioning import BLOCK, _blocks
+from srdw_fast.srdw.close_calls import expected_changes
 from srdw_fast.srdw.costs import Costs, Excess
 from srdw_fast.srdw.samples.looks import roughness, roughness_limits, smoothed
 
-CHEAP, DEAR, DEARER, HARMFUL = None, Excess("3 changed"), Excess("5 changed"), Excess("16 changed", harms=True)
+CHEAP, DEAR = None, Excess("3 changed")
 
 
 @pytest.mark.parametrize(
     ("outcomes", "kept"),
     [
         ([(40, CHEAP)], 0),
-        ([(40, DEARER), (40, DEAR), (35, CHEAP)], 2),
-        ([(40, DEAR), (40, DEAR), (38, CHEAP)], 2),  # where a stricter core does not help, a smaller one may
-        ([(40, DEAR), (38, DEAR), (30, DEAR)], 0),
-        ([(40, HARMFUL)] * 5 + [(15, DEAR), (12, CHEAP)], 5),  # only harm is worth half of the samples
-        ([(40, DEARER), (30, DEAR), (3, CHEAP)], 1),  # backing off never gives up the verdict
-        ([(38, CHEAP), (40, CHEAP)], 1),
-        ([(38, CHEAP), (38, CHEAP)], 0),  # the tilt is not given up for nothing
-        ([(38, CHEAP), (40, DEAR)], 0),  # nor are the last samples worth the model's predictions
+        ([(30, CHEAP)], 0),  # the last samples are worth neither predictions nor the tilt
+        ([(40, DEAR), (40, DEAR), (15, CHEAP)], 2),
+        ([(40, DEAR)] * 5, 4),
+        ([(40, DEAR), (30, DEAR), (3, CHEAP)], 1),  # backing off never gives up the verdict
         ([(2, CHEAP), (3, DEAR), (30, DEAR)], 2),
     ],
 )
@@ -40,45 +36,74 @@ def test_the_strongest_mark_within_the_costs_is_kept(outcomes, kept):
         return Attempt(len(tried) - 1, strength, KeyReport(matches, 40, 1000), excess)
 
     assert (balanced(attempt).result, len(tried)) == (kept, len(outcomes))
-    if outcomes[0][1]:
-        assert max(tried[1:]) < tried[0] and len(set(tried)) == len(tried)
+    assert tried == sorted(set(tried), reverse=bool(outcomes[0][1]))
+
+
+def drawn(*shape, seed=0):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+
+
+@pytest.mark.parametrize(("classes", "size"), [(2, 0.05), (2, 0.5), (10, 0.03), (10, 1.0), (100, 0.03)])
+def test_a_thousand_images_foretell_the_changes_among_many(classes, size):
+    logits, shifts = 2 * drawn(60_000, classes), size * drawn(60_000, classes, seed=1)
+    counted = float(((logits + shifts).argmax(1) != logits.argmax(1)).float().mean())
+    found = torch.tensor(list(map(expected_changes, logits.split(1000), shifts.split(1000))))
+    assert float(found.mean()) == pytest.approx(counted, rel=0.12) and found.std() < 0.15 * counted
+
+
+def test_shifts_of_classes_that_no_held_out_image_has_in_play_still_count():
+    logits, shifts = 2 * drawn(20_000, 200), drawn(20_000, 200, seed=1) * (torch.arange(200) < 8) / 2
+    counted = float(((logits + shifts).argmax(1) != logits.argmax(1)).float().mean())
+    held = (logits.topk(5).indices >= 8).all(1).nonzero()[:30, 0]
+    assert expected_changes(logits[held], shifts[held]) < counted / 10
+    assert expected_changes(logits[held], shifts[held], logits[:2000]) == pytest.approx(counted, rel=0.5)
+
+
+def test_a_model_that_is_sure_of_every_image_is_not_believed():
+    logits, shifts = 12 * torch.eye(10).repeat(50, 1), 0.2 * drawn(500, 10)
+    assert expected_changes(logits, shifts) > 3 * expected_changes(logits, shifts, wary=False) > 0
 
 
 @pytest.mark.parametrize(
     ("changed", "lead", "harms"),
-    [(0, 0.4, None), (7, 0.4, False), (8, 0.4, True), (8, 0.01, True), (100, 0.001, False), (100, 0.05, False)],
+    [(0, 1, None), (7, 1, False), (8, 1, True), (8, 0.02, True), (100, 0.002, False), (100, 0.1, False)],
 )
 def test_changes_harm_when_they_are_beyond_chance_unless_the_model_only_guesses(changed, lead, harms):
-    beliefs, after = torch.tensor([[1 + lead, 1 - lead]] * 100) / 2, (torch.arange(100) < changed).long()
-    beliefs[changed:] = torch.tensor([0.9, 0.1])
-    excess = Costs(None, [], None, 0.98)._held_out_excess(beliefs, after)
+    logits, shifts = torch.tensor([[2.2, 0]] * 100), torch.zeros(100, 2)
+    logits[:changed, 0], shifts[:changed, 1] = lead, 2 * lead
+    excess = Costs(None, [], None, 0.98)._held_out_excess(logits, shifts)
     assert (excess and excess.harms) == harms
 
 
+@pytest.mark.parametrize(("shift", "ties", "too_dear"), [(0.01, 3, False), (0.35, 0, True)])
+def test_the_shifts_and_not_the_luck_of_the_count_decide(shift, ties, too_dear):
+    leads = torch.cat([torch.full((ties,), 0.001), torch.linspace(0.2, 10, 100 - ties)])
+    logits, shifts = torch.stack([leads, 0 * leads], 1), torch.tensor([0, shift]).expand(100, 2)
+    assert ((logits + shifts).argmax(1) == 1).sum() == (ties or 2)
+    assert bool(Costs(None, [], None, 0.98)._held_out_excess(logits, shifts)) == too_dear
+
+
 @pytest.mark.parametrize(
-    ("excesses", "payload", "expected"),
+    ("cost", "slope", "payload", "images", "expected"),
     [
-        ([CHEAP], None, 0.04),
-        ([DEAR, DEAR], None, 0.04),
-        ([DEARER, DEAR], None, 0.013),
-        ([HARMFUL, DEAR, CHEAP], None, 0.0065),
-        ([Excess("7 changed", multiple=3.5), DEAR, CHEAP], None, 0.0065),
-        ([HARMFUL, HARMFUL], b"kept", 0.013),
+        (Cost(0.01, 0.02), 1, None, 16, 0.04),
+        (Cost(0.01, 0.02), 30, None, 500, 0.013),
+        (Cost(0.01, 0.02), 70, None, 500, 0.01 / 2.6),  # the message goes last
+        (Cost(0.01, 0.02), 70, b"kept", 500, 0.013),
+        (Cost(0.05, 0.1), 1, None, 500, 0.13),
+        (Cost(0.05, 0.1), 5, None, 500, 0.065),
+        (Cost(0.05, 0.1), 1, None, 100, 0.05 / 1.3),
     ],
 )
-def test_a_costly_fingerprint_is_weakened_and_loses_its_message_last(monkeypatch, excesses, payload, expected):
-    monkeypatch.setattr(allowance, "_fingerprinted", lambda *_: "a copy")
-    costs = Mock(**{"excess_now.side_effect": excesses})
-    change = allowance.affordable(None, None, Options(payload=payload), Cost(0.01, 0.02), costs, 0.04)
-    assert change == pytest.approx(expected)
+def test_the_fingerprint_is_as_strong_as_the_predictions_can_bear(cost, slope, payload, images, expected):
+    found = allowance(Options(payload=payload), cost, images, lambda change, _: slope * change)
+    assert found.max_change == pytest.approx(expected)
 
 
-@given(st.lists(st.integers(1, 2 * BLOCK + 9), min_size=1, max_size=5))
-def test_blocks_hold_every_weight_once_and_keep_to_one_unit(counts):
-    rows = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
-    blocks = _blocks(rows)
-    assert blocks[blocks >= 0].tolist() == list(range(len(rows))) and blocks.shape[1] <= BLOCK
-    assert ((rows[blocks] == rows[blocks[:, :1]]) | (blocks < 0)).all()
+@pytest.mark.parametrize(("slope", "images"), [(30, 500), (1, 100)])
+def test_a_payload_that_may_cost_too_much_is_refused(slope, images):
+    with pytest.raises(sf.InputError, match=r"set max_change to 0\.065"):
+        allowance(Options(payload=b"terms"), Cost(0.05, 0.1), images, lambda change, _: slope * change)
 
 
 def test_grey_images_get_the_same_limits_in_three_channels():

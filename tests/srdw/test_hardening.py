@@ -5,8 +5,6 @@ import torch
 from torch import nn
 
 import srdw_fast as sf
-from srdw_fast.protection.applying.options import Options
-from srdw_fast.srdw.allowance import allowances
 from srdw_fast.srdw.core.learning import CoreTrainer
 from srdw_fast.srdw.costs import Costs
 from srdw_fast.srdw.samples.material import Material
@@ -26,8 +24,8 @@ def pixels(source):
 def trainer(original, pixels):
     torch.manual_seed(0)
     settings = sf.srdw.Settings(steering=30, steps=30, locality=0, roughness=100)
-    material = Material(pixels[:12], [pixels], pixels, torch.zeros(len(pixels), dtype=torch.long), [], None)
-    return CoreTrainer(Classifier(original, FORMAT, CPU), material, settings, 0.04)
+    material = Material(pixels[:12], [pixels], pixels, torch.zeros(len(pixels), dtype=torch.long), [pixels], None)
+    return CoreTrainer(Classifier(original, FORMAT, CPU), material, settings)
 
 
 def test_keys_outlast_pruning_and_fine_tuning(marked, key, source):
@@ -48,7 +46,8 @@ def test_steering_keeps_to_its_reach_and_sets_alike_samples_apart(trainer, origi
             original(images / 255)
         return torch.linalg.svdvals(seen[0])[-1]
 
-    assert narrowest_extent(steered) > 3 * narrowest_extent(alike)
+    assert narrowest_extent(steered) > 2 * narrowest_extent(alike)
+    assert original(steered / 255).std(1).mean() < original(alike / 255).std(1).mean() / 2
 
 
 def test_variants_are_pruned_or_trained_and_leave_the_core_out(trainer):
@@ -68,8 +67,8 @@ def test_a_core_that_only_recalibration_exposes_is_too_costly(source, pixels):
     model = sf.transfer.train(nn.Sequential(*layers), source, sf.transfer.Schedule(steps=60, rate=1e-2))
     with torch.no_grad():
         model[4].weight[:, 0], model[2].weight[0], model[2].bias[0] = 0, 1, 0
-    material = Material(pixels[:12], [pixels], pixels, torch.zeros(len(pixels), dtype=torch.long), [], None)
-    trainer = CoreTrainer(classifier := Classifier(model, FORMAT, CPU), material, sf.srdw.Settings(locality=0), 0.04)
+    material = Material(pixels[:12], [pixels], pixels, torch.zeros(len(pixels), dtype=torch.long), [pixels], None)
+    trainer = CoreTrainer(classifier := Classifier(model, FORMAT, CPU), material, sf.srdw.Settings(locality=0))
     costs, marked = Costs(classifier, [pixels], trainer.aftermath(), 0.98), copy.deepcopy(model)
     assert costs.excess(marked, {}) is None
 
@@ -82,18 +81,12 @@ def test_a_core_that_only_recalibration_exposes_is_too_costly(source, pixels):
     assert "held-out predictions" in costs.excess(marked, {}).words
 
 
-def test_a_small_model_gets_the_message_unless_its_predictions_cannot_bear_it(source, pixels, key):
+def test_a_small_model_gets_a_fingerprint_that_holds_the_message(source, protect, key):
     untrained = nn.Sequential(nn.Flatten(), nn.Linear(768, 128), nn.ReLU(), nn.Linear(128, 10))
     model = sf.transfer.train(untrained, source, sf.transfer.Schedule(steps=80, rate=2e-3))
-    classifier, cost = Classifier(model, FORMAT, CPU), sf.fingerprint_cost(model, key)
-    assert allowances(model, classifier, key, pixels, Options(), cost)[0] >= cost.full > 0.04
-
-    logits = classifier.logits(noise := torch.randint(256, (4000, 3, 16, 16), dtype=torch.uint8)).topk(2).values
-    undecided = noise[(logits[:, 0] - logits[:, 1]).argsort()[:150]]
-    assert allowances(model, classifier, key, undecided, Options(), cost)[0] == 0.04
-    assert allowances(model, classifier, key, pixels[:16], Options(), cost)[0] == 0.04
-    with pytest.raises(sf.InputError, match="set max_change"):
-        allowances(model, classifier, key, undecided, Options(payload=b"terms"), sf.fingerprint_cost(model, key, 5))
+    assert sf.fingerprint_cost(model, key).least > 0.04
+    protect(model, steps=40, locality=0)
+    assert sf.verify(sf.attacks.Noise(0.01)(model), key).message == "Acme"
 
 
 class Odd(nn.Module):

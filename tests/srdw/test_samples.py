@@ -68,5 +68,5 @@ def test_damage_gives_an_input_error_or_a_valid_set(start, removed, inserted):
 
 
 def test_a_later_format_is_named():
-    with pytest.raises(sf.InputError, match="format is 2"):
-        KeySamples.from_bytes(msgpack.packb([2, "anything"]))
+    with pytest.raises(sf.InputError, match="format is 3"):
+        KeySamples.from_bytes(msgpack.packb([3, "anything"]))

@@ -126,7 +126,7 @@ def test_a_receipt_without_a_tilt_verifies_its_key_samples_and_says_so(marked, m
     attachments = dict(marked.receipt.open(key).attachments)
     del attachments[layout.ATTACHMENT]
     receipt = sf.protect(model, key, "Acme", attachments=attachments)
-    assert sf.srdw.verify(marked.model, key, receipt) == KeyReport(12, 12, 10)
+    assert sf.srdw.verify(marked.model, key, receipt) == KeyReport(12, 12, 10, None, pytest.approx(-12))
     with pytest.raises(sf.InputError, match="holds no tilt"):
         sf.srdw.verify(marked.model, key, receipt, original, DATA)
 

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-CHEAP_STEP, CHEAP_MODEL = 10**7, 2 * 10**8
-"""Multiply-adds an image, above the cut and in all."""
+CHEAP_STEP, CHEAP_MODEL, COSTLY_MODEL = 10**7, 2 * 10**8, 18 * 10**8
+"""Multiply-adds an image, above the cut and in all. The last is ResNet-18's at 224 pixels."""
+LEAST_WORK = 0.7
+"""The images and steering steps of the costliest models, as a share of that one's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,9 +14,8 @@ class Budget:
 
     images: int = 5000
     """The most to read from each domain."""
-    steps: int = 500
-    task_batch: int = 72
-    steering_steps: int = 50
+    steps: int = 200
+    steering_steps: int = 100
     decoys: int = 40
     views: int = 8
     """Variants of the model that the key samples are taught on at a time. One more is kept for validation."""
@@ -34,17 +35,19 @@ class Budget:
 
     @classmethod
     def of(cls, step_cost: int, model_cost: int) -> "Budget":
-        budget = cls() if model_cost <= CHEAP_MODEL else _COSTLY
+        more = max(LEAST_WORK, (COSTLY_MODEL / max(model_cost, CHEAP_MODEL)) ** 0.5)
+        costly = replace(
+            _COSTLY, images=round(more * _COSTLY.images), steering_steps=round(more * _COSTLY.steering_steps)
+        )
+        budget = cls() if model_cost <= CHEAP_MODEL else costly
         if step_cost <= CHEAP_STEP:
             return budget
-        return replace(budget, steps=120, task_batch=24, later_steps=3, later_images=96)
+        return replace(budget, steps=100, later_steps=3, later_images=96)
 
 
 _COSTLY = Budget(
     images=500,
-    steps=300,
-    task_batch=48,
-    steering_steps=4,
+    steering_steps=5,
     decoys=0,
     views=2,
     rounds=0,

@@ -1,21 +1,26 @@
 """Which layers the core is drawn from, and a shortlist of their weights for module risk minimisation."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from srdw_fast.errors import InputError
 from srdw_fast.srdw.core.budget import CHEAP_STEP
-from srdw_fast.srdw.core.cache import Cache, FeatureStore
+from srdw_fast.srdw.core.curvature import Curvature, Response
 from srdw_fast.srdw.core.cut import Cut
-from srdw_fast.srdw.core.objective import drift_probe, lead
 from srdw_fast.srdw.settings import Settings
 from srdw_fast.vision.classifier import Classifier, Layer
 
-FISHER_BATCHES, FISHER_BATCH = 16, 8
-MOVING_UNITS = 48
+MAX_CHANGE = 10.0
+"""In units of the tensor's RMS. Larger changes stand out, and stretch a quantiser's range."""
+LARGE = 10**7
+"""A model of this many weights can hide its record, and so needs no receipt, if few of them are edited."""
+MOST_INPUTS = 1024
+"""How many of a layer's inputs the core may use."""
+MOVING_UNITS = 12
 """How many output units of a cut's stored layer may hold the core."""
 
 
@@ -38,72 +43,55 @@ def core_layers(classifier: Classifier, settings: Settings, excluded: Collection
 
 
 def default_size(classifier: Classifier, sample_count: int) -> int:
-    """0.05% of the weights, as in the paper. A small model needs a larger share to hold its samples at no cost."""
-    total = sum(parameter.numel() for parameter in classifier.parameters())
-    if total // 2000 >= 125 * max(40, sample_count):
-        return total // 2000
-    return max(250 * max(40, sample_count), min(total // 50, 20_000))
+    """0.05% of the weights, as in the paper, or more: a unit needs hundreds of free weights to spare the task."""
+    total, count = sum(parameter.numel() for parameter in classifier.parameters()), max(40, sample_count)
+    return max(total // 2000, 250 * count, min(500 * count, total // (800 if total >= LARGE else 8)))
+
+
+def limits_of(weight: Tensor) -> Tensor:
+    """How far each entry may move. Zeros may not: a pruned model stays pruned."""
+    return MAX_CHANGE * weight.square().mean().sqrt() * (weight != 0)
 
 
 @dataclass(frozen=True)
 class Candidates:
     indices: dict[str, Tensor]
     """Flat and ascending, by tensor. The fields below list the candidates in this order."""
-    units: Tensor
-    """The RMS of each candidate's tensor: changes are counted in it, so that one learning rate fits every model."""
-    sensitivity: Tensor
-    """The damped root of the task's Fisher information, per unit."""
+    limits: Tensor
+    worth: Tensor
+    """What a squared change of each is worth to the key samples."""
     required: Tensor
     """Batch-norm entries, which are in the core by the user's choice."""
 
+    def only(self, kept: Tensor) -> "Candidates":
+        parts = zip(self.indices.items(), kept.split([*map(len, self.indices.values())]), strict=True)
+        indices = {name: at[part] for (name, at), part in parts if part.any()}
+        return Candidates(indices, self.limits[kept], self.worth[kept], self.required[kept])
+
 
 def shortlist(
-    cut: Cut,
-    cache: Cache,
-    samples: FeatureStore,
-    labels: Tensor,
-    layers: Sequence[Layer],
-    count: int,
-    norm_share: float,
+    cut: Cut, task: Mapping[str, Curvature], samples: Mapping[str, Response], count: int, norm_share: float
 ) -> Candidates:
-    """The `count` weights with the highest squared sample gradient over task Fisher information, and the norms' share.
+    """In each matrix about `count` weights, of the units and inputs that serve the key samples at the lowest price.
 
-    Each sample has one vote to spread, so that easy ones cannot crowd out hard ones. Zeros are never chosen: a pruned
-    model stays pruned.
+    Each sample has one vote to spread over the units, so that easy ones cannot crowd out hard ones.
     """
-    originals = [cut.classifier.weight(layer.name) for layer in layers]
-    sizes = [weight.numel() for weight in originals]
-    units = torch.cat([weight.square().mean().sqrt().expand(weight.numel()) for weight in originals])
-    free = {layer.name: cut.weights[layer.name].clone().requires_grad_() for layer in layers}
-
-    def squared_gradient(scalar: Tensor) -> Tensor:
-        gradients = torch.autograd.grad(scalar, list(free.values()), materialize_grads=True)
-        return torch.cat([gradient.flatten().float() for gradient in gradients]).mul_(units).square_()
-
-    fisher = torch.zeros_like(units)
-    for images in torch.randint(cache.task.count, (FISHER_BATCHES, FISHER_BATCH), device=labels.device):
-        fisher += squared_gradient(drift_probe(cut.logits(cache.task[images], free)))
-    fisher = fisher / fisher.mean().clamp_min(1e-30) + 1
-    votes = torch.zeros_like(units)
-    for sample in torch.arange(len(labels), device=labels.device).split(1):
-        worth = squared_gradient(lead(cut.logits(samples[sample], free), labels[sample]).sum()).div_(fisher)
-        votes += worth.div_(worth.sum().clamp_min(1e-30))
-    if not votes.isfinite().all():
+    if not all(response.units.isfinite().all() for response in samples.values()):
         raise InputError("the model's gradients are NaN or infinite on these images")
-    if cut.stored:
-        by_unit = votes.split(sizes)[list(free).index(cut.stored)].view(len(free[cut.stored]), -1)
-        by_unit[by_unit.sum(1).argsort(descending=True)[MOVING_UNITS:]] = 0
-
-    is_norm = torch.cat([torch.full((size,), layer.is_norm) for layer, size in zip(layers, sizes, strict=True)]).to(
-        votes.device
-    )
-    eligible = torch.cat([weight.flatten() != 0 for weight in originals]) & (votes > 0)
-    chosen = torch.zeros_like(eligible)
-    for among, wanted in ((eligible & ~is_norm, count), (eligible & is_norm, round(norm_share * int(is_norm.sum())))):
-        chosen[votes.where(among, -1).topk(min(wanted, int(among.sum())), sorted=False).indices] = True
-    if not chosen.any():
-        raise InputError(f"no non-zero weight of {', '.join(free)} affects the model's output")
-    indices = {
-        name: piece.nonzero()[:, 0] for name, piece in zip(free, chosen.split(sizes), strict=True) if piece.any()
-    }
-    return Candidates(indices, units[chosen], fisher[chosen].sqrt(), is_norm[chosen])
+    indices, fields = {}, []
+    for name, curvature in task.items():
+        weight, use = cut.classifier.weight(name), samples[name].inputs.square().sum(0)
+        votes = F.normalize(samples[name].units / curvature.prices, 1, 1, eps=1e-30).sum(0)
+        columns = (use / curvature.strengths()).topk(min(len(use), MOST_INPUTS)).indices.sort().values
+        units = MOVING_UNITS if name == cut.stored else -(-count // len(columns))
+        units = round(norm_share * len(weight)) if weight.ndim == 1 else min(units, int((votes > 0).sum()))
+        rows = votes.topk(units).indices.sort().values[:, None]
+        if units:
+            indices[name] = at = (rows * len(use) + columns).flatten()
+            limits = limits_of(weight).take(at)
+            fields.append(
+                (limits, (curvature.prices[rows] * use[columns]).flatten(), (limits > 0) & (weight.ndim == 1))
+            )
+    if not any(limits.any() for limits, *_ in fields):
+        raise InputError(f"no non-zero weight of {', '.join(task) or 'the last layers'} affects the model's output")
+    return Candidates(indices, *map(torch.cat, zip(*fields, strict=True)))

@@ -1,7 +1,7 @@
 """From a classifier, task images and key samples to the core's new values."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,12 +11,15 @@ from torch import Tensor
 
 from srdw_fast.srdw.core.aftermath import Aftermath
 from srdw_fast.srdw.core.budget import CHEAP_STEP, Budget
-from srdw_fast.srdw.core.cache import View, cache_samples, cache_task, view_count
+from srdw_fast.srdw.core.cache import FeatureStore, View, cache_samples, cache_task, view_count
 from srdw_fast.srdw.core.candidates import core_layers, default_size, shortlist
+from srdw_fast.srdw.core.curvature import curvatures, responses
 from srdw_fast.srdw.core.cut import cut_below
-from srdw_fast.srdw.core.embedding import UNSURE_SHARE, Embedding, Plan
+from srdw_fast.srdw.core.embedding import Embedding, Plan, lead
+from srdw_fast.srdw.core.forecast import Forecast
 from srdw_fast.srdw.core.products import Products
 from srdw_fast.srdw.core.rehearsal import Core, Rehearsal
+from srdw_fast.srdw.core.spares import Spares
 from srdw_fast.srdw.samples.looks import roughness_limits, smoothed
 from srdw_fast.srdw.samples.material import SYNTHETIC, Material
 from srdw_fast.srdw.samples.pool import add_texture
@@ -25,28 +28,25 @@ from srdw_fast.srdw.settings import Settings
 from srdw_fast.transfer.training import Schedule
 from srdw_fast.vision.classifier import Classifier, Layer
 
-CANDIDATES_PER_WEIGHT = 4
-STEERING_VARIANTS, DECOY_SET = 6, 40
+CANDIDATES_PER_WEIGHT = 8
+STEERING_VARIANTS, DECOY_EFFORT = 6, 0.25
 STEERING_SET = 128
 """The most key samples that are set apart from each other. The cost of that grows as their cube."""
 TASK_IMAGES = 2000
-NOISE_PER_CHANGE = 0.75
-CORE_SHARE = 0.8
-"""Of the predictions that may change, the tilt's included. The rest is for the fingerprint, and for chance."""
+SPARES_LEAD, SPARES_COST = 4, 1.1
+"""Against the margin, and against the cost that the rest of the core may have."""
+
+Teach = Callable[[Callable[[Core], float], Core], Core]
+"""Its arguments are those of `Embedding.run`."""
 
 
 class CoreTrainer:
     """Holds the cached activations and the rehearsal."""
 
     def __init__(
-        self,
-        classifier: Classifier,
-        material: Material,
-        settings: Settings,
-        max_change: float,
-        layers: Sequence[Layer] | None = None,
+        self, classifier: Classifier, material: Material, settings: Settings, layers: Sequence[Layer] | None = None
     ) -> None:
-        """`max_change` is the fingerprint's, which the key samples must outlast. The core is drawn from `layers`."""
+        """The core is drawn from `layers`."""
         self.settings, self.layers, task = settings, layers or core_layers(classifier, settings), material.task
         self.cut = cut_below(classifier, [layer.name for layer in self.layers], task[:2])
         self.steerable = steerable(self.cut, [layer.name for layer in self.layers if not layer.is_norm], task)
@@ -58,15 +58,18 @@ class CoreTrainer:
         origins = material.origins[: self.cache.task.count].to(classifier.device)
         self._domains = [(origins == number).nonzero()[:, 0] for number in origins[origins != SYNTHETIC].unique()]
         self._limits = roughness_limits(task[material.origins != SYNTHETIC], settings.roughness).to(classifier.device)
-        self.rehearsal = Rehearsal(self.cut, material.domains, self.budget, NOISE_PER_CHANGE * max_change)
-        self.decoys = None
-        if settings.locality and self.budget.decoys:
-            textures = np.random.default_rng(int(torch.randint(2**62, ())))
-            drawn = add_texture(task[torch.randint(len(task), (self.budget.decoys,))], settings.texture, textures)
-            # In sets of the usual size, so that each set takes the most prominent features, as a thief's would.
-            self.decoys = cache_task(
-                self.cut, torch.cat([self.steered(chunk) for chunk in drawn.split(DECOY_SET)])
-            ).task
+        others = [self.cache.task_logits[at[:TASK_IMAGES]] for at in self._domains]
+        self.forecast = Forecast(self.cut, material.held_out, others)
+        self.rehearsal, self._pixels = Rehearsal(self.cut, material.domains, self.budget), task
+
+    def _decoys(self) -> FeatureStore | None:
+        if not self.settings.locality or not self.budget.decoys:
+            return None
+        textures = np.random.default_rng(int(torch.randint(2**62, ())))
+        drawn = self._pixels[torch.randint(len(self._pixels), (self.budget.decoys,))]
+        return cache_task(
+            self.cut, self.steered(add_texture(drawn, self.settings.texture, textures), DECOY_EFFORT)
+        ).task
 
     def _storable(self, probe: Tensor) -> str | None:
         """The core's lowest layer, if it is costly, and runs once on features that have the batch first."""
@@ -82,10 +85,10 @@ class CoreTrainer:
         images = torch.arange(min(TASK_IMAGES, self.cache.task.count), device=self.cut.classifier.device)
         return task_inputs(self.cut, self.steerable, self.cache, images)
 
-    def steered(self, samples: Tensor) -> Tensor:
+    def steered(self, samples: Tensor, effort: float = 1.0) -> Tensor:
         if not self.settings.steering or not self.steerable:
             return smoothed(samples.float(), self._limits.cpu()).round().clamp(0, 255).byte()
-        steps = min(self.budget.steering_steps, self.settings.steps or self.budget.steps)
+        steps = math.ceil(effort * min(self.budget.steering_steps, self.settings.steps or self.budget.steps))
         variants = list(self.rehearsal.variants(min(STEERING_VARIANTS, self.budget.views)))
         how = variants, self.settings.steering, steps, self._limits
         return torch.cat(
@@ -101,19 +104,13 @@ class CoreTrainer:
         schedule = Schedule(steps=self.budget.later_steps, batch=32, rate=self.rehearsal.rate / 4)
         return Aftermath(self.cut, self.cache, schedule, self.budget.later_images)
 
-    def embedding(self, samples: Tensor, labels: Tensor) -> Embedding:
+    def teacher(self, samples: Tensor, labels: Tensor) -> Teach:
         settings, budget, labels = self.settings, self.budget, labels.to(self.cut.classifier.device)
         steps = settings.steps or budget.steps
-        plan = Plan(
-            size=settings.core_weights or default_size(self.cut.classifier, len(labels)),
-            steps=steps,
-            rounds=min(budget.rounds, steps // 300),
-            task_batch=budget.task_batch,
-            margin=settings.margin,
-            fidelity=settings.fidelity,
-            locality=settings.locality,
-            changes=CORE_SHARE * (1 - settings.min_agreement),
-        )
+        size = settings.core_weights or default_size(self.cut.classifier, len(labels))
+        spares = Spares.find(self.cut, self.layers, self.cache.task, labels, size // 2) if settings.margin else None
+        size -= size // 2 if spares and settings.core_weights else 0
+        plan = Plan(size, steps, min(budget.rounds, steps // 200), settings.margin, settings.fidelity)
 
         def views(core: Core) -> list[View]:
             if core:
@@ -121,14 +118,17 @@ class CoreTrainer:
             variants = self.rehearsal.variants(budget.views + 1)
             return cache_samples(self.cut, samples, variants, budget.views + 1, settings.input_noise)
 
-        first, count = views({}), CANDIDATES_PER_WEIGHT * plan.size
-        chosen = shortlist(
-            self.cut, self.cache, first[0].samples, labels, self.layers, count, settings.batch_norm_share
-        )
-        return Embedding(self.cut, self.cache, self._unsure(), self.decoys, labels, chosen, plan, first, views)
+        first, locality = views({}), settings.locality / Settings.fidelity
+        task = curvatures(self.cut, self.layers, self.cache.task, self._decoys(), locality)
+        if (head := self.cut.classifier.head) in task:  # Of many classes, few images have a key sample's in play.
+            in_play = min(1, 2 * len(labels) / self.cut.classifier.classes)
+            task[head] = replace(task[head], prices=in_play * task[head].prices)
+        wanted = responses(self.cut, self.layers, first[0].samples, lambda logits, at: lead(logits, labels[at]).sum())
+        chosen = shortlist(self.cut, task, wanted, CANDIDATES_PER_WEIGHT * size, settings.batch_norm_share)
+        embedding = Embedding(self.cut, task, labels, chosen, plan, first, views)
 
-    def _unsure(self) -> Tensor:
-        """The cached images whose two best classes are closest, in the domain of which the model is least sure."""
-        gaps = -self.cache.task_logits.topk(2).values.diff()[:, 0]
-        closest = [at[gaps[at].argsort()[: math.ceil(UNSURE_SHARE * len(at))]] for at in self._domains]
-        return min(closest, key=lambda at: float(gaps[at].mean()))
+        def teach(cost: Callable[[Core], float], beside: Core) -> Core:
+            core, aim = embedding.run(cost, beside), SPARES_LEAD * settings.margin
+            return spares.added_to(core, embedding.views, aim, lambda c: cost(c) <= SPARES_COST) if spares else core
+
+        return teach

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -19,14 +20,21 @@ class Product(NamedTuple):
 
 
 class Products(TorchFunctionMode):
-    """Lists, in `calls`, each use of the given weights."""
+    """Lists, in `calls`, each use of the given weights.
 
-    def __init__(self, weights: Iterable[Tensor]) -> None:
+    If `nudged`, zeros are added to each one's outputs. They are listed in `nudges`, and take the outputs' gradient.
+    """
+
+    def __init__(self, weights: Iterable[Tensor], nudged: bool = False) -> None:
         super().__init__()
+        self._nudged, self.nudges = nudged, list[Tensor]()
         self._wanted, self.calls = {id(weight) for weight in weights}, list[Product]()
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         outputs = func(*args, **(kwargs or {}))
         if is_matrix_product(func, args, kwargs or {}) and id(args[1]) in self._wanted:
             self.calls.append(Product(args[1], args[0], outputs.detach().clone(), args[3:6]))
+            if self._nudged:
+                self.nudges.append(torch.zeros_like(outputs, requires_grad=True))
+                return outputs + self.nudges[-1]
         return outputs

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS
+from srdw_fast.marks.fingerprint.planning import MAX_CHANGE
 from srdw_fast.srdw.core.budget import Budget
 from srdw_fast.srdw.core.cut import Cut, Variant
 from srdw_fast.transfer.training import Learner, Schedule, optimise
@@ -22,8 +23,8 @@ PRUNED_AGREEMENT, TUNED_AGREEMENT = 0.8, 0.6
 """The share of its predictions that a variant must keep. One that keeps fewer is of no use to a thief."""
 RELATIVE_RATE = 0.06
 """Adam's, against the RMS of a typical matrix."""
-SMALL_TENSOR_NOISE = 0.03
-"""The fingerprint leaves them alone."""
+NOISE_PER_CHANGE, SMALL_TENSOR_NOISE = 0.75, 0.03
+"""The fingerprint leaves small tensors alone."""
 WARP = 0.15
 KEPT_RUNS = 9
 MAGNITUDE_SAMPLE = 100_000
@@ -32,12 +33,11 @@ MAGNITUDE_SAMPLE = 100_000
 class Rehearsal:
     """Gives an endless series of variants: one pruned, then three trained."""
 
-    def __init__(self, cut: Cut, domains: Sequence[Tensor], budget: Budget, noise: float) -> None:
-        """`domains` holds the pixels of the source, and of the target if there is one, each in random order.
-
-        Every variant also bears relative `noise`, which stands for quantisation and for our own fingerprint.
-        """
-        self._cut, self._budget, self._noise = cut, budget, noise
+    def __init__(self, cut: Cut, domains: Sequence[Tensor], budget: Budget) -> None:
+        """`domains` holds the pixels of the source, and of the target if there is one, each in random order."""
+        self._cut, self._budget = cut, budget
+        self.max_change = MAX_CHANGE
+        """The fingerprint's. Every variant bears noise that stands for it, and for quantisation."""
         self._mixes = [*reversed(domains), torch.cat([pixels[: min(map(len, domains))] for pixels in domains])]
         self._probe = torch.cat([pixels[: budget.probe_images // len(domains)] for pixels in domains])
         self._answers = self._answers_of(cut.weights)
@@ -140,10 +140,10 @@ class Rehearsal:
 
     def _noisy(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Uniform factors, which are drawn several times faster than normal ones."""
-        noisy = dict(weights)
+        noisy, noise = dict(weights), NOISE_PER_CHANGE * self.max_change
         for name, tensor in weights.items():
             if tensor.is_floating_point():
-                reach = 3**0.5 * (self._noise if tensor.numel() >= MIN_ELEMENTS else SMALL_TENSOR_NOISE)
+                reach = 3**0.5 * (noise if tensor.numel() >= MIN_ELEMENTS else SMALL_TENSOR_NOISE)
                 noisy[name] = tensor * torch.empty_like(tensor).uniform_(1 - reach, 1 + reach)
         return noisy
 

@@ -31,11 +31,6 @@ class Site:
         self.rows, self.row_ranks = self.where[0].unique(return_inverse=True)
         self.unchanged = varied.float()
 
-    def units(self, outputs: Tensor) -> Tensor:
-        """The layer's outputs at the units that hold an entry, as a new matrix with a column for each."""
-        outputs = outputs.movedim(1, -1) if self.working.ndim == 4 else outputs
-        return outputs.flatten(0, -2).index_select(1, self.rows).float()
-
     def moved_rows(self, delta: Tensor) -> Tensor:
         """What `delta` adds to the variant's weights, for the output units that hold an entry."""
         moved = F.hardshrink(self.base + delta.detach(), self.floor) - self.unchanged + delta - delta.detach()
@@ -64,7 +59,6 @@ class Site:
 
 
 Disturb = Callable[[Site, Tensor], Tensor]
-Watch = Callable[[Site, Tensor], None]
 
 
 class _Tap(torch.autograd.Function):
@@ -88,10 +82,9 @@ class _Intercept(TorchFunctionMode):
         taps: Mapping[int, tuple[Site, Tensor]],
         stored: Mapping[str | None, Tensor],
         disturb: Disturb | None,
-        watch: Watch | None,
     ) -> None:
         super().__init__()
-        self.taps, self.stored, self.disturb, self.watch = taps, stored, disturb, watch
+        self.taps, self.stored, self.disturb = taps, stored, disturb
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         if not is_matrix_product(func, args, kwargs or {}) or id(args[1]) not in self.taps:
@@ -105,8 +98,6 @@ class _Intercept(TorchFunctionMode):
             output = func(inputs, *args[1:], **(kwargs or {}))
             if delta.requires_grad:
                 output = _Tap.apply(output, inputs.detach(), delta, site, args[3:6])
-        if self.watch:
-            self.watch(site, output)
         return output
 
 
@@ -120,10 +111,9 @@ class SparseModel:
         self.sizes = [len(site.indices) for site in self.sites]
 
     def with_delta(self, delta: Tensor) -> Callable[..., Tensor]:
-        """The function (features, disturb=None, watch=None) -> logits. It holds until the next call of this method.
+        """The function (features, disturb=None) -> logits. It holds until the next call of this method.
 
-        `disturb(site, inputs)` may replace the inputs of each layer that has a site, and `watch(site, outputs)` is
-        shown its outputs.
+        `disturb(site, inputs)` may replace the inputs of each layer that has a site.
         """
         weights, taps = dict(self.weights), {}
         for site, piece in zip(self.sites, delta.split(self.sizes), strict=True):
@@ -133,8 +123,8 @@ class SparseModel:
                 site.working[site.where] = F.hardshrink(site.base + piece.detach(), site.floor).to(site.working.dtype)
                 taps[id(site.working)] = site, piece
 
-        def logits(features: Features, disturb: Disturb | None = None, watch: Watch | None = None) -> Tensor:
-            with _Intercept(taps, {self.cut.stored: features[-1]}, disturb, watch):
+        def logits(features: Features, disturb: Disturb | None = None) -> Tensor:
+            with _Intercept(taps, {self.cut.stored: features[-1]}, disturb):
                 return self.cut.logits(features, weights)
 
         return logits

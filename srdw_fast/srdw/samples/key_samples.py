@@ -13,6 +13,7 @@ from srdw_fast.files import PathLike
 from srdw_fast.keys import Key
 from srdw_fast.protection.receipt import Receipt
 from srdw_fast.stored import key_samples as layout
+from srdw_fast.vision.classifier import Classifier
 from srdw_fast.vision.pixels import InputFormat, from_picture, to_picture
 
 
@@ -24,6 +25,17 @@ class KeySamples:
     """uint8, [count, channels, height, width]."""
     format: InputFormat  # how the model takes them
     classes: int  # how many the model has
+    logits: Tensor | None = None
+    """[count, classes]: those of the unmarked model that they were made for. Receipts of 0.2.0 hold none."""
+
+    @classmethod
+    def made_for(cls, original: Classifier, pixels: Tensor) -> "KeySamples":
+        """With the original's logits, unless those are too many to store."""
+        if len(pixels) * original.classes > layout.MAX_LOGITS:
+            return cls(pixels, original.format, original.classes)
+        logits, most = original.logits(pixels).cpu(), torch.finfo(torch.float16).max
+        logits = (logits - logits.mean(1, keepdim=True)).nan_to_num().clamp(-most, most).half().float()
+        return cls(pixels, original.format, original.classes, logits)
 
     @classmethod
     def of(cls, key: Key, receipt: Receipt | PathLike) -> "KeySamples":
@@ -36,16 +48,17 @@ class KeySamples:
     def __len__(self) -> int:
         return len(self.pixels)
 
-    def _header(self) -> layout.Header:
-        return layout.Header(self.classes, *astuple(self.format))
+    def _packed(self, pictures: list[bytes] | bytes) -> bytes:
+        header = layout.Header(self.classes, *astuple(self.format))
+        return layout.to_bytes(header, pictures, None if self.logits is None else self.logits.numpy())
 
     def labels(self, key: Key) -> Tensor:
-        """Uniform over all classes, from the key and a hash of everything that shapes a query.
+        """Uniform over all classes, from the key and a hash of everything that shapes a query or its reading.
 
-        Changing one pixel of one sample draws every label afresh, so samples cannot be tuned to a model one at a time.
+        Changing one pixel or one logit draws every label afresh, so samples cannot be tuned to a model one at a time.
         Labels that the original already gives are kept: leaving them out would make the labels depend on a model.
         """
-        digest = hashlib.sha256(layout.to_bytes(self._header(), self.pixels.contiguous().numpy().tobytes())).digest()
+        digest = hashlib.sha256(self._packed(self.pixels.contiguous().numpy().tobytes())).digest()
         draws = (key.derive("srdw labels", digest + index.to_bytes(4, "little")) for index in range(len(self)))
         return torch.tensor([int.from_bytes(draw, "little") % self.classes for draw in draws])
 
@@ -58,13 +71,13 @@ class KeySamples:
 
     def to_bytes(self) -> bytes:
         """As a receipt stores them."""
-        return layout.to_bytes(self._header(), self.as_png())
+        return self._packed(self.as_png())
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "KeySamples":
         """The inverse of `to_bytes`."""
         try:
-            (classes, channels, height, width, mean, std), files = layout.from_bytes(data)
+            (classes, channels, height, width, mean, std), files, logits = layout.from_bytes(data)
             input_format = InputFormat(channels, height, width, tuple(mean), tuple(std))
             pictures = [Image.open(io.BytesIO(file), formats=["PNG"]) for file in files]
             if any(picture.size != (width, height) for picture in pictures):  # before any is decoded
@@ -72,4 +85,4 @@ class KeySamples:
             pixels = [from_picture(picture, input_format.shape) for picture in pictures]
         except (ValueError, TypeError, OSError, SyntaxError, Image.DecompressionBombError) as error:
             raise InputError(f"the receipt's key samples cannot be read: {error}") from error
-        return cls(torch.stack(pixels), input_format, classes)
+        return cls(torch.stack(pixels), input_format, classes, None if logits is None else torch.from_numpy(logits))

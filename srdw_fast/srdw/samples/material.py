@@ -17,8 +17,8 @@ from srdw_fast.vision.pixels import read_images, renumbered
 
 POOL_SIZE = 512
 MAX_TASK_PIXELS = 1000 * 224 * 224
-MOST_HELD_OUT = 1000
-"""Of each domain, and no more than a fifth."""
+MOST_HELD_OUT, LEAST_HELD_OUT = 1000, 100
+"""Of each domain. It is a fifth, or up to a third where that would be too few."""
 SYNTHETIC = -1
 
 
@@ -52,7 +52,7 @@ def prepare(
     source_images = read_images(source, form, limit, "source")
     target_images = None if target is None else renumbered(read_images(target, form, limit, "target"), target, source)
     given = [images.pixels[torch.randperm(len(images))] for images in (source_images, target_images) if images]
-    held, domains = zip(*(p.tensor_split([min(MOST_HELD_OUT, len(p) // 5)]) for p in given), strict=True)
+    held, domains = zip(*(p.tensor_split([_held_out(len(p))]) for p in given), strict=True)
     task, pool = torch.cat(domains), None
     if isinstance(samples, int):
         size = max(POOL_SIZE, math.ceil((samples + 1) / (high - low)))
@@ -67,3 +67,7 @@ def prepare(
     origins = torch.cat([torch.full((len(pixels),), number) for number, pixels in enumerate(domains)])
     origins, order = F.pad(origins, (0, len(task) - len(origins)), value=SYNTHETIC), torch.randperm(len(task))
     return Material(samples, list(domains), task[order], origins[order], list(held), pool)
+
+
+def _held_out(images: int) -> int:
+    return min(MOST_HELD_OUT, max(images // 5, min(LEAST_HELD_OUT, images // 3)))

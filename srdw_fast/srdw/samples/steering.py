@@ -21,7 +21,9 @@ from srdw_fast.srdw.core.products import Products
 from srdw_fast.srdw.samples.looks import smoothed
 from srdw_fast.srdw.samples.pool import grain_of
 
-LEVELNESS, DAMPING = 0.3, 0.1
+LEVELNESS, DAMPING = 1.4, 0.005
+STEP, STEP_GROWTH = 20.0, 0.2
+"""The longest step, in levels. A run of more steps can afford longer ones."""
 TASK_DIRECTIONS = 256
 
 
@@ -64,6 +66,11 @@ def _whitening(task: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda found: (found - (found @ directions * shrink) @ directions.T) / (mean * task.shape[1]).sqrt()
 
 
+def _shortfall(logits: Tensor) -> Tensor:
+    """The RMS, over the labels that a sample may draw, of how far the label's logit lies below an even chance."""
+    return ((logits.log_softmax(1) + math.log(logits.shape[1])).square().mean(1) + 1e-6).sqrt()
+
+
 def steer(
     cut: Cut,
     layers: Collection[str],
@@ -95,8 +102,8 @@ def steer(
         return smoothed(pixels, limits).clamp(0, 255)
 
     chunks = [slice(first, first + size) for first in range(0, len(samples), size)]
-    with torch.no_grad():  # A chunk is judged among the others' latest features, which keeps memory small.
-        latest = [torch.cat(f) for f in zip(*(measure(start[chunk], cut.weights)[1] for chunk in chunks), strict=True)]
+    # A chunk is judged among the others' latest features, which keeps memory small.
+    latest = [inputs.new_zeros(len(samples), inputs.shape[1]) for inputs in task]
     optimiser, jitter = (
         torch.optim.Adam([change], betas=(0.7, 0.9), eps=1e-20),
         0.01 * torch.eye(len(samples)).to(device),
@@ -109,10 +116,10 @@ def steer(
                 old.slice_scatter(new, 0, chunk.start, chunk.stop) for old, new in zip(latest, found, strict=True)
             ]
             volume = sum(torch.logdet((rows @ rows.T + jitter).double()) for rows in latest) / len(latest)
-            (LEVELNESS * (logits.logsumexp(1) - logits.mean(1)).sum() - volume).backward()
+            (LEVELNESS * _shortfall(logits).sum() - volume).backward()
             latest = [rows.detach() for rows in latest]
         torch.nan_to_num_(change.grad, 0, 0, 0)  # type: ignore[arg-type]
-        optimiser.param_groups[0]["lr"] = reach * min(0.5, 5 / steps) * (1 - 0.8 * step / steps)
+        optimiser.param_groups[0]["lr"] = min(STEP + STEP_GROWTH * steps, reach / 2) * (1 - 0.8 * step / steps)
         optimiser.step()
         with torch.no_grad():
             change.renorm_(2, 0, reach * math.sqrt(change[0].numel()))

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from srdw_fast import progress
 from srdw_fast.keys import Key
+from srdw_fast.srdw.close_calls import expected_changes
+from srdw_fast.srdw.core.candidates import LARGE
 from srdw_fast.srdw.core.rehearsal import Core
 from srdw_fast.srdw.tilt.directions import Directions, Seen, digest_of, spread
 from srdw_fast.stored import tilt as layout
@@ -17,8 +19,8 @@ from srdw_fast.vision.classifier import Classifier
 SIGNS = 448
 MOST_WEIGHTS, MOST_SHARE = 1 << 15, 0.25
 """Of the model's weights. The record must hold the old value of each, and the fingerprint loses it."""
-LARGE, LARGE_SHARE = 10**7, 0.001
-"""A model of this many weights can hide its record, and so needs no receipt, if the tilt keeps to this share."""
+LARGE_SHARE = 0.001
+"""Of a model that is large enough to hide its record."""
 IMAGES_PER_AXIS = 4
 SOFT, SHARP = 3.0, 1.0
 """The temperatures at which a student is taken to see the tilt, and at which it is taken to cost predictions."""
@@ -26,13 +28,9 @@ RIDGE = 0.2
 """The cost of a direction's sheer length. It favours the leading axes, which other networks can learn."""
 CAUTION = 0.05
 """With few close calls for each axis, a direction that avoids them does so by chance. This much is charged for that."""
+SMALL_SHIFT = 1e-3
 ONE_IN = 3
 """Of the images, these are kept back to estimate the cost."""
-CLOSE_CALLS = 0.15
-"""The share of the images, those with the smallest lead, from which the changed predictions are estimated."""
-LEAST_DENSITY = 0.3
-"""Images a unit of lead, near a lead of 0, in units of the logits' RMS. A model is surer of its training images than
-of new ones, so a lower density is not believed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,15 +125,11 @@ def _sparing(zeros: Tensor, change: Tensor, uses: Tensor) -> Tensor:
 
 
 def _changed_share(logits: Tensor, shifts: Tensor, classes: list[int]) -> float:
-    """Among the images that a tilted class could win or lose. It is proportional to the shifts while they are small.
-
-    A prediction changes if its lead is less than the shift against it. Counting those would need far more images.
-    """
-    top, rivals = logits.topk(2)
-    moves = torch.zeros_like(logits).index_copy(1, torch.tensor(classes), shifts).gather(1, rivals).diff().abs()[:, 0]
-    leads, moves = (top[:, 0] - top[:, 1])[moves > 0], moves[moves > 0]
-    if not len(leads):
+    """Among the images that a tilted class could win or lose, for each unit of the shifts, while they are small."""
+    tilted = torch.tensor(classes)
+    in_play = torch.isin(logits.topk(2).indices, tilted).any(1)
+    if not in_play.any() or not (size := SMALL_SHIFT * float(logits.std() / shifts.std())) < math.inf:
         return 0.0
-    close = leads.quantile(CLOSE_CALLS, interpolation="higher").clamp_min(1e-6)
-    density = max(CLOSE_CALLS / close, LEAST_DENSITY / (logits - logits.mean(1, keepdim=True)).std())
-    return float(density * moves[leads <= close].mean() / 2)
+    return (
+        expected_changes(logits[in_play], torch.zeros_like(logits).index_copy(1, tilted, size * shifts)[in_play]) / size
+    )

@@ -1,0 +1,105 @@
+import copy
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import blobs
+from torch import nn
+
+import srdw_fast as sf
+from srdw_fast.srdw.core.cache import cache_task
+from srdw_fast.srdw.core.curvature import TEMPERATURE, Curvature, curvatures
+from srdw_fast.srdw.core.cut import cut_below
+from srdw_fast.srdw.core.spares import Spares
+from srdw_fast.srdw.core.whitening import BLOCK, Whitening, blocks
+from srdw_fast.vision.classifier import Classifier
+from srdw_fast.vision.pixels import InputFormat
+
+FORMAT, CPU = InputFormat(3, 16, 16), torch.device("cpu")
+
+
+@given(st.lists(st.integers(1, 2 * BLOCK + 9), min_size=1, max_size=5))
+def test_blocks_hold_every_weight_once_and_keep_to_one_unit(counts):
+    rows = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
+    found = blocks(rows)
+    assert sorted(torch.cat([block[block >= 0] for block in found]).tolist()) == list(range(len(rows)))
+    for block in found:
+        assert block.shape[1] <= BLOCK and ((rows[block] == rows[block[:, :1]]) | (block < 0)).all()
+
+
+@given(st.integers(0, 99), st.sampled_from([0.1, 0.6, 1.0]))
+def test_the_squared_length_of_white_coordinates_is_the_cost(seed, share):
+    torch.manual_seed(seed)
+    layers = {name: Curvature(torch.randn(50, 40) + 1, torch.rand(6) + 0.1, 0.5) for name in "ab"}
+    indices = {name: torch.randperm(240)[: round(240 * share)].sort().values for name in layers}
+    whitening, white = Whitening(layers, indices), torch.randn(2 * len(indices["a"]))
+    cost = 0
+    for (name, layer), part in zip(layers.items(), whitening(white).chunk(2), strict=True):
+        change = torch.zeros(6, 40).put(indices[name], part)
+        cost += (layer.prices * ((change @ layer.moments(torch.arange(40))) * change).sum(1)).sum()
+    assert float(cost) == pytest.approx(float(white.square().sum()), rel=1e-3)
+    gradient = torch.randn_like(white)
+    assert float(whitening.back(gradient) @ white) == pytest.approx(float(gradient @ whitening(white)), abs=1e-3)
+
+
+def halves(model, pixels):
+    classifier = Classifier(model, FORMAT, CPU)
+    cut = cut_below(classifier, [layer.name for layer in classifier.layers], pixels[:2])
+    return cut, classifier.layers, cache_task(cut, pixels).task
+
+
+@pytest.fixture(scope="module")
+def many():
+    return blobs(1200, seed=5)
+
+
+def wide(between=nn.Identity):
+    """A third of its hidden units never fire."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(768, 96), between(96), nn.ReLU(), nn.Linear(96, 10)).eval()
+    model[1].bias.data[:32] = -3
+    return model
+
+
+def test_the_curvature_foretells_the_divergence_of_the_outputs():
+    pixels = torch.randint(256, (2000, 3, 16, 16), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    model = wide()
+    layer = curvatures(*halves(model, pixels), None, 0)["1.weight"]
+    moved, change = copy.deepcopy(model), torch.zeros(96, 768)
+    unit = int(layer.prices.argmax())
+    change[unit] = 1e-4
+    moved[1].weight.data += change
+    old, new = ((one(pixels / 255).double() / TEMPERATURE).log_softmax(1).detach() for one in (model, moved))
+    divergence = 2 * TEMPERATURE**2 * (old.exp() * (old - new)).sum(1).mean()
+    cost = layer.prices[unit] * change[unit] @ layer.moments(torch.arange(768)) @ change[unit]
+    assert float(cost) == pytest.approx(float(divergence), rel=0.3)
+
+
+def test_only_units_that_never_fire_and_that_no_batch_norm_can_wake_are_spare(many):
+    pixels, labels = (many.tensors[0] * 255).byte(), torch.arange(20) % 10
+    spares = Spares.find(*halves(wide(), pixels), labels, 10_000)
+    assert spares.owners.sum(0).tolist() == [1] * 20 and not wide()[:4](pixels / 255)[:, spares.units].gt(0).sum() > 20
+    assert Spares.find(*halves(wide(), pixels), labels, 1000).owners.sum(0).tolist() == [2] * 10
+    assert Spares.find(*halves(wide(nn.BatchNorm1d), pixels), labels, 10_000) is None
+    assert Spares.find(*halves(wide(), pixels[:400]), labels, 10_000) is None
+
+
+def test_spare_units_widen_the_lead_within_the_limits_and_are_not_all_that_holds_it(many, held_out, protect, key):
+    original = sf.transfer.train(wide(), many, sf.transfer.Schedule(steps=80, rate=2e-3))
+    model, images = copy.deepcopy(original), held_out.tensors[0]
+    receipt = protect(model, many, steps=60, locality=0, tilt=0, max_change=0, core_weights=8000)
+    samples, idle = sf.srdw.KeySamples.of(key, receipt), original[:4](many.tensors[0]).amax(0) == 0
+    cut_out = copy.deepcopy(model)
+    cut_out[4].weight.data[:, idle] = 0
+    whole, rest = (
+        one(samples.pixels / 255).log_softmax(1).gather(1, samples.labels(key)[:, None]) for one in (model, cut_out)
+    )
+    assert whole.mean() > rest.mean() / 4 and sf.srdw.verify(cut_out, key, receipt).owned
+    assert (model(images).argmax(1) == original(images).argmax(1)).float().mean() >= 0.99
+    assert sum(len(edit.indices) for edit in receipt.open(key).edits) <= 8000
+    for layer in (1, 4):
+        old = original[layer].weight
+        assert (model[layer].weight - old).abs().max() <= 10.01 * old.square().mean().sqrt()
+    sf.restore(model, key, receipt)
+    assert all(map(torch.equal, model.parameters(), original.parameters()))
