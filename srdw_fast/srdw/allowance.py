@@ -17,8 +17,8 @@ FOR_ROBUSTNESS, AT_THE_DEFAULT, FOR_THE_MESSAGE, FOR_A_PAYLOAD = 0.25, 0.4, 0.6,
 """Of the predictions that all marks may change, the share that the fingerprint alone may, by what it is needed for."""
 LEAST_IMAGES = 150
 """Fewer cannot show that a fingerprint above the default is harmless."""
-HEADROOM = 1.3
-"""The core's weights do not move with the fingerprint, so the others must move further."""
+HEADROOM, JUST_SHORT = 1.3, 0.99
+"""Against the least that holds the message. The core's weights do not move with the fingerprint, so others must."""
 
 
 class Allowance(NamedTuple):
@@ -46,7 +46,7 @@ def allowance(options: Options, cost: Cost, images: int, used: Callable[[float, 
         if options.payload:
             remedy = f"shorten it, give {LEAST_IMAGES} images or more, or set max_change to {least:.3f} to accept that"
             raise NoRoomError(f"the payload may change too many of the model's predictions: {remedy}")
-    if change < cost.least <= MAX_CHANGE:
+    if change < cost.least <= (MAX_CHANGE if images < LEAST_IMAGES else MOST_CHANGE):
         outcome = "the fingerprint holds no message, since one that does would change too many predictions"
         progress.LOG.warning("srdw: %s; to have one, set max_change and lower min_agreement", outcome)
     return Allowance(change, change if options.payload else min(change, bare))
@@ -61,6 +61,8 @@ def _steps(options: Options, cost: Cost, least: float, bare: float) -> Iterator[
             yield MAX_CHANGE, AT_THE_DEFAULT
         yield least, FOR_A_PAYLOAD if options.payload else FOR_THE_MESSAGE
     if not options.payload:
+        if MAX_CHANGE < cost.least <= MOST_CHANGE:  # At the default, so small a model may get no fingerprint at all.
+            yield JUST_SHORT * cost.least, AT_THE_DEFAULT
         yield from ((bare / 2**n, AT_THE_DEFAULT) for n in range(4))
 
 

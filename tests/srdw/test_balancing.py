@@ -92,12 +92,18 @@ def test_the_shifts_and_not_the_luck_of_the_count_decide(shift, ties, too_dear):
         (Cost(0.01, 0.02), 70, b"kept", 500, 0.013),
         (Cost(0.05, 0.1), 1, None, 500, 0.13),
         (Cost(0.05, 0.1), 5, None, 500, 0.065),
+        (Cost(0.05, 0.1), 8, None, 500, 0.065),
         (Cost(0.05, 0.1), 1, None, 100, 0.05 / 1.3),
     ],
 )
 def test_the_fingerprint_is_as_strong_as_the_predictions_can_bear(cost, slope, payload, images, expected):
     found = allowance(Options(payload=payload), cost, images, lambda change, _: slope * change)
     assert found.max_change == pytest.approx(expected)
+
+
+def test_a_small_model_that_cannot_bear_the_message_keeps_a_lighter_fingerprint(caplog):
+    found = allowance(Options(), Cost(0.06, 0.1), 500, lambda change, _: 0.7 if change >= 0.06 else 0.3)
+    assert 0.059 < found.max_change < 0.06 and "holds no message" in caplog.text
 
 
 @pytest.mark.parametrize(("slope", "images"), [(30, 500), (1, 100)])

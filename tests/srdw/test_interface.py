@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::srdw_fast.errors.MarkWarning", "ignore::srdw_fast.srdw.WeakMarkWarning"
 )
 
-QUICK = {"vae_steps": 10, "steps": 120, "steering": 0, "locality": 0, "core_weights": 3000, "max_change": 0.01}
+QUICK = {"vae_steps": 10, "steps": 120, "steering": 0, "locality": 0, "core_weights": 10_000, "max_change": 0.01}
 NETWORK = """
 from torch import nn
 
