@@ -17,7 +17,7 @@ class Strength(NamedTuple):
 
 
 WEAKER = tuple(Strength(share, share) for share in (0.8, 0.6, 0.45, 0.3))
-STRONGER = Strength(1.3, 0.7), Strength(2, 0.7), Strength(4, 1), Strength(20, 1), Strength(100, 1)
+STRONGER = Strength(1.3, 0.7), Strength(2, 0.7), *(Strength(size, 1) for size in (3, 5, 10, 30, 100))
 """The first two make room for the core. Beside a still larger one, the tilt hardly counts."""
 
 
@@ -47,7 +47,7 @@ def balanced(attempt: Callable[[Strength], Attempt[T]]) -> Attempt[T]:
             break
         best = found
     for strength in STRONGER:
-        if best.proves:
+        if best.proves or (best.excess and best.excess.harms):
             break
         best = again(strength, f"{best.report.matches} of {best.report.total} key samples are learnt")
     return best

@@ -13,12 +13,9 @@ LEAST_DENSITY, SCALE_CLASSES = 0.3, 10
 
 A model is surer of its training images than of new ones, so a lower density is not believed.
 """
-PAIRINGS = 16
-
-
-def _lead(logits: Tensor, labels: Tensor) -> Tensor:
-    """How far each label's logit is ahead of the best other one."""
-    return logits.gather(1, labels[:, None])[:, 0] - logits.scatter(1, labels[:, None], -torch.inf).amax(1)
+NEAREST_SHARE, LEAST_NEAREST = 0.05, 60
+"""Leads crowd towards 0. How much is measured on this share of all images, or on this many."""
+PAIRINGS, RIVALS = 16, 32
 
 
 def expected_changes(logits: Tensor, shifts: Tensor, others: Tensor | None = None, wary: bool = True) -> float:
@@ -26,25 +23,38 @@ def expected_changes(logits: Tensor, shifts: Tensor, others: Tensor | None = Non
 
     With few images for each class, most classes are in no close call. The shifts are then also tried on the others.
     """
-    own = _changes(logits, shifts, wary)
+    every = logits if others is None else torch.cat([logits, others])
+    best, classes = every.topk(min(RIVALS, every.shape[1]))
+    scale = (best[:, :SCALE_CLASSES] - best[:, :SCALE_CLASSES].mean(1, keepdim=True)).std().clamp_min(1e-6)
+    density = _close(best[:, 0] - best[:, 1], NEAREST_SHARE, LEAST_NEAREST)[1]
+    density = max(density, wary * LEAST_DENSITY / scale)
+    winners = classes[: len(logits), :1]
+    after = (logits + shifts).gather(1, winners)[:, 0] - (logits + shifts).scatter(1, winners, -torch.inf).amax(1)
+    own = _changes(best[: len(logits), 0] - best[: len(logits), 1], after, density)
     weight = logits.shape[1] / (logits.shape[1] + len(logits))
     if others is None or weight < 0.1:
         return own
-    every = torch.cat([logits, others])
-    places = torch.arange(len(every))
-    paired = sum(_changes(every, shifts[(places + turn) % len(shifts)], wary) for turn in range(1, PAIRINGS + 1))
-    return (1 - weight) * own + weight * paired / PAIRINGS
+
+    def paired(turn: int) -> float:
+        moved = best + shifts[(torch.arange(len(every))[:, None] + turn) % len(shifts), classes]
+        return _changes(best[:, 0] - best[:, 1], moved[:, 0] - moved[:, 1:].amax(1), density)
+
+    return (1 - weight) * own + weight * sum(map(paired, range(1, PAIRINGS + 1))) / PAIRINGS
 
 
-def _changes(logits: Tensor, shifts: Tensor, wary: bool) -> float:
-    """A close call's lead might as well have been any other up to `close`."""
-    winners = logits.argmax(1)
-    before, after = _lead(logits, winners), _lead(logits + shifts, winners)
-    share = min(0.5, max(CLOSE_SHARE, LEAST_CLOSE / len(logits)))
-    close = before.quantile(share, interpolation="higher").clamp_min(1e-6)
+def _close(leads: Tensor, share: float, least: int) -> tuple[Tensor, Tensor]:
+    """The lead that this share of the images, or this many, stay under, and the images a unit of lead below it."""
+    share = min(0.5, max(share, least / len(leads)))
+    close = leads.quantile(share, interpolation="higher").clamp_min(1e-6)
+    return close, share / close
+
+
+def _changes(before: Tensor, after: Tensor, density: Tensor) -> float:
+    """From the winners' leads. A close call's might as well have been any other, at the `density` of those near 0."""
+    close, own_density = _close(before, CLOSE_SHARE, LEAST_CLOSE)
     falls = torch.where(before <= close, ((before - after) / close).clamp(-1, 1), 0)
     # The mean size of the shifts is the steadier estimate. But where three classes nearly tie, most leads fall.
-    chance = max(falls.abs().mean() / 2, falls.clamp_min(0).mean()) + ((before > close) & (after < 0)).float().mean()
-    best = logits.topk(min(SCALE_CLASSES, logits.shape[1])).values
-    scale = (best - best.mean(1, keepdim=True)).std().clamp_min(1e-6)
-    return float(chance * max(1, wary * LEAST_DENSITY / scale / (share / close)))
+    near = max(falls.abs().mean() / 2, falls.clamp_min(0).mean())
+    # Small shifts meet only the crowd near 0, and large ones all the close calls.
+    crowding = 1 + (density / own_density - 1).clamp_min(0) * (1 - near / (own_density * close)).clamp_min(0) ** 4
+    return float(near * crowding + ((before > close) & (after < 0)).float().mean())

@@ -14,6 +14,7 @@ from torch.distributions import Binomial
 from srdw_fast import progress
 from srdw_fast.srdw.close_calls import expected_changes
 from srdw_fast.srdw.core.aftermath import Aftermath
+from srdw_fast.srdw.core.forecast import Forecast
 from srdw_fast.srdw.core.rehearsal import Core
 from srdw_fast.srdw.settings import Settings
 from srdw_fast.vision.classifier import Classifier
@@ -43,20 +44,21 @@ class Costs:
         held_out: Sequence[Tensor],
         aftermath: Aftermath,
         min_agreement: float,
-        logits: Sequence[Tensor] | None = None,
+        forecast: Forecast | None = None,
     ) -> None:
-        """`held_out` has each domain's pixels, and `logits` the original's on them, if those are known in float32.
+        """`held_out` has each domain's pixels. A `forecast` knows the original's logits on those and other images.
 
         A lower `min_agreement` widens the other limits with it.
         """
         self._original, self._held_out, self._aftermath = original, held_out, aftermath
-        self._logits = logits or self._logits_of(original)
+        self._logits = forecast.logits if forecast and forecast.exact else self._logits_of(original)
+        self._others: Sequence[Tensor | None] = forecast.others if forecast else [None] * len(held_out)
         self._changes = 1.0 - min_agreement
         self._slack = max(1.0, self._changes / USUAL_CHANGES) ** 2
 
     def excess(self, marked: nn.Module, core: Core) -> Excess | None:
         """A harmful cost, or else the first that is too high. `marked` bears every mark, and `core` holds its edits."""
-        found = list(map(self._held_out_excess, self._logits, self.shifts(marked)))
+        found = list(map(self._held_out_excess, self._logits, self.shifts(marked), self._others))
         if any(found):
             return max(filter(None, found), key=lambda excess: excess.harms)
         later, control = self._aftermath.predictions(core), self._aftermath.control()
@@ -78,11 +80,11 @@ class Costs:
 
         return list(map(run, self._held_out))
 
-    def _held_out_excess(self, logits: Tensor, shifts: Tensor) -> Excess | None:
+    def _held_out_excess(self, logits: Tensor, shifts: Tensor, others: Tensor | None = None) -> Excess | None:
         """The shifts tell the share of changes more surely than their count does, unless that is far from it."""
         beliefs, before, after, count = logits.softmax(1), logits.argmax(1), (logits + shifts).argmax(1), len(logits)
         changed, (lost, error) = int((before != after).sum()), _loss(beliefs, before, after)
-        expected, limit = expected_changes(logits, shifts, wary=False), max(1, round(self._changes * count, 6))
+        expected, limit = expected_changes(logits, shifts, others, wary=False), max(1, round(self._changes * count, 6))
         outcome = f"the marks changed {changed} of {count} held-out predictions, and their shifts imply {expected:.1%}"
         progress.LOG.info("srdw: %s", outcome)
         chance = Binomial(count, torch.tensor(self._changes)).log_prob(torch.arange(changed, count + 1.0)).exp().sum()

@@ -85,13 +85,16 @@ def learn(
     if not isinstance(wanted, int) or not 1 <= wanted <= MAX_KEY_SAMPLES:
         raise InputError(f"key_samples must be a whole number from 1 to {MAX_KEY_SAMPLES:,}; found {key_samples!r}")
     device = device or choose_device(next(model.parameters(), torch.empty(0)).device)
-    with torch.inference_mode(False), torch.enable_grad(), seeded(key.seed("srdw training"), device):
+    precise = torch.autocast(device.type, enabled=False)  # The caller's own autocast would break the linear algebra.
+    with torch.inference_mode(False), torch.enable_grad(), precise, seeded(key.seed("srdw training"), device):
         classifier = Classifier(model, input_format or infer_format(model, source), device)
         layers = core_layers(classifier, settings, excluded)  # refuses bad settings before the work
         _warn_if_too_few(wanted, classifier.classes)
         given = key_samples.pixels if isinstance(key_samples, KeySamples) else wanted
         progress.LOG.info("srdw: reading images and making %d key samples", wanted)
-        material = prepare(classifier, key, source, target, given, settings, Budget.of(0, classifier.cost).images)
+        material = prepare(
+            classifier, key, source, target, given, settings, Budget.of(0, classifier.cost, classifier.classes).images
+        )
         return _embed(model, classifier, key, message, options, cost, layers, material, settings, key_samples)
 
 
@@ -118,8 +121,7 @@ def _embed(
     """Adjusts the marks until a finished copy answers the key samples, as the receipt stores them, at a low cost."""
     progress.LOG.info("srdw: caching the task's activations, and rehearsing attacks")
     trainer = CoreTrainer(classifier, material, settings, layers)
-    known = trainer.forecast.logits if trainer.forecast.exact else None
-    costs = Costs(classifier, material.held_out, trainer.aftermath(), settings.min_agreement, known)
+    costs = Costs(classifier, material.held_out, trainer.aftermath(), settings.min_agreement, trainer.forecast)
     trial = partial(fingerprinted, model, key, message, options)
     sizing = Sizing(trainer.forecast, costs, 1 - settings.min_agreement, trial)
     if settings.max_change is None:
@@ -133,7 +135,9 @@ def _embed(
     samples = given if isinstance(given, KeySamples) and same else KeySamples.made_for(classifier, pixels)
     head, tilt = classifier.head, None
     if settings.tilt and head in trainer.steerable:
-        tilt = plan_tilt(classifier, key, trainer.seen(head), min(settings.tilt, sizing.for_tilt(changes.max_change)))
+        wanted = min(settings.tilt, sizing.for_tilt(changes.max_change))
+        if tilt := plan_tilt(classifier, key, trainer.seen(head), wanted):
+            tilt = replace(tilt, change=tilt.change * sizing.fitting(tilt.added_to({}), wanted))
     elif settings.tilt and any(layer.name == head for layer in layers):
         progress.LOG.warning("srdw: no tilt for students: the inputs of %s are detached from the images", head)
     attachments = {ATTACHMENT: samples.to_bytes(), **(tilt.attachments if tilt else {})}
@@ -144,13 +148,15 @@ def _embed(
 
     share = sizing.for_core(changes.max_change, tilted({}))
     progress.LOG.info("srdw: teaching the core")
-    teach = trainer.teacher(pixels, samples.labels(key))
+    teach = trainer.teacher(pixels, samples.labels(key), tilted({}))
 
     def attempt(strength: Strength) -> Attempt[Learnt]:
-        def core_cost(core: Core) -> float:
-            return sizing.changed_by(core) / (strength.core * share)
+        added = sizing.added_to(beside := tilted({}, strength.tilt))
 
-        core = tilted(teach(core_cost, tilted({}, strength.tilt)), strength.tilt)
+        def core_cost(core: Core) -> float:
+            return added(tilted(core, strength.tilt)) / (strength.core * share)
+
+        core = tilted(teach(core_cost, beside), strength.tilt)
         edits, note = compensate(model.state_dict(), core, head, key)
         marked = copy_of(model)
         mark = partial(protection.protect, marked, key, message, edits=edits, notes={NOTE: note}, **chosen)
@@ -165,16 +171,15 @@ def _embed(
 
     best = balanced(attempt)
     remedy = "add images and raise task_samples, raise core_weights, or ask for fewer key samples"
-    if best.proves and best.excess and best.excess.harms:
-        raise EmbeddingError(
-            f"{best.excess.words}, even at their weakest: {remedy}; or lower min_agreement to accept it"
-        )
+    strength = "at the strength that a verdict needs" if best.strength.core > 1 else "even after backing off"
+    if best.excess and best.excess.harms:
+        raise EmbeddingError(f"{best.excess.words}, {strength}: {remedy}; or lower min_agreement to accept it")
     require_proof(best.report)
     if tilt and (kept := best.strength.tilt) < 1:
         outcome = f"the tilt was cut to {kept:.0%} of its size, so a student may escape a verdict"
         progress.LOG.warning("srdw: %s; a lower min_agreement keeps more of it", outcome)
     if best.excess:
-        warnings.warn(f"{best.excess.words}, even after backing off: {remedy}", WeakMarkWarning, stacklevel=4)
+        warnings.warn(f"{best.excess.words}, {strength}: {remedy}", WeakMarkWarning, stacklevel=4)
     return best.result
 
 

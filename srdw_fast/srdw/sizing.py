@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from functools import cache
 
+import torch
 from torch import Tensor, nn
 
 from srdw_fast import progress
@@ -13,6 +14,7 @@ from srdw_fast.srdw.costs import USUAL_CHANGES, Costs
 
 SPARE, DOUBT = 0.15, 6.0
 """The marks are sized for less than the limit: by this share, and by this over the root of the held-out images."""
+TOLERANCE = 1.1
 LEAST_SHARE = 0.45
 """Of that aim, what the core and the tilt each get however much the fingerprint takes."""
 
@@ -42,15 +44,28 @@ class Sizing:
     def for_tilt(self, max_change: float) -> float:
         return self._left(self._fingerprint(max_change), LEAST_SHARE * self._aim)
 
+    def fitting(self, tilt: Core, share: float) -> float:
+        """The multiple of the tilt that keeps to its share. Planned on few images, it costs more on others."""
+        return TOLERANCE * share / max(self._changed_by(tilt), TOLERANCE * share)
+
     def for_core(self, max_change: float, tilt: Core) -> float:
-        taken = self._fingerprint(max_change), self.changed_by(tilt)
+        taken = self._fingerprint(max_change), self._changed_by(tilt)
         shares = (
             "the fingerprint should change %.2f%% of predictions and the tilt %.2f%%, and the core may change %.2f%%"
         )
         progress.LOG.info("srdw: " + shares, *(100 * share for share in (*taken, self._left(*taken))))
         return self._left(*taken)
 
-    def changed_by(self, core: Core) -> float:
+    def added_to(self, tilt: Core) -> Callable[[Core], float]:
+        """From a tilted core to what the core changes. The tilt magnifies a core's effect on the head's inputs."""
+        tilted = self._forecast.shifts(tilt)
+
+        def changes(both: Core) -> float:
+            return self._forecast.changes([*map(torch.sub, self._forecast.shifts(both), tilted)])
+
+        return changes
+
+    def _changed_by(self, core: Core) -> float:
         return self._forecast.changes(self._forecast.shifts(core))
 
     def _fingerprint(self, max_change: float) -> float:

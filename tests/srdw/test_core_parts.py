@@ -22,7 +22,7 @@ FORMAT, CPU = InputFormat(3, 16, 16), torch.device("cpu")
 @given(st.lists(st.integers(1, 2 * BLOCK + 9), min_size=1, max_size=5))
 def test_blocks_hold_every_weight_once_and_keep_to_one_unit(counts):
     rows = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
-    found = blocks(rows)
+    found = blocks(rows, BLOCK)
     assert sorted(torch.cat([block[block >= 0] for block in found]).tolist()) == list(range(len(rows)))
     for block in found:
         assert block.shape[1] <= BLOCK and ((rows[block] == rows[block[:, :1]]) | (block < 0)).all()

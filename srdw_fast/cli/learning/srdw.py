@@ -139,6 +139,7 @@ def verify(
         raise click.UsageError("give either MODEL or --answers")
     if (original is None) != (data is None) or (data and answers):
         raise click.UsageError("--original and --data go together, and with MODEL")
+    from srdw_fast.protection.report import convinces
     from srdw_fast.srdw import blackbox, open_dataset, verify_answers
 
     if answers is not None:
@@ -148,7 +149,9 @@ def verify(
         report = blackbox.verify(str(model), key, receipt, original, data and open_dataset(data), **networks)
     verdict = "Owned" if report.owned else "Not shown to be yours"
     tilt = f", and the tilt reads z = {report.tilt.z:.1f} on {report.tilt.images:,} images" if report.tilt else ""
-    line = f"{verdict}: {report.matches} of {report.total} key samples match{tilt} ({chance(report.log10_p)})"
+    lean = report.matches < report.total and report.score_log10_p is not None and convinces(report.score_log10_p)
+    scores = ", their scores lean to the key's labels" * lean
+    line = f"{verdict}: {report.matches} of {report.total} key samples match{scores}{tilt} ({chance(report.log10_p)})"
     show(as_json, report.to_dict(), [line])
     sys.exit(EXIT_CODES["intact" if report.owned else "unmarked"])
 

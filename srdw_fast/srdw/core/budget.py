@@ -1,9 +1,11 @@
-"""How much work each stage of the embedding gets. It follows from the model's cost alone, never from the device."""
+"""How much work each stage of the embedding gets. It follows from the model alone, never from the device."""
 
 from dataclasses import dataclass, replace
 
 CHEAP_STEP, CHEAP_MODEL, COSTLY_MODEL = 10**7, 2 * 10**8, 18 * 10**8
 """Multiply-adds an image, above the cut and in all. The last is ResNet-18's at 224 pixels."""
+MANY_CLASSES = 100
+"""With fewer, a verdict needs over a quarter of the key samples, so they get more work."""
 LEAST_WORK = 0.7
 """The images and steering steps of the costliest models, as a share of that one's."""
 
@@ -34,11 +36,10 @@ class Budget:
     """The most that it is judged on."""
 
     @classmethod
-    def of(cls, step_cost: int, model_cost: int) -> "Budget":
+    def of(cls, step_cost: int, model_cost: int, classes: int) -> "Budget":
         more = max(LEAST_WORK, (COSTLY_MODEL / max(model_cost, CHEAP_MODEL)) ** 0.5)
-        costly = replace(
-            _COSTLY, images=round(more * _COSTLY.images), steering_steps=round(more * _COSTLY.steering_steps)
-        )
+        costly = _COSTLY if classes >= MANY_CLASSES else replace(_COSTLY, steering_steps=15, views=4)
+        costly = replace(costly, images=round(more * costly.images), steering_steps=round(more * costly.steering_steps))
         budget = cls() if model_cost <= CHEAP_MODEL else costly
         if step_cost <= CHEAP_STEP:
             return budget

@@ -21,6 +21,7 @@ TEMPERATURE = 1.5
 """Above 1, so that the runners-up count: predictions change between them and the winner."""
 IMAGES, ROWS = 4096, 4096
 """The most images to measure, and about the most of their positions."""
+LEAST_APART = 0.15
 LEAST_PRICE = 0.1
 """Against the mean of the layer's units."""
 DAMPING, DOUBT = 0.005, 0.5
@@ -112,18 +113,24 @@ def _batch_responses(
         gradient = gradient.float().movedim(1, -1) if call.weight.ndim == 4 else gradient.float()
         gradient = gradient.reshape(len(batch) if len(gradient) == len(batch) else 1, -1, gradient.shape[-1])
         # A change's effects at an image's positions are partly alike, and partly unrelated.
-        squares = (gradient.sum(1).square() + gradient.square().sum(1)) / 2
-        yield names[id(call.weight)], Response(_weighted(call, gradient, most_rows), squares)
+        alike, unrelated = gradient.sum(1).square(), gradient.square().sum(1)
+        apart = (unrelated.sum() / alike.sum().clamp_min(1e-30)).clamp(LEAST_APART, 1)
+        squares = (alike + unrelated) / 2 * len(gradient) / len(batch)
+        yield names[id(call.weight)], Response(_weighted(call, gradient, apart, most_rows), squares)
 
 
-def _weighted(call: Product, gradient: Tensor, most_rows: int) -> Tensor:
-    """Half of the weight is spread evenly over the images, and half goes to those whose outputs respond most."""
+def _weighted(call: Product, gradient: Tensor, apart: Tensor, most_rows: int) -> Tensor:
+    """Half of the weight is spread evenly over the images, and half goes to those whose outputs respond most.
+
+    Pooling averages out what sets an image's positions apart, so that counts only by the share `apart`.
+    """
     sizes = gradient.norm(dim=2).nan_to_num(0, 0, 0) + 1e-20
     by_image = F.normalize(F.normalize(sizes.sum(1), dim=0, eps=1e-30).square(), 1, 0) + 1 / len(sizes)
-    weights, rows = (F.normalize(sizes, 1, 1, eps=1e-30) * by_image[:, None] / 2).flatten(), _rows(call)
-    if len(rows) <= most_rows:
-        return rows.float() * weights.sqrt()[:, None]
-    return rows[weights.multinomial(most_rows, replacement=True)].float() / most_rows**0.5
+    shares, rows = F.normalize(sizes, 1, 1, eps=1e-30), _rows(call).float().reshape(*sizes.shape, -1)
+    weights, rows = (shares * by_image[:, None] / 2).flatten(), (shares[:, None] @ rows).lerp(rows, apart.sqrt())
+    if len(weights) <= most_rows:
+        return rows.flatten(0, 1) * weights.sqrt()[:, None]
+    return rows.flatten(0, 1)[weights.multinomial(most_rows, replacement=True)] / most_rows**0.5
 
 
 def _rows(call: Product) -> Tensor:

@@ -17,14 +17,14 @@ def edited(cut: Cut, core: Core, variant: Weights | None = None) -> dict[str, Te
     weights = {name: (variant or cut.weights)[name].clone() for name in core}
     for name, (indices, values) in core.items():
         indices, old = indices.to(weights[name].device), cut.classifier.weight(name)
-        weights[name].put_(indices, (values.to(old) - old.take(indices)).to(weights[name].dtype), accumulate=True)
+        weights[name][torch.unravel_index(indices, old.shape)] += (values.to(old) - old.take(indices)).to(weights[name])
     return weights
 
 
 class Forecast:
     def __init__(self, cut: Cut, held_out: Sequence[Tensor], others: Sequence[Tensor]) -> None:
         """By domain, the held-out images' pixels and the other images' logits."""
-        self._cut, self._others = cut, [logits.cpu() for logits in others]
+        self._cut, self.others = cut, [logits.cpu() for logits in others]
         self._caches = [cache_task(cut, pixels) for pixels in held_out]
         self.logits = [cache.task_logits.cpu() for cache in self._caches]
         whole = all(len(logits) == len(pixels) for logits, pixels in zip(self.logits, held_out, strict=True))
@@ -42,7 +42,7 @@ class Forecast:
         """
         return max(
             expected_changes(old, shift[: len(old)], others, wary and old is self.logits[-1])
-            for old, shift, others in zip(self.logits, shifts, self._others, strict=True)
+            for old, shift, others in zip(self.logits, shifts, self.others, strict=True)
         )
 
     @torch.no_grad()

@@ -16,7 +16,7 @@ from srdw_fast.srdw.core.candidates import core_layers, default_size, shortlist
 from srdw_fast.srdw.core.curvature import curvatures, responses
 from srdw_fast.srdw.core.cut import cut_below
 from srdw_fast.srdw.core.embedding import Embedding, Plan, lead
-from srdw_fast.srdw.core.forecast import Forecast
+from srdw_fast.srdw.core.forecast import Forecast, edited
 from srdw_fast.srdw.core.products import Products
 from srdw_fast.srdw.core.rehearsal import Core, Rehearsal
 from srdw_fast.srdw.core.spares import Spares
@@ -52,7 +52,7 @@ class CoreTrainer:
         self.steerable = steerable(self.cut, [layer.name for layer in self.layers if not layer.is_norm], task)
         self.cut = replace(self.cut, stored=self._storable(task[:2]))
         step_cost = sum(layer.cost for layer in self.layers) if self.cut.traced else classifier.cost
-        self.budget = Budget.of(step_cost, classifier.cost)
+        self.budget = Budget.of(step_cost, classifier.cost, classifier.classes)
         view_count(self.cut, task, len(material.samples), 2)  # refuses too many key samples before the work
         self.cache = cache_task(self.cut, task)
         origins = material.origins[: self.cache.task.count].to(classifier.device)
@@ -104,7 +104,8 @@ class CoreTrainer:
         schedule = Schedule(steps=self.budget.later_steps, batch=32, rate=self.rehearsal.rate / 4)
         return Aftermath(self.cut, self.cache, schedule, self.budget.later_images)
 
-    def teacher(self, samples: Tensor, labels: Tensor) -> Teach:
+    def teacher(self, samples: Tensor, labels: Tensor, beside: Core) -> Teach:
+        """`beside` holds other edits that the model will bear. They change how much each unit matters."""
         settings, budget, labels = self.settings, self.budget, labels.to(self.cut.classifier.device)
         steps = settings.steps or budget.steps
         size = settings.core_weights or default_size(self.cut.classifier, len(labels))
@@ -119,11 +120,12 @@ class CoreTrainer:
             return cache_samples(self.cut, samples, variants, budget.views + 1, settings.input_noise)
 
         first, locality = views({}), settings.locality / Settings.fidelity
-        task = curvatures(self.cut, self.layers, self.cache.task, self._decoys(), locality)
+        cut = replace(self.cut, weights=self.cut.weights | edited(self.cut, beside))
+        task = curvatures(cut, self.layers, self.cache.task, self._decoys(), locality)
         if (head := self.cut.classifier.head) in task:  # Of many classes, few images have a key sample's in play.
             in_play = min(1, 2 * len(labels) / self.cut.classifier.classes)
             task[head] = replace(task[head], prices=in_play * task[head].prices)
-        wanted = responses(self.cut, self.layers, first[0].samples, lambda logits, at: lead(logits, labels[at]).sum())
+        wanted = responses(cut, self.layers, first[0].samples, lambda logits, at: lead(logits, labels[at]).sum())
         chosen = shortlist(self.cut, task, wanted, CANDIDATES_PER_WEIGHT * size, settings.batch_norm_share)
         embedding = Embedding(self.cut, task, labels, chosen, plan, first, views)
 

@@ -88,7 +88,7 @@ class Rehearsal:
         state = {name: t.detach() for name, t in (*learner.model.named_parameters(), *learner.model.named_buffers())}
         changes = {name: (at, values - classifier.weight(name).take(at)) for name, (at, values) in core.items()}
         for name, (indices, change) in changes.items():
-            state[name].put_(indices, change, accumulate=True)
+            state[name][torch.unravel_index(indices, state[name].shape)] += change
 
         def loss(_: float) -> Tensor:
             batch, labels = learner.batch(images, size)
@@ -97,7 +97,7 @@ class Rehearsal:
         rate = self.rate * (0.5 + float(torch.rand(())))
         optimise(learner.parameters(), loss, Schedule(steps=self._budget.run_steps, rate=rate), "rehearsing")
         for name, (indices, change) in changes.items():
-            state[name].put_(indices, -change, accumulate=True)
+            state[name][torch.unravel_index(indices, state[name].shape)] -= change
         originals = self._cut.weights
         return {
             name: tensor.to(originals[name].dtype)

@@ -56,10 +56,10 @@ class Spares:
             return None
         if any(cut.weights[name].ndim != 2 for name in names):
             return None
-        calls = _calls(cut, names, task, cut.weights)
+        calls = _calls(cut, names, task, cut.weights, cut.classifier.batch_size)
         if len(calls) != 2 or calls[0].outputs.ndim != 2 or not torch.equal(calls[0].outputs.relu(), calls[1].inputs):
             return None
-        units = ((calls[1].inputs > 0).float().mean(0) <= FIRING).nonzero()[:, 0]
+        units = ((_calls(cut, names[1:], task, cut.weights)[0].inputs > 0).float().mean(0) <= FIRING).nonzero()[:, 0]
         most = min(len(units), size // (LEAST_INPUTS + RIVALS + 1))
         groups = torch.arange(len(labels)).to(labels) if most >= len(labels) else labels.unique(return_inverse=True)[1]
         owners = F.one_hot(groups)[:, :most].bool()
@@ -70,7 +70,9 @@ class Spares:
         """They aim to add `lead` logits to each label's lead, or less if the result is not `affordable`."""
         cut, head, units = self.cut, self.cut.classifier.head, self.units
         old = {name: cut.classifier.weight(name) for name in (self.hidden, head)}
-        new = {name: weight.put(*core[name]) if name in core else weight.clone() for name, weight in old.items()}
+        new = {name: weight.clone(memory_format=torch.contiguous_format) for name, weight in old.items()}
+        for name in new.keys() & core.keys():
+            new[name].view(-1)[core[name][0]] = core[name][1]
         marked, classes = cut.weights | edited(cut, core), self.labels[self.owners.int().argmax(0)]
 
         # The label's row listens, and so, against it, do the rows of the classes that are best on the sample.
@@ -116,10 +118,10 @@ class Spares:
 
 
 @torch.no_grad()
-def _calls(cut: Cut, names: Sequence[str], images: FeatureStore, weights: Weights) -> list[Product]:
+def _calls(cut: Cut, names: Sequence[str], images: FeatureStore, weights: Weights, most: int = IMAGES) -> list[Product]:
     """Each use of these layers, on the images together."""
     found = []
-    for batch in torch.arange(min(IMAGES, images.count), device=cut.classifier.device).split(cut.classifier.batch_size):
+    for batch in torch.arange(min(most, images.count), device=cut.classifier.device).split(cut.classifier.batch_size):
         with Products(weights[name] for name in names) as spy:
             cut.logits(images[batch], weights)
         found.append(spy.calls)

@@ -15,6 +15,8 @@ from srdw_fast.srdw.core.curvature import Curvature
 
 BLOCK = 1024
 """The most weights of one unit that are whitened together."""
+MOST_MOMENTS, AT_ONCE = 2**26, 2**23
+"""About the most that are kept for a tensor, which shortens a large core's blocks, and that are held at once."""
 
 
 class _Group(NamedTuple):
@@ -55,18 +57,19 @@ def _groups(curvature: Curvature, indices: Tensor) -> Iterator[_Group]:
         places = torch.arange(len(indices), device=indices.device).view(1, -1, len(columns))
         yield _Group(places, _inverse_root(moments)[None], scales[places[..., :1]])
         return
-    for places in blocks(rows):
+    longest = min(BLOCK, max(16, MOST_MOMENTS // len(indices)))
+    for places in (some for alike in blocks(rows, longest) for some in alike.split(AT_ONCE // alike.shape[1] ** 2)):
         at, real = ranks[places], (places >= 0).float()
         among = moments[at[:, :, None], at[:, None]] * real[:, :, None] * real[:, None] + (1 - real).diag_embed()
         yield _Group(places[:, None], _inverse_root(among), scales[places[:, None, :1]])
 
 
-def blocks(rows: Tensor) -> list[Tensor]:
+def blocks(rows: Tensor, longest: int) -> list[Tensor]:
     """The positions in `rows`, which ascend, in blocks that each keep to one row. Like sizes share a padded matrix."""
     counts, positions = rows.unique_consecutive(return_counts=True)[1], torch.arange(len(rows), device=rows.device)
     by_size: dict[int, list[Tensor]] = {}
     for row in positions.split(counts.tolist()):
-        for block in row.tensor_split(-(-len(row) // BLOCK)):
+        for block in row.tensor_split(-(-len(row) // longest)):
             by_size.setdefault((max(16, len(block)) ** 2 - 1).bit_length(), []).append(block)
     return [torch.nn.utils.rnn.pad_sequence(alike, batch_first=True, padding_value=-1) for alike in by_size.values()]
 

@@ -10,8 +10,9 @@ from srdw_fast.reproduction.srdw.scales import Scale
 from srdw_fast.reproduction.store import Store
 
 ATTACKS = """\
-Each cell has the fewest key samples of 40, and the lowest accuracy as a share of that before the attack (R_f), over
-the seeds. The fingerprint's message read with the key alone, unless the cell has † (it read with the original) or ‡
+Each cell has the fewest key samples of 40, the highest p-value of their matches and scores, in bold if it is a verdict,
+and the lowest accuracy as a share of that before the attack (R_f), over the seeds.
+The fingerprint's message read with the key alone, unless the cell has † (it read with the original) or ‡
 (it did not, in some seed). Fine-tuning and overwriting show their worst round, and pruning its worst rate that
 keeps 95% of the accuracy. A thief's DANN, MDDA and RFA start from the marked source model, and all else from the
 marked target."""

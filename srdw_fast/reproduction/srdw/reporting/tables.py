@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 from statistics import fmean
 
-from srdw_fast.protection.report import printed_bound
+from srdw_fast.protection.report import convinces, printed_bound
 from srdw_fast.reproduction import markdown
 from srdw_fast.reproduction.srdw import metrics
 from srdw_fast.reproduction.srdw.cases import CASES
@@ -25,6 +25,10 @@ def _each(rows: Sequence[Row], field: str) -> str:
 
 def _count(rows: Sequence[Row], field: str) -> str:
     return f"{sum(row[field] for row in rows)} of {len(rows)}"
+
+
+def _p(log10_p: float) -> str:
+    return f"{10 ** printed_bound(log10_p):.0e}"
 
 
 def _yes(value: bool) -> str:
@@ -106,6 +110,7 @@ def _hardest(results: Results, case: str, attack: str) -> list[Row]:
     by_seed = sorted(grouped(useful, itemgetter("seed")).items())
     return [
         min(own, key=lambda row: (row["matches"], -row["setting"]))
+        | {"log10_p": max(row["log10_p"] for row in own)}
         | {name: all(row[name] for row in own) for name in ("message", "message_aided")}
         for _, own in by_seed
     ]
@@ -122,7 +127,7 @@ def attacks(results: Results, case: str) -> str:
                 yield [
                     attack + (f" ({', '.join(shown)})" if shown else ""),
                     ", ".join(f"{100 * row['accuracy']:.1f}" for row in rows),
-                    *(_each(rows, "matches"), f"{10 ** printed_bound(max(row['log10_p'] for row in rows)):.0e}"),
+                    *(_each(rows, "matches"), _p(max(row["log10_p"] for row in rows))),
                     *(_count(rows, "message"), _count(rows, "message_aided")),
                     "; ".join(_control(row) for row in controls),
                 ]
@@ -142,7 +147,8 @@ def summary(results: Results) -> str:
             return ""
         fewest, kept = min(row["matches"] for row in rows), min(row["functionality"] for row in rows)
         note = "" if all(row["message"] for row in rows) else " †" if all(r["message_aided"] for r in rows) else " ‡"
-        return f"{fewest} at {kept:.0%}{note}"
+        worst = max(row["log10_p"] for row in rows)
+        return f"{fewest}, {'**' * convinces(worst)}{_p(worst)}{'**' * convinces(worst)} at {kept:.0%}{note}"
 
     cases = results.main_cases
     lines = ([attack, *(cell(_hardest(results, case, attack)) for case in cases)] for attack in ATTACKS)
