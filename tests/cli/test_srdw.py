@@ -59,7 +59,7 @@ def owner(tmp_path_factory, short_vae_training):
         12,
         "--steps",
         150,
-        *("--tilt", 0.2, "--min-agreement", 0),  # An untrained network's tilt is otherwise lost under its core.
+        *("--tilt", 0.2, "--min-agreement", 0.5),  # An untrained network's tilt is otherwise lost under its core.
     ]
     marked = home / "marked.safetensors"
     result = run(
@@ -85,8 +85,10 @@ def test_protect_then_verify_and_restore(owner, tmp_path):
     assert (tmp_path / "back.safetensors").read_bytes() == (owner.home / "model.safetensors").read_bytes()
 
 
-def test_the_tilt_is_tested_with_the_original_and_data(owner):
-    original, data = owner.home / "model.safetensors", ["--data", owner.home / "data"]
+def test_the_tilt_is_tested_with_the_original_and_data(owner, tmp_path):
+    for number, pixels in enumerate(torch.randint(256, (200, 3, 2, 2), generator=torch.Generator().manual_seed(1))):
+        to_picture(pixels.byte()).resize((20, 20)).save(tmp_path / f"{number}.png")
+    original, data = owner.home / "model.safetensors", ["--data", tmp_path]
     both = [*owner.secrets, *owner.architecture, "--original", original, *data]
     assert json.loads(run("srdw", "verify", owner.marked, *both, "--json").stdout)["tilt"]["z"] > 3
     innocent = run("srdw", "verify", original, *both)

@@ -41,7 +41,12 @@ def test_the_summary_shows_the_worst_seed_and_only_useful_pruning():
     rows += [attacked("pruning", 0.9, 0, 3, 0.75, message=False)]
     rows += [attacked("fine-tuning", 1, 0, 31, 0.88, message=False), attacked("fine-tuning", 2, 0, 35, 0.88)]
     lines = tables.summary(Results(rows)).splitlines()
-    assert lines[2:] == ["| none | 40 at 100% |", "| fine-tuning | 31 at 110% ‡ |", "| pruning | 37 at 98% |"]
+    assert lines[2:] == [
+        "| none | 40, **1e-40** at 100% |",
+        "| fine-tuning | 31, **1e-31** at 110% ‡ |",
+        "| pruning | 37, **1e-37** at 98% |",
+    ]
+    assert "| 8, 1e-08 at" in tables.summary(Results([attacked("none", 0, 0, 8, 0.8)]))
 
 
 def test_a_folder_with_other_contents_or_another_scale_is_refused(tmp_path):

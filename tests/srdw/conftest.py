@@ -88,7 +88,7 @@ def protect(key, source):
 @pytest.fixture(scope="session")
 def _marked(original, protect):
     model = copy.deepcopy(original)
-    return model, protect(model, target=blobs(100, seed=3))
+    return model, protect(model, target=blobs(400, seed=3))
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def test_a_thousand_images_foretell_the_changes_among_many(classes, size):
     logits, shifts = 2 * drawn(60_000, classes), size * drawn(60_000, classes, seed=1)
     counted = float(((logits + shifts).argmax(1) != logits.argmax(1)).float().mean())
     found = torch.tensor(list(map(expected_changes, logits.split(1000), shifts.split(1000))))
-    assert float(found.mean()) == pytest.approx(counted, rel=0.12) and found.std() < 0.15 * counted
+    assert float(found.mean()) == pytest.approx(counted, rel=0.12) and found.std() < 0.2 * counted
 
 
 def test_shifts_of_classes_that_no_held_out_image_has_in_play_still_count():

@@ -17,7 +17,8 @@ def test_the_report_of_an_intact_model(marked, original, key):
     assert [layer.tensor for layer in report.layers if layer.is_head] == ["head.weight"]
     for layer in report.layers:
         old, new = (model.get_parameter(layer.tensor).detach() for model in (original, marked.model))
-        assert layer.distance == pytest.approx(float((new - old).norm()), rel=0.01)
+        (edit,) = (edit for edit in marked.receipt.open(key).edits if edit.tensor == layer.tensor)
+        assert layer.distance == pytest.approx(float((new - old).take(edit.indices).norm()), rel=1e-4)
         assert layer.alignment_error == pytest.approx(layer.distance - 0.01 * float(old.norm()))
     assert alignment_error(0.5, norm=100) == 0.5
 

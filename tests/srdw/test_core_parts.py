@@ -103,3 +103,39 @@ def test_spare_units_widen_the_lead_within_the_limits_and_are_not_all_that_holds
         assert (model[layer].weight - old).abs().max() <= 10.01 * old.square().mean().sqrt()
     sf.restore(model, key, receipt)
     assert all(map(torch.equal, model.parameters(), original.parameters()))
+
+
+class Tokens(nn.Module):
+    def __init__(self, layout):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layout, self.mix, self.head = layout, nn.Linear(48, 48), nn.Linear(48, 10)
+
+    def forward(self, images):
+        tokens = nn.functional.unfold(images, 4, stride=4).mT
+        if self.layout == "tokens first":
+            return self.head(self.mix(tokens.transpose(0, 1)).relu().mean(0))
+        mixed = self.mix(tokens.flatten(0, 1)).view(tokens.shape) if self.layout == "flat" else self.mix(tokens)
+        return self.head(mixed.relu().mean(1))
+
+
+@pytest.mark.parametrize("layout", ["tokens first", "flat"])
+def test_a_layer_whose_first_axis_is_not_the_batch_is_priced_alike_and_has_no_spare_units(many, layout):
+    pixels = (many.tensors[0] * 255).byte()
+    usual, odd = (halves(Tokens(one), pixels) for one in ("batch first", layout))
+    prices = [float(curvatures(*parts, None, 0)["mix.weight"].prices.mean()) for parts in (usual, odd)]
+    assert prices[1] == pytest.approx(prices[0], rel=0.5) and Spares.find(*odd, torch.arange(10), 10_000) is None
+
+
+@pytest.mark.usefixtures("lean_budget")
+def test_the_callers_autocast_and_deterministic_mode_change_nothing(many, protect, contents):
+    plain = sf.transfer.train(wide(), many, sf.transfer.Schedule(steps=80, rate=2e-3))
+    other, quick = copy.deepcopy(plain), {"steps": 40, "locality": 0, "max_change": 0, "core_weights": 8000}
+    protect(plain, many, **quick)
+    torch.use_deterministic_algorithms(True)
+    try:
+        with torch.autocast("cpu"):
+            protect(other, many, **quick)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert contents(other) == contents(plain)

@@ -101,6 +101,14 @@ def test_a_core_that_cannot_learn_is_an_error_and_changes_nothing(model, protect
     assert contents(model) == before
 
 
+@pytest.mark.usefixtures("lean_budget")
+def test_a_strength_that_harms_ends_the_pressing_on(model, protect, monkeypatch):
+    costs = iter([None, Excess("too dear", harms=True)])
+    monkeypatch.setattr(pipeline.Costs, "excess", lambda *_: next(costs))
+    with pytest.raises(sf.srdw.EmbeddingError, match="too dear, at the strength that a verdict needs"):
+        protect(model, core_weights=1, steps=10)
+
+
 def test_too_few_keys_are_warned_of_before_any_work(model, protect, monkeypatch):
     monkeypatch.setattr(pipeline, "prepare", None)
     with warnings.catch_warnings(action="error"), pytest.raises(sf.srdw.WeakMarkWarning, match="use 9 or more"):
