@@ -15,13 +15,14 @@ A model is surer of its training images than of new ones, so a lower density is 
 """
 NEAREST_SHARE, LEAST_NEAREST = 0.05, 60
 """Leads crowd towards 0. How much is measured on this share of all images, or on this many."""
-PAIRINGS, RIVALS = 16, 32
+ENOUGH_A_CLASS, PAIRINGS, RIVALS = 9, 16, 32
 
 
 def expected_changes(logits: Tensor, shifts: Tensor, others: Tensor | None = None, wary: bool = True) -> float:
     """`others` has the logits of further images of the domain. Unless `wary`, the model is as sure as it seems.
 
     With few images for each class, most classes are in no close call. The shifts are then also tried on the others.
+    That misses how much more the classes in play move than the rest, so the larger estimate is taken.
     """
     every = logits if others is None else torch.cat([logits, others])
     best, classes = every.topk(min(RIVALS, every.shape[1]))
@@ -31,15 +32,14 @@ def expected_changes(logits: Tensor, shifts: Tensor, others: Tensor | None = Non
     winners = classes[: len(logits), :1]
     after = (logits + shifts).gather(1, winners)[:, 0] - (logits + shifts).scatter(1, winners, -torch.inf).amax(1)
     own = _changes(best[: len(logits), 0] - best[: len(logits), 1], after, density)
-    weight = logits.shape[1] / (logits.shape[1] + len(logits))
-    if others is None or weight < 0.1:
+    if others is None or len(logits) > ENOUGH_A_CLASS * logits.shape[1]:
         return own
 
     def paired(turn: int) -> float:
         moved = best + shifts[(torch.arange(len(every))[:, None] + turn) % len(shifts), classes]
         return _changes(best[:, 0] - best[:, 1], moved[:, 0] - moved[:, 1:].amax(1), density)
 
-    return (1 - weight) * own + weight * sum(map(paired, range(1, PAIRINGS + 1))) / PAIRINGS
+    return max(own, sum(map(paired, range(1, PAIRINGS + 1))) / PAIRINGS)
 
 
 def _close(leads: Tensor, share: float, least: int) -> tuple[Tensor, Tensor]:

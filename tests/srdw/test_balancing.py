@@ -123,3 +123,10 @@ def test_smoothing_takes_off_only_what_is_over_the_limits(brightness, colour):
     limits = torch.tensor([brightness, colour])
     expected = roughness(pixels).minimum(limits)
     torch.testing.assert_close(roughness(smoothed(pixels, limits)), expected, atol=0.01, rtol=0)
+
+
+def test_shifts_that_fall_on_the_classes_in_play_are_not_thinned_out_by_other_images():
+    logits = 2 * drawn(20_000, 200)
+    shifts = 0.05 * drawn(20_000, 200, seed=1) * (logits >= logits.topk(3).values[:, -1:])
+    counted = float(((logits + shifts).argmax(1) != logits.argmax(1)).float().mean())
+    assert expected_changes(logits[:200], shifts[:200], logits[200:2000]) == pytest.approx(counted, rel=0.35)
