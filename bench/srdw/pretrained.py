@@ -92,7 +92,8 @@ def rows(name: str, side: int, data: Path, seeds: list[int], device: torch.devic
         lost = 100 * ((before == test.labels).double() - (logits.argmax(1) == test.labels).double())
         attacks = [sf.attacks.Preprocess(input_format=form, **how) for how in ({"jpeg": 75}, {"resize": 0.75})]
         suspects = [model, original, *(attack(model) for attack in (*attacks, sf.attacks.Prune(0.3)))]
-        matches = [sf.srdw.verify(suspect, key, receipt).matches for suspect in suspects]
+        reports = [sf.srdw.verify(suspect, key, receipt) for suspect in suspects]
+        matches = [f"{report.matches}, {report.p_value:.0e}" for report in reports]
         (brightness, colour), real = roughness(samples).T, torch.cat(list(map(roughness, test.pixels.split(20))))
         odd = oddness(head_inputs(marked, samples)[0], features)
         sf.restore(model, key, receipt)
