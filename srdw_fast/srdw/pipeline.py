@@ -137,7 +137,8 @@ def _embed(
     if settings.tilt and head in trainer.steerable:
         wanted = min(settings.tilt, sizing.for_tilt(changes.max_change))
         if tilt := plan_tilt(classifier, key, trainer.seen(head), wanted):
-            tilt = replace(tilt, change=tilt.change * sizing.fitting(tilt.added_to({}), wanted))
+            every_class = len(tilt.directions.classes) == classifier.classes
+            tilt = replace(tilt, change=tilt.change * sizing.fitting(tilt.added_to({}), wanted, every_class))
     elif settings.tilt and any(layer.name == head for layer in layers):
         progress.LOG.warning("srdw: no tilt for students: the inputs of %s are detached from the images", head)
     attachments = {ATTACHMENT: samples.to_bytes(), **(tilt.attachments if tilt else {})}

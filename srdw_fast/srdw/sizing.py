@@ -14,7 +14,8 @@ from srdw_fast.srdw.costs import USUAL_CHANGES, Costs
 
 SPARE, DOUBT = 0.15, 6.0
 """The marks are sized for less than the limit: by this share, and by this over the root of the held-out images."""
-TOLERANCE = 1.1
+TOO_LOW, TOO_HIGH, MOST_RAISE = 0.8, 1.1, 2.0
+"""Against the tilt's share."""
 LEAST_SHARE = 0.45
 """Of that aim, what the core and the tilt each get however much the fingerprint takes."""
 
@@ -44,9 +45,15 @@ class Sizing:
     def for_tilt(self, max_change: float) -> float:
         return self._left(self._fingerprint(max_change), LEAST_SHARE * self._aim)
 
-    def fitting(self, tilt: Core, share: float) -> float:
-        """The multiple of the tilt that keeps to its share. Planned on few images, it costs more on others."""
-        return TOLERANCE * share / max(self._changed_by(tilt), TOLERANCE * share)
+    def fitting(self, tilt: Core, share: float, every_class: bool) -> float:
+        """The multiple that brings the tilt near its share on the held-out images, since it was planned on few others.
+
+        A tilt of only some classes is never raised, for they would bear all of that share.
+        """
+        found = self._changed_by(tilt) / share
+        if every_class and 0 < found < TOO_LOW:
+            return min(1 / found, MOST_RAISE)
+        return TOO_HIGH / max(found, TOO_HIGH)
 
     def for_core(self, max_change: float, tilt: Core) -> float:
         taken = self._fingerprint(max_change), self._changed_by(tilt)

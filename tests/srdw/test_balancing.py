@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pytest
 import torch
 from hypothesis import given
@@ -12,6 +14,7 @@ from srdw_fast.srdw.balancing import Attempt, balanced
 from srdw_fast.srdw.close_calls import expected_changes
 from srdw_fast.srdw.costs import Costs, Excess
 from srdw_fast.srdw.samples.looks import roughness, roughness_limits, smoothed
+from srdw_fast.srdw.sizing import Sizing
 
 CHEAP, DEAR = None, Excess("3 changed")
 
@@ -130,3 +133,12 @@ def test_shifts_that_fall_on_the_classes_in_play_are_not_thinned_out_by_other_im
     shifts = 0.05 * drawn(20_000, 200, seed=1) * (logits >= logits.topk(3).values[:, -1:])
     counted = float(((logits + shifts).argmax(1) != logits.argmax(1)).float().mean())
     assert expected_changes(logits[:200], shifts[:200], logits[200:2000]) == pytest.approx(counted, rel=0.35)
+
+
+@pytest.mark.parametrize(
+    ("changed", "every_class", "multiple"),
+    [(0.01, True, 1), (0.022, False, 0.5), (0.00625, True, 1.6), (0.00625, False, 1), (0.001, True, 2), (0, True, 1)],
+)
+def test_the_tilt_is_brought_to_its_share_on_held_out_images(changed, every_class, multiple):
+    forecast = Mock(logits=[torch.zeros(1000, 10)], **{"changes.return_value": changed})
+    assert Sizing(forecast, None, 0.02, None).fitting({}, 0.01, every_class) == pytest.approx(multiple)
