@@ -34,7 +34,8 @@ def from_bytes(data: bytes) -> tuple[Header, Any, np.ndarray | None]:
     version, *fields = msgpack.unpackb(data)
     if version not in (1, VERSION):
         raise ValueError(f"their format is {version}, and this srdw-fast reads up to {VERSION}")
-    classes, channels, height, width, mean, std, files, stored = fields if version == VERSION else (*fields, None)
+    stored = fields.pop() if version > 1 and fields else b""
+    classes, channels, height, width, mean, std, files = fields
     if not (isinstance(classes, int) and 2 <= classes < 2**63 and 0 < len(files) <= MAX_KEY_SAMPLES):
         raise ValueError(f"they claim {len(files)} samples and {classes} classes")
     logits = np.frombuffer(stored, LOGIT).reshape(len(files), classes).astype(np.float32) if version > 1 else None
