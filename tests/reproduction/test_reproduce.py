@@ -65,7 +65,7 @@ def test_the_command_names_what_is_wrong_and_writes_nothing(tmp_path, more, comp
 
 @pytest.mark.slow
 def test_a_tiny_run_is_interrupted_resumed_and_reported(data_dir, tmp_path, monkeypatch):
-    budget = Budget(task_batch=16, steering_steps=2, decoys=0, views=2, runs=1, run_steps=2, probe_images=16)
+    budget = Budget(steering_steps=30, decoys=0, views=2, runs=1, run_steps=2, probe_images=16)
     monkeypatch.setattr(Budget, "of", lambda *_: budget)
     for module, name, value in (
         (hostile, "PRUNING_RATES", (0.3, 0.99)),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 CHEAP_STEP, CHEAP_MODEL, COSTLY_MODEL = 10**7, 2 * 10**8, 18 * 10**8
 """Multiply-adds an image, above the cut and in all. The last is ResNet-18's at 224 pixels."""
 MANY_CLASSES = 100
-"""With fewer, a verdict needs over a quarter of the key samples, so they get more work."""
+"""With fewer, a verdict needs over a fifth of the key samples, so they get more work."""
 LEAST_WORK = 0.7
 """The images and steering steps of the costliest models, as a share of that one's."""
 
