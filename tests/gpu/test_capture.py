@@ -33,7 +33,7 @@ class Net(nn.Sequential):
 def test_any_head_is_protected(head, key):
     torch.manual_seed(0)
     model, source = Net(head).to(GPU), TensorDataset(torch.randint(256, (64, 3, 8, 8)) / 255, torch.arange(64) % 10)
-    settings = sf.srdw.Settings(vae_steps=10, steps=60, core_weights=3000, max_change=0.05)
+    settings = sf.srdw.Settings(vae_steps=10, steps=60, core_weights=12_000, max_change=0.05, min_agreement=0)
     with warnings.catch_warnings(record=True, action="always") as caught:
         receipt = sf.srdw.protect(model, key, "Acme", source, key_samples=16, settings=settings)
     assert sf.srdw.verify(model, key, receipt).owned

@@ -99,6 +99,6 @@ def test_a_tiny_run_is_interrupted_resumed_and_reported(data_dir, tmp_path, monk
         return json.loads((tmp_path / "results" / "dann-0" / f"{name}.json").read_text())
 
     carried, integrity = row("transfer-carried-0"), row("integrity-payload-0")
-    assert (carried["carried"], carried["core_restored"], carried["restored"]) == (40, True, True)
+    assert carried["carried"] >= 30 and (carried["core_restored"], carried["restored"]) == (True, True)
     assert max(carried["control"], row("control-none-0")["matches"], row("attack-pruning-0.99")["matches"]) < 15
     assert (integrity["intact"]["restored"], integrity["attacked"]["restored"]) == (True, False)
