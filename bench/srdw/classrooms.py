@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from srdw_fast.reproduction.srdw.cases import CASES
 from srdw_fast.reproduction.srdw.scales import SCALES
-from srdw_fast.reproduction.srdw.trial import Trial, open_domain
+from srdw_fast.reproduction.srdw.trial import SOURCE_NETWORKS, Trial, open_domain
 from srdw_fast.reproduction.store import Store
 from srdw_fast.transfer import Schedule, domains
 from srdw_fast.transfer.training import optimise, training
@@ -21,7 +21,7 @@ from srdw_fast.vision.seeding import seeded
 CPU = torch.device("cpu")
 SCALE = SCALES["cpu"]
 PACS_SIDE, PACS_TRAINING = 96, 2000
-MOST_IMAGES = {"skd": 15_000, "dann": 15_000, "mdda": 7000}
+MOST_IMAGES = 15_000
 """That the thief has."""
 
 
@@ -83,13 +83,19 @@ def of_the_paper(name: str, seed: int, data: Path, store: Store) -> Classroom:
     return Classroom(
         trial.target_model(),
         trial.target_network,
-        _some(trial.both, MOST_IMAGES[name]),
+        _some(trial.both, MOST_IMAGES),
         Images.joined([trial.target.test, _some(trial.source.test, 3000)]),
         len(trial.target.test),
         form.to_input,
         partial(small_network, form.channels, form.height, classes),
         Schedule(steps=1200, rate=3e-3),
     )
+
+
+def with_fresh_twin(name: str, seed: int, data: Path, store: Store) -> Classroom:
+    """The student is the teacher's network, from scratch."""
+    room = of_the_paper(name, seed, data, store)
+    return replace(room, back=SOURCE_NETWORKS[name], schedule=Schedule(steps=900, rate=2e-3))
 
 
 def resnet18() -> nn.Module:
@@ -139,6 +145,9 @@ def on_pacs(seed: int, data: Path, store: Store) -> Classroom:
 
 
 CLASSROOMS: dict[str, Callable[[int, Path, Store], Classroom]] = {
-    **{name: partial(of_the_paper, name) for name in MOST_IMAGES},
+    "skd": partial(of_the_paper, "skd"),
+    "dann": partial(of_the_paper, "dann"),
+    "mdda": partial(with_fresh_twin, "mdda"),
+    "mdda-small": partial(of_the_paper, "mdda"),
     "pacs": on_pacs,
 }
