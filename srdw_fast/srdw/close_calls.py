@@ -13,13 +13,19 @@ LEAST_DENSITY, SCALE_CLASSES = 0.3, 10
 
 A model is surer of its training images than of new ones, so a lower density is not believed.
 """
+NEW_IMAGES = 1.35
+"""Their density, against that of training images, where a model is not sure of those."""
 NEAREST_SHARE, LEAST_NEAREST = 0.05, 60
 """Leads crowd towards 0. How much is measured on this share of all images, or on this many."""
 ENOUGH_A_CLASS, PAIRINGS, RIVALS = 9, 16, 32
 
 
-def expected_changes(logits: Tensor, shifts: Tensor, others: Tensor | None = None, wary: bool = True) -> float:
+def expected_changes(
+    logits: Tensor, shifts: Tensor, others: Tensor | None = None, wary: bool = True, familiar: bool = False
+) -> float:
     """`others` has the logits of further images of the domain. Unless `wary`, the model is as sure as it seems.
+
+    `familiar` images may be those that it was trained on, and no others stand for new ones.
 
     With few images for each class, most classes are in no close call. The shifts are then also tried on the others.
     That misses how much more the classes in play move than the rest, so the larger estimate is taken.
@@ -28,7 +34,7 @@ def expected_changes(logits: Tensor, shifts: Tensor, others: Tensor | None = Non
     best, classes = every.topk(min(RIVALS, every.shape[1]))
     scale = (best[:, :SCALE_CLASSES] - best[:, :SCALE_CLASSES].mean(1, keepdim=True)).std().clamp_min(1e-6)
     density = _close(best[:, 0] - best[:, 1], NEAREST_SHARE, LEAST_NEAREST)[1]
-    density = max(density, wary * LEAST_DENSITY / scale)
+    density = max(density * (NEW_IMAGES if wary and familiar else 1), wary * LEAST_DENSITY / scale)
     winners = classes[: len(logits), :1]
     after = (logits + shifts).gather(1, winners)[:, 0] - (logits + shifts).scatter(1, winners, -torch.inf).amax(1)
     own = _changes(best[: len(logits), 0] - best[: len(logits), 1], after, density)

@@ -14,8 +14,8 @@ from torch.distributions import Binomial
 from srdw_fast import progress
 from srdw_fast.srdw.close_calls import expected_changes
 from srdw_fast.srdw.core.aftermath import Aftermath
+from srdw_fast.srdw.core.edits import Core
 from srdw_fast.srdw.core.forecast import Forecast
-from srdw_fast.srdw.core.rehearsal import Core
 from srdw_fast.srdw.settings import Settings
 from srdw_fast.vision.classifier import Classifier
 

@@ -1,6 +1,7 @@
 """SRDW's Algorithm 1, from data to a protected model."""
 
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -24,8 +25,8 @@ from srdw_fast.srdw.blackbox import KeyReport, query
 from srdw_fast.srdw.core.budget import Budget
 from srdw_fast.srdw.core.candidates import core_layers
 from srdw_fast.srdw.core.compensation import NOTE, compensate
+from srdw_fast.srdw.core.edits import Core
 from srdw_fast.srdw.core.learning import CoreTrainer
-from srdw_fast.srdw.core.rehearsal import Core
 from srdw_fast.srdw.costs import Costs
 from srdw_fast.srdw.exclusions import excluded_in
 from srdw_fast.srdw.samples.key_samples import KeySamples
@@ -35,7 +36,7 @@ from srdw_fast.srdw.settings import Settings
 from srdw_fast.srdw.sizing import Sizing
 from srdw_fast.srdw.tilt.planning import plan_tilt
 from srdw_fast.stored.key_samples import ATTACHMENT, MAX_KEY_SAMPLES
-from srdw_fast.vision.classifier import Classifier, Layer, copy_of, unwrap
+from srdw_fast.vision.classifier import Classifier, copy_of, unwrap
 from srdw_fast.vision.pixels import InputFormat, infer_format
 from srdw_fast.vision.seeding import seeded
 
@@ -88,14 +89,14 @@ def learn(
     precise = torch.autocast(device.type, enabled=False)  # The caller's own autocast would break the linear algebra.
     with torch.inference_mode(False), torch.enable_grad(), precise, seeded(key.seed("srdw training"), device):
         classifier = Classifier(model, input_format or infer_format(model, source), device)
-        layers = core_layers(classifier, settings, excluded)  # refuses bad settings before the work
+        core_layers(classifier, settings, excluded)  # refuses bad settings before the work
         _warn_if_too_few(wanted, classifier.classes)
         given = key_samples.pixels if isinstance(key_samples, KeySamples) else wanted
         progress.LOG.info("srdw: reading images and making %d key samples", wanted)
         material = prepare(
             classifier, key, source, target, given, settings, Budget.of(0, classifier.cost, classifier.classes).images
         )
-        return _embed(model, classifier, key, message, options, cost, layers, material, settings, key_samples)
+        return _embed(model, classifier, key, message, options, cost, excluded, material, settings, key_samples)
 
 
 def _checked_model(model: Any, key: Key, message: str, options: Options) -> tuple[nn.Module, Cost]:
@@ -113,14 +114,14 @@ def _embed(
     message: str,
     options: Options,
     cost: Cost,
-    layers: list[Layer],
+    excluded: Collection[str],
     material: Material,
     settings: Settings,
     given: int | KeySamples,
 ) -> Learnt:
     """Adjusts the marks until a finished copy answers the key samples, as the receipt stores them, at a low cost."""
     progress.LOG.info("srdw: caching the task's activations, and rehearsing attacks")
-    trainer = CoreTrainer(classifier, material, settings, layers)
+    trainer = CoreTrainer(classifier, material, settings, excluded)
     costs = Costs(classifier, material.held_out, trainer.aftermath(), settings.min_agreement, trainer.forecast)
     trial = partial(fingerprinted, model, key, message, options)
     sizing = Sizing(trainer.forecast, costs, 1 - settings.min_agreement, trial)
@@ -139,7 +140,7 @@ def _embed(
         if tilt := plan_tilt(classifier, key, trainer.seen(head), wanted):
             every_class = len(tilt.directions.classes) == classifier.classes
             tilt = replace(tilt, change=tilt.change * sizing.fitting(tilt.added_to({}), wanted, every_class))
-    elif settings.tilt and any(layer.name == head for layer in layers):
+    elif settings.tilt and any(layer.name == head for layer in trainer.layers):
         progress.LOG.warning("srdw: no tilt for students: the inputs of %s are detached from the images", head)
     attachments = {ATTACHMENT: samples.to_bytes(), **(tilt.attachments if tilt else {})}
     chosen: dict[str, Any] = {"payload": options.payload, "seal": options.seal, "exclude": options.exclude}

@@ -8,16 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from srdw_fast import progress
+from srdw_fast.srdw.core.edits import Core
 from srdw_fast.srdw.core.forecast import Forecast
-from srdw_fast.srdw.core.rehearsal import Core
 from srdw_fast.srdw.costs import USUAL_CHANGES, Costs
 
 SPARE, DOUBT = 0.15, 6.0
 """The marks are sized for less than the limit: by this share, and by this over the root of the held-out images."""
-TOO_LOW, TOO_HIGH, MOST_RAISE = 0.8, 1.1, 2.0
-"""Against the tilt's share."""
 LEAST_SHARE = 0.45
 """Of that aim, what the core and the tilt each get however much the fingerprint takes."""
+TOO_LOW, TOO_HIGH, MOST_RAISE = 0.8, 1.1, 2.0
+"""Against the tilt's share."""
 
 
 class Sizing:

@@ -7,7 +7,7 @@ from torch.utils.data import TensorDataset
 
 import srdw_fast as sf
 
-SETTINGS = sf.srdw.Settings(steps=120, locality=0)
+SETTINGS = sf.srdw.Settings(steps=120, locality=0, min_agreement=0.96)
 
 
 def student(classes=10):

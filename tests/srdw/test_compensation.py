@@ -19,8 +19,8 @@ def test_the_report_of_an_intact_model(marked, original, key):
         old, new = (model.get_parameter(layer.tensor).detach() for model in (original, marked.model))
         (edit,) = (edit for edit in marked.receipt.open(key).edits if edit.tensor == layer.tensor)
         assert layer.distance == pytest.approx(float((new - old).take(edit.indices).norm()), rel=1e-4)
-        assert layer.alignment_error == pytest.approx(layer.distance - 0.01 * float(old.norm()))
-    assert alignment_error(0.5, norm=100) == 0.5
+        assert layer.alignment_error == pytest.approx(alignment_error(layer.distance, float(old.norm())))
+    assert (alignment_error(0.5, norm=100), alignment_error(2.5, norm=100)) == (0.5, 1.5)
 
 
 @pytest.mark.parametrize("classes", [10, 3])

@@ -11,6 +11,8 @@ import srdw_fast as sf
 from srdw_fast.srdw.core.cache import cache_task
 from srdw_fast.srdw.core.curvature import TEMPERATURE, Curvature, curvatures
 from srdw_fast.srdw.core.cut import cut_below
+from srdw_fast.srdw.core.embedding import lead
+from srdw_fast.srdw.core.recruits import Stage
 from srdw_fast.srdw.core.spares import Spares
 from srdw_fast.srdw.core.whitening import BLOCK, Whitening, blocks
 from srdw_fast.vision.classifier import Classifier
@@ -103,6 +105,64 @@ def test_spare_units_widen_the_lead_within_the_limits_and_are_not_all_that_holds
         assert (model[layer].weight - old).abs().max() <= 10.01 * old.square().mean().sqrt()
     sf.restore(model, key, receipt)
     assert all(map(torch.equal, model.parameters(), original.parameters()))
+
+
+def normed(kind):
+    torch.manual_seed(0)
+    if kind == "linear":
+        hidden = nn.Flatten(), nn.Linear(768, 64), nn.BatchNorm1d(64), nn.ReLU(), nn.Linear(64, 32)
+    else:
+        hidden = nn.Identity(), nn.Conv2d(3, 64, 12, 4), nn.BatchNorm2d(64), nn.ReLU(), nn.Conv2d(64, 32, 1)
+    pool = nn.Identity() if kind == "linear" else nn.AdaptiveAvgPool2d(1)
+    return nn.Sequential(*hidden, pool, nn.Flatten(), nn.BatchNorm1d(32), nn.ReLU(), nn.Linear(32, 10)).eval()
+
+
+@pytest.fixture(scope="module", params=["linear", "convolution"])
+def recruited(request, many, protect):
+    original = sf.transfer.train(normed(request.param), many, sf.transfer.Schedule(steps=80, rate=2e-3))
+    original[1].weight.data[:, ..., ::7] = original[4].weight.data[::5] = 0
+    original = sf.attacks.RecalibrateBatchNorm(many)(original)
+    model = copy.deepcopy(original)
+    receipt = protect(model, many, steps=60, locality=0, tilt=0, max_change=0, core_weights=12_000)
+    return original, model, receipt, (model[2].bias < -2).nonzero()[:, 0]
+
+
+def test_recruits_fire_on_key_samples_and_not_on_the_task_also_after_recalibration(recruited, held_out, key):
+    original, model, receipt, units = recruited
+    samples, images = sf.srdw.KeySamples.of(key, receipt).pixels / 255, held_out.tensors[0]
+    assert len(units) >= 2
+    for one in (model, sf.attacks.RecalibrateBatchNorm(held_out)(model)):
+        task, keys = (
+            one[:4](inputs)[:, units].reshape(len(inputs), len(units), -1).amax(2) for inputs in (images, samples)
+        )
+        assert (task > 0).float().mean() < 0.005 and (keys.amax(0) > 1).all()
+        assert (one(images).argmax(1) == original(images).argmax(1)).float().mean() >= 0.98
+
+
+def test_recruits_widen_the_lead_and_are_not_all_that_holds_it(recruited, key):
+    _, model, receipt, units = recruited
+    samples, cut_out = sf.srdw.KeySamples.of(key, receipt), copy.deepcopy(model)
+    cut_out[4].weight.data[:, units] = 0
+    whole, rest = (lead(one(samples.pixels / 255), samples.labels(key)) for one in (model, cut_out))
+    assert (whole - rest).topk(len(units)).values.min() > 2 and sf.srdw.verify(cut_out, key, receipt).owned
+
+
+def test_recruits_keep_to_the_limits_and_are_undone_even_after_recalibration(recruited, many, key, contents):
+    original, model, receipt, _ = recruited
+    assert sum(len(edit.indices) for edit in receipt.open(key).edits) <= 12_000
+    for layer in (1, 4):
+        old, new = original[layer].weight, model[layer].weight
+        assert torch.equal(old == 0, new == 0) and new.abs().max() <= old.abs().max() + 20 * old.square().mean().sqrt()
+    assert sf.srdw.verify_core(sf.attacks.RecalibrateBatchNorm(many)(model), key, receipt).intact
+    sf.restore(model := copy.deepcopy(model), key, receipt)
+    assert contents(model) == contents(original)
+
+
+@pytest.mark.parametrize("excluded", ["1.weight", "2.weight", "2.bias", "4.weight"])
+def test_no_unit_is_recruited_through_an_excluded_tensor(excluded):
+    classifier, matrices = Classifier(normed("linear"), FORMAT, CPU), ["1.weight", "4.weight"]
+    assert Stage.of(classifier, matrices, ()) == ("1.weight", "2.weight", "2.bias", "4.weight")
+    assert Stage.of(classifier, matrices, [excluded]) is None
 
 
 class Tokens(nn.Module):

@@ -184,7 +184,7 @@ def test_it_adds_to_the_core(original, key):
     merged = tilt.added_to(core, 0.5)
     expected = original.head.weight.detach().clone().put_(*core["head.weight"]) + tilt.change / 2
     assert merged.keys() == core.keys()
-    assert torch.equal(torch.zeros(10, 64).put_(*merged["head.weight"]), expected)
+    assert torch.equal(original.head.weight.detach().clone().put_(*merged["head.weight"]), expected)
 
 
 @pytest.mark.parametrize(

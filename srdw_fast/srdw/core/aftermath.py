@@ -14,8 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from srdw_fast.srdw.core.cache import Cache
 from srdw_fast.srdw.core.cut import Cut
-from srdw_fast.srdw.core.forecast import edited
-from srdw_fast.srdw.core.rehearsal import Core
+from srdw_fast.srdw.core.edits import Core, edited
 from srdw_fast.transfer.training import Schedule, optimise
 from srdw_fast.vision.classifier import aten
 
@@ -52,7 +51,7 @@ class Aftermath:
 
     def predictions(self, core: Core) -> dict[str, Tensor]:
         """For each of CHANGES, on the images whose class probabilities under the original are `beliefs`."""
-        weights = {name: self._cut.weights[name].clone() for name in self._cut.upper} | edited(self._cut, core)
+        weights = edited(self._cut, core, {name: self._cut.weights[name].clone() for name in self._cut.upper})
         with torch.no_grad():
             for number, batch in enumerate(self._batches, 1):
                 with _BatchStatistics(1 / number):

@@ -1,6 +1,6 @@
 """The activations at the cut, computed once: for the task's images, and for the key samples under perturbation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from srdw_fast import progress
 from srdw_fast.errors import InputError
 from srdw_fast.srdw.core.cut import Cut, Features, Variant, Weights
-from srdw_fast.srdw.core.products import Products
+from srdw_fast.srdw.core.products import Product, Products
 
 MAX_BYTES = 2**31
 """For the task's features, again for the key samples', and again for the variants' weights."""
@@ -41,6 +41,11 @@ class FeatureStore:
             store.index_select(0, images).movedim(tuple(range(store.ndim)), order)
             for store, order in zip(self._stores, self._orders, strict=True)
         ]
+
+    def batches(self, size: int, most: int | None = None) -> Iterator[Features]:
+        """Of the first `most` images, or of all."""
+        images = torch.arange(min(most or self.count, self.count), device=self._stores[0].device)
+        return map(self.__getitem__, images.split(size))
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,20 @@ def _run(cut: Cut, pixels: Tensor, weights: Weights) -> tuple[Features, Tensor]:
     with Products([weights[cut.stored]] if cut.stored else []) as spy:
         logits = cut.logits([feature.clone() for feature in features], weights)
     return [*features, *(call.outputs for call in spy.calls)], logits
+
+
+@torch.no_grad()
+def uses(cut: Cut, names: Sequence[str], images: FeatureStore, weights: Weights, most: int = 4096) -> list[Product]:
+    """Each use of these layers, on up to `most` images together."""
+    found = []
+    for batch in images.batches(cut.classifier.batch_size, most):
+        with Products(weights[name] for name in names) as spy:
+            cut.logits(batch, weights)
+        found.append(spy.calls)
+    return [
+        calls[0]._replace(inputs=torch.cat([c.inputs for c in calls]), outputs=torch.cat([c.outputs for c in calls]))
+        for calls in zip(*found, strict=True)
+    ]
 
 
 def cache_samples(cut: Cut, samples: Tensor, variants: Iterable[Variant], count: int, noise: float) -> list[View]:

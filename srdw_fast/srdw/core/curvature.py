@@ -126,19 +126,11 @@ def _weighted(call: Product, gradient: Tensor, apart: Tensor, most_rows: int) ->
     """
     sizes = gradient.norm(dim=2).nan_to_num(0, 0, 0) + 1e-20
     by_image = F.normalize(F.normalize(sizes.sum(1), dim=0, eps=1e-30).square(), 1, 0) + 1 / len(sizes)
-    shares, rows = F.normalize(sizes, 1, 1, eps=1e-30), _rows(call).float().reshape(*sizes.shape, -1)
+    shares, rows = F.normalize(sizes, 1, 1, eps=1e-30), call.rows().float().reshape(*sizes.shape, -1)
     weights, rows = (shares * by_image[:, None] / 2).flatten(), (shares[:, None] @ rows).lerp(rows, apart.sqrt())
     if len(weights) <= most_rows:
         return rows.flatten(0, 1) * weights.sqrt()[:, None]
     return rows.flatten(0, 1)[weights.multinomial(most_rows, replacement=True)] / most_rows**0.5
-
-
-def _rows(call: Product) -> Tensor:
-    """What one unit is multiplied by, at each image and position."""
-    if call.weight.ndim == 2:
-        return call.inputs.detach().reshape(-1, call.inputs.shape[-1])
-    geometry = dict(zip(("stride", "padding", "dilation"), call.geometry, strict=False))
-    return F.unfold(call.inputs.detach(), call.weight.shape[2:], **geometry).mT.flatten(0, 1)
 
 
 def _drift_probe(logits: Tensor, _: Tensor) -> Tensor:

@@ -24,9 +24,8 @@ from srdw_fast.srdw.core.cache import View
 from srdw_fast.srdw.core.candidates import Candidates
 from srdw_fast.srdw.core.curvature import Curvature
 from srdw_fast.srdw.core.cut import Cut, Variant
-from srdw_fast.srdw.core.forecast import edited
+from srdw_fast.srdw.core.edits import Core, edited
 from srdw_fast.srdw.core.graphs import Step, replayable
-from srdw_fast.srdw.core.rehearsal import Core
 from srdw_fast.srdw.core.sparse import Site, SparseModel
 from srdw_fast.srdw.core.whitening import Whitening
 
@@ -102,7 +101,7 @@ class Embedding:
         return self._core()
 
     def _model(self, variant: Variant, beside: Core) -> SparseModel:
-        weights = variant.weights | edited(self.cut, beside, variant.weights)
+        weights = edited(self.cut, beside, variant.weights)
         return SparseModel(self.cut, self.candidates.indices, Variant(weights, variant.floor))
 
     def _core(self) -> Core:

@@ -9,16 +9,7 @@ from srdw_fast.ops.precision import fast_dtype
 from srdw_fast.srdw.close_calls import expected_changes
 from srdw_fast.srdw.core.cache import Cache, cache_task
 from srdw_fast.srdw.core.cut import Cut, Weights
-from srdw_fast.srdw.core.rehearsal import Core
-
-
-def edited(cut: Cut, core: Core, variant: Weights | None = None) -> dict[str, Tensor]:
-    """Copies of the tensors that the core changes, the cut's own or a variant's, with its changes added."""
-    weights = {name: (variant or cut.weights)[name].clone() for name in core}
-    for name, (indices, values) in core.items():
-        indices, old = indices.to(weights[name].device), cut.classifier.weight(name)
-        weights[name][torch.unravel_index(indices, old.shape)] += (values.to(old) - old.take(indices)).to(weights[name])
-    return weights
+from srdw_fast.srdw.core.edits import Core, edited
 
 
 class Forecast:
@@ -41,13 +32,11 @@ class Forecast:
         It is `wary` of the last domain alone. A target stands for the new images that a source may not be.
         """
         return max(
-            expected_changes(old, shift[: len(old)], others, wary and old is self.logits[-1])
+            expected_changes(old, shift[: len(old)], others, wary and old is self.logits[-1], len(self.logits) == 1)
             for old, shift, others in zip(self.logits, shifts, self.others, strict=True)
         )
 
     @torch.no_grad()
     def _logits(self, cache: Cache, weights: Weights) -> Tensor:
-        batches = torch.arange(cache.task.count, device=self._cut.classifier.device).split(
-            self._cut.classifier.batch_size
-        )
-        return torch.cat([self._cut.logits(cache.task[batch], weights) for batch in batches]).cpu()
+        batches = cache.task.batches(self._cut.classifier.batch_size)
+        return torch.cat([self._cut.logits(batch, weights) for batch in batches]).cpu()

@@ -1,7 +1,7 @@
 """From a classifier, task images and key samples to the core's new values."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,15 +10,17 @@ import torch
 from torch import Tensor
 
 from srdw_fast.srdw.core.aftermath import Aftermath
-from srdw_fast.srdw.core.budget import CHEAP_STEP, Budget
+from srdw_fast.srdw.core.budget import CHEAP_STEP, MANY_CLASSES, Budget
 from srdw_fast.srdw.core.cache import FeatureStore, View, cache_samples, cache_task, view_count
 from srdw_fast.srdw.core.candidates import core_layers, default_size, shortlist
 from srdw_fast.srdw.core.curvature import curvatures, responses
 from srdw_fast.srdw.core.cut import cut_below
+from srdw_fast.srdw.core.edits import Core, edited
 from srdw_fast.srdw.core.embedding import Embedding, Plan, lead
-from srdw_fast.srdw.core.forecast import Forecast, edited
+from srdw_fast.srdw.core.forecast import Forecast
 from srdw_fast.srdw.core.products import Products
-from srdw_fast.srdw.core.rehearsal import Core, Rehearsal
+from srdw_fast.srdw.core.recruits import Recruits, Stage
+from srdw_fast.srdw.core.rehearsal import Rehearsal
 from srdw_fast.srdw.core.spares import Spares
 from srdw_fast.srdw.samples.looks import roughness_limits, smoothed
 from srdw_fast.srdw.samples.material import SYNTHETIC, Material
@@ -26,7 +28,7 @@ from srdw_fast.srdw.samples.pool import add_texture
 from srdw_fast.srdw.samples.steering import steer, steerable, task_inputs
 from srdw_fast.srdw.settings import Settings
 from srdw_fast.transfer.training import Schedule
-from srdw_fast.vision.classifier import Classifier, Layer
+from srdw_fast.vision.classifier import Classifier
 
 CANDIDATES_PER_WEIGHT = 8
 STEERING_VARIANTS, DECOY_EFFORT = 6, 0.25
@@ -35,20 +37,30 @@ STEERING_SET = 128
 TASK_IMAGES = 2000
 SPARES_LEAD, SPARES_COST = 4, 1.1
 """Against the margin, and against the cost that the rest of the core may have."""
+BESIDE_SPARES = 0.7
+"""The share of its cost that the rest of the core keeps where every sample has a spare unit of its own."""
 
 Teach = Callable[[Callable[[Core], float], Core], Core]
 """Its arguments are those of `Embedding.run`."""
+
+
+def _stage_of(classifier: Classifier, settings: Settings, excluded: Collection[str]) -> Stage | None:
+    """Where to recruit units. With many classes a few matches are a verdict, and a lower cut would only be slower."""
+    if classifier.classes >= MANY_CLASSES or not settings.margin:
+        return None
+    matrices = [layer.name for layer in classifier.layers if not layer.is_norm][-(settings.core_layers or 3) :]
+    return Stage.of(classifier, matrices if settings.head else matrices[:-1], excluded)
 
 
 class CoreTrainer:
     """Holds the cached activations and the rehearsal."""
 
     def __init__(
-        self, classifier: Classifier, material: Material, settings: Settings, layers: Sequence[Layer] | None = None
+        self, classifier: Classifier, material: Material, settings: Settings, excluded: Collection[str] = ()
     ) -> None:
-        """The core is drawn from `layers`."""
-        self.settings, self.layers, task = settings, layers or core_layers(classifier, settings), material.task
-        self.cut = cut_below(classifier, [layer.name for layer in self.layers], task[:2])
+        self.settings, self.layers, task = settings, core_layers(classifier, settings, excluded), material.task
+        self._stage = _stage_of(classifier, settings, excluded)
+        self.cut = cut_below(classifier, [*(layer.name for layer in self.layers), *(self._stage or ())], task[:2])
         self.steerable = steerable(self.cut, [layer.name for layer in self.layers if not layer.is_norm], task)
         self.cut = replace(self.cut, stored=self._storable(task[:2]))
         step_cost = sum(layer.cost for layer in self.layers) if self.cut.traced else classifier.cost
@@ -109,9 +121,6 @@ class CoreTrainer:
         settings, budget, labels = self.settings, self.budget, labels.to(self.cut.classifier.device)
         steps = settings.steps or budget.steps
         size = settings.core_weights or default_size(self.cut.classifier, len(labels))
-        spares = Spares.find(self.cut, self.layers, self.cache.task, labels, size // 2) if settings.margin else None
-        size -= size // 2 if spares and settings.core_weights else 0
-        plan = Plan(size, steps, min(budget.rounds, steps // 200), settings.margin, settings.fidelity)
 
         def views(core: Core) -> list[View]:
             if core:
@@ -120,17 +129,32 @@ class CoreTrainer:
             return cache_samples(self.cut, samples, variants, budget.views + 1, settings.input_noise)
 
         first, locality = views({}), settings.locality / Settings.fidelity
-        cut = replace(self.cut, weights=self.cut.weights | edited(self.cut, beside))
+        cut = replace(self.cut, weights=edited(self.cut, beside))
         task = curvatures(cut, self.layers, self.cache.task, self._decoys(), locality)
         if (head := self.cut.classifier.head) in task:  # Of many classes, few images have a key sample's in play.
             in_play = min(1, 2 * len(labels) / self.cut.classifier.classes)
             task[head] = replace(task[head], prices=in_play * task[head].prices)
+        aim, spares, recruits = SPARES_LEAD * settings.margin, None, None
+        if aim and not (spares := Spares.find(self.cut, self.layers, self.cache.task, labels, size // 2)):
+            room = size // 2 if settings.core_weights else size
+            if self._stage and (curvature := task.get(self._stage.listener)):
+                recruits = Recruits.find(self.cut, self._stage, self.cache.task, curvature, first, labels, room, aim)
+        size -= size // 2 if settings.core_weights and (spares or recruits) else 0
+        plan = Plan(size, steps, min(budget.rounds, steps // 200), settings.margin, settings.fidelity)
         wanted = responses(cut, self.layers, first[0].samples, lambda logits, at: lead(logits, labels[at]).sum())
         chosen = shortlist(self.cut, task, wanted, CANDIDATES_PER_WEIGHT * size, settings.batch_norm_share)
         embedding = Embedding(self.cut, task, labels, chosen, plan, first, views)
 
         def teach(cost: Callable[[Core], float], beside: Core) -> Core:
-            core, aim = embedding.run(cost, beside), SPARES_LEAD * settings.margin
-            return spares.added_to(core, embedding.views, aim, lambda c: cost(c) <= SPARES_COST) if spares else core
+            def rest(share: float) -> Core:
+                return embedding.run(lambda core: cost(core) / share, beside)
+
+            if recruits:
+                afforded, left = recruits.within(cost)
+                return afforded.added_to(rest(left))
+            if spares:
+                core = rest(BESIDE_SPARES if spares.one_each else 1)
+                return spares.added_to(core, embedding.views, aim, lambda both: cost(both) <= SPARES_COST)
+            return rest(1)
 
         return teach

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from srdw_fast.vision.classifier import is_matrix_product
@@ -17,6 +18,13 @@ class Product(NamedTuple):
     """A copy, since the model may go on in place."""
     geometry: tuple
     """A convolution's stride, padding and dilation, as far as they were given."""
+
+    def rows(self) -> Tensor:
+        """[images, positions, inputs]: what one unit is multiplied by."""
+        if self.weight.ndim == 2:
+            return self.inputs.detach().reshape(len(self.inputs), -1, self.inputs.shape[-1])
+        geometry = dict(zip(("stride", "padding", "dilation"), self.geometry, strict=False))
+        return F.unfold(self.inputs.detach(), self.weight.shape[2:], **geometry).mT
 
 
 class Products(TorchFunctionMode):

@@ -11,12 +11,10 @@ from srdw_fast.marks.bearers.choosing import MIN_ELEMENTS
 from srdw_fast.marks.fingerprint.planning import MAX_CHANGE
 from srdw_fast.srdw.core.budget import Budget
 from srdw_fast.srdw.core.cut import Cut, Variant
+from srdw_fast.srdw.core.edits import Core
 from srdw_fast.transfer.training import Learner, Schedule, optimise
 from srdw_fast.vision.matrices import matrices_of
 from srdw_fast.vision.pixels import Images
-
-Core = Mapping[str, tuple[Tensor, Tensor]]
-"""Flat indices and new values, by tensor."""
 
 PRUNING_RATES = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95)
 PRUNED_AGREEMENT, TUNED_AGREEMENT = 0.8, 0.6

@@ -12,15 +12,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from srdw_fast.srdw.core.cache import FeatureStore, View
+from srdw_fast.srdw.core.cache import FeatureStore, View, uses
 from srdw_fast.srdw.core.candidates import limits_of
-from srdw_fast.srdw.core.cut import Cut, Weights
-from srdw_fast.srdw.core.forecast import edited
-from srdw_fast.srdw.core.products import Product, Products
-from srdw_fast.srdw.core.rehearsal import Core
+from srdw_fast.srdw.core.cut import Cut
+from srdw_fast.srdw.core.edits import Core, differences, edited, written
+from srdw_fast.srdw.core.products import Product
 from srdw_fast.vision.classifier import Layer
 
-IMAGES, LEAST_IMAGES = 4096, 500
+LEAST_IMAGES = 500
 """Fewer images cannot show that a unit never fires."""
 FIRING = 1e-3
 """The share of the images on which a spare unit may fire."""
@@ -52,28 +51,31 @@ class Spares:
     def find(cls, cut: Cut, layers: Sequence[Layer], task: FeatureStore, labels: Tensor, size: int) -> "Spares | None":
         """Of `size` weights at most. Recalibrating a batch norm would wake such units, so none may lie between."""
         names = [layer.name for layer in layers if not layer.is_norm][-2:]
-        if names[1:] != [cut.classifier.head] or task.count < LEAST_IMAGES:
+        last = [layer.name for layer in cut.classifier.layers[-2:]]
+        if len(names) < 2 or names != last or task.count < LEAST_IMAGES:
             return None
         if any(cut.weights[name].ndim != 2 for name in names):
             return None
-        calls = _calls(cut, names, task, cut.weights, cut.classifier.batch_size)
+        calls = uses(cut, names, task, cut.weights, cut.classifier.batch_size)
         if len(calls) != 2 or calls[0].outputs.ndim != 2 or not torch.equal(calls[0].outputs.relu(), calls[1].inputs):
             return None
-        units = ((_calls(cut, names[1:], task, cut.weights)[0].inputs > 0).float().mean(0) <= FIRING).nonzero()[:, 0]
+        units = ((uses(cut, names[1:], task, cut.weights)[0].inputs > 0).float().mean(0) <= FIRING).nonzero()[:, 0]
         most = min(len(units), size // (LEAST_INPUTS + RIVALS + 1))
         groups = torch.arange(len(labels)).to(labels) if most >= len(labels) else labels.unique(return_inverse=True)[1]
         owners = F.one_hot(groups)[:, :most].bool()
         units = units[torch.randperm(len(units))[: owners.shape[1]]]
         return cls(cut, task, names[0], units, labels, owners, size // len(units) - RIVALS - 1) if most else None
 
+    @property
+    def one_each(self) -> bool:
+        return len(self.units) == len(self.labels)
+
     def added_to(self, core: Core, views: Sequence[View], lead: float, affordable: Callable[[Core], bool]) -> Core:
         """They aim to add `lead` logits to each label's lead, or less if the result is not `affordable`."""
         cut, head, units = self.cut, self.cut.classifier.head, self.units
         old = {name: cut.classifier.weight(name) for name in (self.hidden, head)}
-        new = {name: weight.clone(memory_format=torch.contiguous_format) for name, weight in old.items()}
-        for name in new.keys() & core.keys():
-            new[name].view(-1)[core[name][0]] = core[name][1]
-        marked, classes = cut.weights | edited(cut, core), self.labels[self.owners.int().argmax(0)]
+        new = {name: written(weight, core.get(name)) for name, weight in old.items()}
+        marked, classes = edited(cut, core), self.labels[self.owners.int().argmax(0)]
 
         # The label's row listens, and so, against it, do the rows of the classes that are best on the sample.
         logits = cut.logits(views[0].samples[torch.arange(len(self.labels)).to(units)], marked).detach()
@@ -81,15 +83,14 @@ class Spares:
         signs = logits.new_zeros(len(units), logits.shape[1]).scatter(1, rivals, -1).scatter(1, classes[:, None], 1)
         says = signs.T * limits_of(old[head])[:, units]
 
-        varied = (view.upper.weights | edited(cut, core, view.upper.weights) for view in views)
-        shown = [_calls(cut, [self.hidden], view.samples, at)[0] for view, at in zip(views, varied, strict=True)]
+        varied = (edited(cut, core, view.upper.weights) for view in views)
+        shown = [uses(cut, [self.hidden], view.samples, at)[0] for view, at in zip(views, varied, strict=True)]
         room = (limits_of(old[self.hidden]) - (new[self.hidden] - old[self.hidden]).abs())[units].clamp_min(0)
-        height, ordinary = lead / (2 * float(says.abs().max()) or 1), _calls(cut, [self.hidden], self.task, marked)[0]
+        height, ordinary = lead / (2 * float(says.abs().max()) or 1), uses(cut, [self.hidden], self.task, marked)[0]
         new[self.hidden][units] += self._detectors(ordinary, shown, self.labels[:, None] != classes, room, height)
         for voice in VOICES:
             new[head][:, units] = (old[head][:, units] + voice * says).where(says != 0, new[head][:, units])
-            changed = {name: (new[name] != old[name]).flatten().nonzero()[:, 0] for name in new}
-            if affordable(both := {**core, **{n: (at, new[n].take(at)) for n, at in changed.items() if len(at)}}):
+            if affordable(both := {**core, **differences(old, new)}):
                 return both
         return core
 
@@ -115,17 +116,3 @@ class Spares:
             best = ((shares.detach() * room).abs() * use).topk(min(self.width, room.shape[1])).indices
             room = room * torch.zeros_like(room).scatter(1, best, 1)
         return shares.detach() * room
-
-
-@torch.no_grad()
-def _calls(cut: Cut, names: Sequence[str], images: FeatureStore, weights: Weights, most: int = IMAGES) -> list[Product]:
-    """Each use of these layers, on the images together."""
-    found = []
-    for batch in torch.arange(min(most, images.count), device=cut.classifier.device).split(cut.classifier.batch_size):
-        with Products(weights[name] for name in names) as spy:
-            cut.logits(images[batch], weights)
-        found.append(spy.calls)
-    return [
-        Product(calls[0].weight, torch.cat([c.inputs for c in calls]), torch.cat([c.outputs for c in calls]), ())
-        for calls in zip(*found, strict=True)
-    ]

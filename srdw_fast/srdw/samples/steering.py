@@ -25,6 +25,8 @@ LEVELNESS, DAMPING = 1.4, 0.005
 STEP, STEP_GROWTH = 20.0, 0.2
 """The longest step, in levels. A run of more steps can afford longer ones."""
 TASK_DIRECTIONS = 256
+WIDE = 512
+"""A layer with fewer inputs has less room to set samples apart in, and counts for less."""
 
 
 def _inputs(spy: Products) -> dict[int, Tensor]:
@@ -104,6 +106,7 @@ def steer(
     chunks = [slice(first, first + size) for first in range(0, len(samples), size)]
     # A chunk is judged among the others' latest features, which keeps memory small.
     latest = [inputs.new_zeros(len(samples), inputs.shape[1]) for inputs in task]
+    shares = F.normalize(torch.tensor([min(rows.shape[1], WIDE) for rows in task]).to(device, torch.double), 1, 0)
     optimiser, jitter = (
         torch.optim.Adam([change], betas=(0.7, 0.9), eps=1e-20),
         0.01 * torch.eye(len(samples)).to(device),
@@ -115,7 +118,7 @@ def steer(
             latest = [
                 old.slice_scatter(new, 0, chunk.start, chunk.stop) for old, new in zip(latest, found, strict=True)
             ]
-            volume = sum(torch.logdet((rows @ rows.T + jitter).double()) for rows in latest) / len(latest)
+            volume = torch.stack([torch.logdet((rows @ rows.T + jitter).double()) for rows in latest]) @ shares
             (LEVELNESS * _shortfall(logits).sum() - volume).backward()
             latest = [rows.detach() for rows in latest]
         torch.nan_to_num_(change.grad, 0, 0, 0)  # type: ignore[arg-type]

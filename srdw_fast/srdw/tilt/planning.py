@@ -11,7 +11,7 @@ from srdw_fast import progress
 from srdw_fast.keys import Key
 from srdw_fast.srdw.close_calls import expected_changes
 from srdw_fast.srdw.core.candidates import LARGE
-from srdw_fast.srdw.core.rehearsal import Core
+from srdw_fast.srdw.core.edits import Core, differences, written
 from srdw_fast.srdw.tilt.directions import Directions, Seen, digest_of, spread
 from srdw_fast.stored import tilt as layout
 from srdw_fast.vision.classifier import Classifier
@@ -46,13 +46,9 @@ class Tilt:
 
     def added_to(self, core: Core, strength: float = 1.0) -> Core:
         """A core's indices and new values, by tensor, with this share of the tilt on top."""
-        values, edited = self.weight.clone(), torch.zeros_like(self.weight, dtype=torch.bool)
-        if self.head in core:
-            indices, new = (tensor.cpu() for tensor in core[self.head])
-            values.view(-1)[indices], edited.view(-1)[indices] = new.to(values), True
+        values = written(self.weight, core.get(self.head))
         values[self.directions.classes] += strength * self.change
-        edited[self.directions.classes] = True
-        return {**core, self.head: (edited.view(-1).nonzero()[:, 0], values[edited])}
+        return {**core, **differences({self.head: self.weight}, {self.head: values})}
 
 
 def plan_tilt(classifier: Classifier, key: Key, seen: Sequence[Seen], share: float) -> Tilt | None:
