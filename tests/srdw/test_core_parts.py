@@ -117,14 +117,19 @@ def normed(kind):
     return nn.Sequential(*hidden, pool, nn.Flatten(), nn.BatchNorm1d(32), nn.ReLU(), nn.Linear(32, 10)).eval()
 
 
-@pytest.fixture(scope="module", params=["linear", "convolution"])
+@pytest.fixture(
+    scope="module",
+    params=[("linear", "cpu"), ("convolution", "cpu"), pytest.param(("convolution", "cuda"), marks=pytest.mark.gpu)],
+    ids="-".join,
+)
 def recruited(request, many, protect):
-    original = sf.transfer.train(normed(request.param), many, sf.transfer.Schedule(steps=80, rate=2e-3))
+    kind, device = request.param
+    original = sf.transfer.train(normed(kind), many, sf.transfer.Schedule(steps=80, rate=2e-3))
     original[1].weight.data[:, ..., ::7] = original[4].weight.data[::5] = 0
     original = sf.attacks.RecalibrateBatchNorm(many)(original)
-    model = copy.deepcopy(original)
+    model = copy.deepcopy(original).to(device)
     receipt = protect(model, many, steps=60, locality=0, tilt=0, max_change=0, core_weights=12_000)
-    return original, model, receipt, (model[2].bias < -2).nonzero()[:, 0]
+    return original, model.cpu(), receipt, (model[2].bias < -2).nonzero()[:, 0]
 
 
 def test_recruits_fire_on_key_samples_and_not_on_the_task_also_after_recalibration(recruited, held_out, key):
