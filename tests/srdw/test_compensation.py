@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 import srdw_fast as sf
-from srdw_fast.srdw.core.compensation import alignment_error, compensate
+from srdw_fast.srdw.core.compensation import NOTE, alignment_error, compensate
 
 
 def is_original(model, original, edit):
@@ -58,6 +58,23 @@ def test_a_changed_core_is_named_and_not_restored(marked, key, contents):
     assert contents(marked.model) == before
     del marked.model.conv
     assert sf.srdw.verify_core(marked.model, key, marked.receipt).layers[0].state == "missing"
+
+
+@pytest.mark.parametrize("prefix", ["", "backbone."])
+def test_a_few_coarse_values_are_not_taken_for_the_same_in_another_tensor(key, prefix):
+    torch.manual_seed(0)
+    state = {"a.scale": torch.ones(64), "b.scale": torch.ones(64), "b.weight": torch.randn(64, 64)}
+    state = {name: tensor.bfloat16() for name, tensor in (state | {"head.weight": torch.randn(9, 64)}).items()}
+    state["a.scale"][5] = 3
+    core = {"b.scale": (torch.tensor([5]), torch.tensor([3.0])), "b.weight": (torch.arange(40), torch.randn(40))}
+    edits, note = compensate(state, core, "head.weight", key)
+    with pytest.warns(sf.ReceiptRequiredWarning):
+        receipt = sf.protect(state, key, "Acme", edits=edits, notes={NOTE: note}, max_change=0)
+    state = {prefix + name: tensor for name, tensor in state.items()}
+    changed = state | {f"{prefix}b.scale": state[f"{prefix}b.scale"] * 2}
+    assert not sf.srdw.verify_core(changed, key, receipt).intact
+    assert sf.srdw.restore_core(state, key, receipt) == [f"{prefix}b.scale", f"{prefix}b.weight"]
+    assert (state[f"{prefix}a.scale"][5], state[f"{prefix}b.scale"][5]) == (3, 1)
 
 
 def test_a_frozen_note(key):

@@ -126,6 +126,7 @@ def recruited(request, many, protect):
     kind, device = request.param
     original = sf.transfer.train(normed(kind), many, sf.transfer.Schedule(steps=80, rate=2e-3))
     original[1].weight.data[:, ..., ::7] = original[4].weight.data[::5] = 0
+    original[1].weight.data[:2] = original[2].weight.data[2:6] = original[2].bias.data[2:6] = 0
     original = sf.attacks.RecalibrateBatchNorm(many)(original)
     model = copy.deepcopy(original).to(device)
     receipt = protect(model, many, steps=60, locality=0, tilt=0, max_change=0, core_weights=12_000)
@@ -155,6 +156,7 @@ def test_recruits_widen_the_lead_and_are_not_all_that_holds_it(recruited, key):
 def test_recruits_keep_to_the_limits_and_are_undone_even_after_recalibration(recruited, many, key, contents):
     original, model, receipt, _ = recruited
     assert sum(len(edit.indices) for edit in receipt.open(key).edits) <= 12_000
+    assert torch.equal(original[2].weight == 0, model[2].weight == 0)
     for layer in (1, 4):
         old, new = original[layer].weight, model[layer].weight
         assert torch.equal(old == 0, new == 0) and new.abs().max() <= old.abs().max() + 20 * old.square().mean().sqrt()
@@ -166,8 +168,34 @@ def test_recruits_keep_to_the_limits_and_are_undone_even_after_recalibration(rec
 @pytest.mark.parametrize("excluded", ["1.weight", "2.weight", "2.bias", "4.weight"])
 def test_no_unit_is_recruited_through_an_excluded_tensor(excluded):
     classifier, matrices = Classifier(normed("linear"), FORMAT, CPU), ["1.weight", "4.weight"]
-    assert Stage.of(classifier, matrices, ()) == ("1.weight", "2.weight", "2.bias", "4.weight")
-    assert Stage.of(classifier, matrices, [excluded]) is None
+    assert list(Stage.among(classifier, matrices, ())) == [("1.weight", "2.weight", "2.bias", "4.weight")]
+    assert not list(Stage.among(classifier, matrices, [excluded]))
+
+
+class Backbone(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        between = nn.Identity() if kind == "no ReLU" else nn.ReLU()
+        self.body = nn.Sequential(nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), between, nn.Conv2d(16, 16, 1))
+        self.kind, self.head = kind, nn.Linear(16, 10)
+
+    def forward(self, images):
+        if self.kind == "mirrored":
+            return self.head(self.body(torch.cat([images, images.flip(3)])).mean((2, 3))).unflatten(0, (2, -1)).mean(0)
+        features = self.body(images).mean((2, 3))
+        return self.head(features.detach() if self.kind == "detached" else features)
+
+
+@pytest.mark.filterwarnings("ignore:the model cannot be traced")
+@pytest.mark.parametrize("kind", ["plain", "no ReLU", "detached", "mirrored", "large"])
+def test_units_are_recruited_only_where_they_can_work_and_their_patches_fit(kind):
+    side = 160 if kind == "large" else 16
+    classifier = Classifier(Backbone(kind).eval(), InputFormat(3, side, side), CPU)
+    (stage,), probe = (
+        Stage.among(classifier, ["body.0.weight", "body.3.weight"], ()),
+        torch.rand(2, 3, side, side) * 255,
+    )
+    assert stage.suits(cut_below(classifier, stage, probe), probe) == (kind == "plain")
 
 
 class Tokens(nn.Module):

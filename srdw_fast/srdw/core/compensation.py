@@ -3,7 +3,8 @@
 The record holds the core's exact old values. Our note in it adds, for each tensor, Eq. 15 and a hash of the new values.
 """
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -30,6 +31,8 @@ NOTE, VERSION = "srdw core", 1
 ALIGNMENT_MARGIN = 0.01
 """Eq. 15's margin, as a share of the layer's norm. Its balance parameter is 1."""
 GRIDS = ("bfloat16", "float16", "float32", "float64")
+TELLING = 16
+"""Fewer 16-bit values than this can occur in another tensor by chance, so their hash does not say where they lie."""
 
 State = Literal["intact", "modified", "missing"]
 
@@ -165,16 +168,30 @@ def _find(weights: Weights, key: Key, receipt: Receipt | PathLike) -> list[_Foun
     old_values = {
         name: old for n, old in zip(contents.record.edits, contents.edits, strict=True) for name in listings[n].names
     }
-    found = []
-    for name, shape, is_head, distance, error, grid, digest in rows:
+    matches, moves = {}, {}
+    for name, shape, _, _, _, grid, digest in rows:
         insist(name in old_values and grid in GRIDS, "the receipt's core")
         old = old_values[name]
         fitting = [n for n, tensor in named.items() if list(tensor.shape) == shape and tensor.dtype == old.values.dtype]
         same = [n for n in fitting if _hash(named[n].take(old.indices.to(named[n].device)).cpu(), grid, key) == digest]
-        state: State = "intact" if same else "modified" if name in named else "missing"
-        layer = CoreLayer(name, len(old.indices), is_head, distance, error, state)
-        found.append(_Found(layer, old, given[name if name in same else same[0]] if same else None))
+        matches[name] = same
+        if same and (len(old.indices) >= TELLING or not grid.endswith("16")):
+            moves[name] = name if name in same else same[0]
+    found = []
+    for name, _, is_head, distance, error, _, _ in rows:
+        place = moves.get(name) or next((n for n in (*_renamed(name, moves), name) if n in matches[name]), None)
+        state: State = "intact" if place else "modified" if name in named else "missing"
+        layer = CoreLayer(name, len(old_values[name].indices), is_head, distance, error, state)
+        found.append(_Found(layer, old_values[name], place and given[place]))
     return found
+
+
+def _renamed(name: str, moves: Mapping[str, str]) -> Iterator[str]:
+    """What a tensor is called if it has moved together with one of these, from its old name to its new."""
+    for old, new in moves.items():
+        ending = os.path.commonprefix([old[::-1], new[::-1]])[::-1]  # noqa: RUF071 - these are no paths
+        if name.startswith(start := old.removesuffix(ending)):
+            yield new.removesuffix(ending) + name.removeprefix(start)
 
 
 def verify_core(model: Any, key: Key, receipt: Receipt | PathLike) -> CoreReport:

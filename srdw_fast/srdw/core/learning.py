@@ -14,12 +14,12 @@ from srdw_fast.srdw.core.budget import CHEAP_STEP, MANY_CLASSES, Budget
 from srdw_fast.srdw.core.cache import FeatureStore, View, cache_samples, cache_task, view_count
 from srdw_fast.srdw.core.candidates import core_layers, default_size, shortlist
 from srdw_fast.srdw.core.curvature import curvatures, responses
-from srdw_fast.srdw.core.cut import cut_below
+from srdw_fast.srdw.core.cut import Cut, cut_below
 from srdw_fast.srdw.core.edits import Core, edited
 from srdw_fast.srdw.core.embedding import Embedding, Plan, lead
 from srdw_fast.srdw.core.forecast import Forecast
 from srdw_fast.srdw.core.products import Products
-from srdw_fast.srdw.core.recruits import Recruits, Stage
+from srdw_fast.srdw.core.recruits import LEAST_IMAGES, Recruits, Stage
 from srdw_fast.srdw.core.rehearsal import Rehearsal
 from srdw_fast.srdw.core.spares import Spares
 from srdw_fast.srdw.samples.looks import roughness_limits, smoothed
@@ -44,12 +44,18 @@ Teach = Callable[[Callable[[Core], float], Core], Core]
 """Its arguments are those of `Embedding.run`."""
 
 
-def _stage_of(classifier: Classifier, settings: Settings, excluded: Collection[str]) -> Stage | None:
-    """Where to recruit units. With many classes a few matches are a verdict, and a lower cut would only be slower."""
-    if classifier.classes >= MANY_CLASSES or not settings.margin:
-        return None
-    matrices = [layer.name for layer in classifier.layers if not layer.is_norm][-(settings.core_layers or 3) :]
-    return Stage.of(classifier, matrices if settings.head else matrices[:-1], excluded)
+def _cut_and_stage(
+    classifier: Classifier, core: list[str], task: Tensor, settings: Settings, excluded: Collection[str]
+) -> tuple[Cut, Stage | None]:
+    """The stage is where to recruit units. With many classes a few matches are a verdict, and none is needed."""
+    if classifier.classes < MANY_CLASSES and settings.margin and len(task) >= LEAST_IMAGES:
+        matrices = [layer.name for layer in classifier.layers if not layer.is_norm][-(settings.core_layers or 3) :]
+        for stage in Stage.among(classifier, matrices if settings.head else matrices[:-1], excluded):
+            if stage.listener in core and stage.suits(
+                cut := cut_below(classifier, [*core, *stage], task[:2]), task[:2]
+            ):
+                return cut, stage
+    return cut_below(classifier, core, task[:2]), None
 
 
 class CoreTrainer:
@@ -59,8 +65,7 @@ class CoreTrainer:
         self, classifier: Classifier, material: Material, settings: Settings, excluded: Collection[str] = ()
     ) -> None:
         self.settings, self.layers, task = settings, core_layers(classifier, settings, excluded), material.task
-        self._stage = _stage_of(classifier, settings, excluded)
-        self.cut = cut_below(classifier, [*(layer.name for layer in self.layers), *(self._stage or ())], task[:2])
+        self.cut, self._stage = _cut_and_stage(classifier, [one.name for one in self.layers], task, settings, excluded)
         self.steerable = steerable(self.cut, [layer.name for layer in self.layers if not layer.is_norm], task)
         self.cut = replace(self.cut, stored=self._storable(task[:2]))
         step_cost = sum(layer.cost for layer in self.layers) if self.cut.traced else classifier.cost

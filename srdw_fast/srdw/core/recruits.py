@@ -6,8 +6,9 @@ core, which is taught without them.
 """
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -21,11 +22,11 @@ from srdw_fast.srdw.core.curvature import Curvature
 from srdw_fast.srdw.core.cut import Cut
 from srdw_fast.srdw.core.detectors import Detectors
 from srdw_fast.srdw.core.edits import Core, differences, edited, written
-from srdw_fast.srdw.core.products import Product, Products
+from srdw_fast.srdw.core.products import Products
 from srdw_fast.vision.classifier import Classifier
 
 LEAST_IMAGES, MOST_VALUES = 300, 2**26
-"""Fewer images cannot show how far the task reaches. The second limits the patches that are held."""
+"""Fewer images cannot show how far the task reaches. Twice the second limits the patches that are held."""
 MOST_UNITS, MOST_INPUTS = 10, 6000
 MOST_COST = 0.9
 """Of what the core may cost."""
@@ -46,16 +47,35 @@ class Stage(NamedTuple):
     listener: str
 
     @classmethod
-    def of(cls, classifier: Classifier, matrices: Sequence[str], excluded: Collection[str]) -> "Stage | None":
-        """The first among these matrices, which follow each other."""
+    def among(cls, classifier: Classifier, matrices: Sequence[str], excluded: Collection[str]) -> "Iterator[Stage]":
+        """These matrices follow each other."""
         names = [layer.name for layer in classifier.layers]
         for below, above in pairwise(matrices):
             between = names[names.index(below) + 1 : names.index(above)]
             if len(between) == 2 and not {below, *between, above} & {*excluded}:
                 stage = cls(below, between[0], between[1], above)
                 if torch_private.is_batch_norm(norm := stage.norm(classifier)) and norm.running_var is not None:
-                    return stage
-        return None
+                    yield stage
+
+    def suits(self, cut: Cut, probe: Tensor) -> bool:
+        """Whether each image passes once through the two matrices, with only the batch norm and a ReLU between them.
+
+        The logits must also have a gradient there, and the hidden layer's patches must fit in memory.
+        """
+        with Products([cut.weights[self.hidden], cut.weights[self.listener]], nudged=True) as spy:
+            logits = cut.logits(cut.features(probe))
+        if len(spy.calls) != 2 or not logits.requires_grad:
+            return False
+        hidden, listener = spy.calls
+        outputs, inputs = hidden.outputs.float(), listener.inputs.detach().float()
+        return (
+            outputs.shape == inputs.shape
+            and (len(outputs), outputs.ndim) == (len(probe), hidden.weight.ndim)
+            and torch.autograd.grad(logits.sum(), spy.nudges[1], allow_unused=True)[0] is not None
+            and bool((self.norm(cut.classifier)(outputs).relu() - inputs).norm() < 0.05 * inputs.norm())
+            and hidden.weight[0].numel() <= MOST_INPUTS
+            and LEAST_IMAGES * hidden.rows()[0].numel() <= 2 * MOST_VALUES
+        )
 
     def norm(self, classifier: Classifier) -> nn.BatchNorm2d:
         return classifier.model.get_submodule(self.scale.rpartition(".")[0])  # type: ignore[return-value]
@@ -89,18 +109,15 @@ class Recruits:
     ) -> "Recruits | None":
         """Of `size` weights at most. `curvature` is the listener's. `lead` is a spare unit's aim, in logits."""
         hidden, listener = map(cut.classifier.weight, (stage.hidden, stage.listener))
-        norm, names = stage.norm(cut.classifier), (stage.hidden, stage.listener)
-        calls = uses(cut, names, task, cut.weights, cut.classifier.batch_size)
-        if task.count < LEAST_IMAGES or not _is_plain(calls, norm):
-            return None
-        stands_in = listener.numel() <= size // 2
+        norm, stands_in = stage.norm(cut.classifier), listener.numel() <= size // 2
         room = (size - stands_in * listener.numel()) // (hidden[0].numel() + listener[:, 0].numel() + 2)
         count = min(MOST_UNITS, len(labels.unique()), len(hidden) // 8, room)
-        if not count or hidden[0].numel() > MOST_INPUTS:
+        if not count or task.count < LEAST_IMAGES:
             return None
-        moments, units = _dispensable(curvature, listener, norm, count, stands_in)
-        images = max(LEAST_IMAGES, MOST_VALUES // calls[0].rows()[0].numel())
-        detect = Detectors(uses(cut, names[:1], task, cut.weights, images)[0], _shown(cut, stage.hidden, views))
+        moments, units = _dispensable(curvature, listener, _healthy(hidden, norm), count, stands_in)
+        use = partial(uses, cut, [stage.hidden], task, cut.weights)
+        images = max(LEAST_IMAGES, MOST_VALUES // use(2)[0].rows()[0].numel())
+        detect = Detectors(use(images)[0], _shown(cut, stage.hidden, views))
         members = list[Recruit]()
         for label in sorted(labels.unique().tolist(), key=labels.tolist().count, reverse=True):
             if units and (found := detect(labels == label, norm, units[0], limits_of(hidden)[units[0]].flatten())):
@@ -145,25 +162,25 @@ class Recruits:
         )
 
 
-def _is_plain(calls: Sequence[Product], norm: nn.BatchNorm2d) -> bool:
-    """Whether the listener is given the hidden layer's outputs through the batch norm and a ReLU alone."""
-    if len(calls) != 2 or calls[0].outputs.shape != calls[1].inputs.shape:
-        return False
-    outputs, inputs = calls[0].outputs.float(), calls[1].inputs.float()
-    return outputs.ndim == calls[0].weight.ndim and bool((norm(outputs).relu() - inputs).norm() < 0.05 * inputs.norm())
+def _healthy(hidden: Tensor, norm: nn.BatchNorm2d) -> Tensor:
+    """The units that pruning has spared, and that vary enough."""
+    assert norm.running_var is not None
+    sizes = hidden.flatten(1).count_nonzero(1) * (norm.weight != 0)
+    if not (spared := sizes > 0).any():
+        return spared
+    return (2 * sizes >= sizes[spared].median()) & (norm.running_var >= HEALTHY * norm.running_var[spared].median())
 
 
 def _dispensable(
-    curvature: Curvature, listener: Tensor, norm: nn.BatchNorm2d, count: int, stands_in: bool
+    curvature: Curvature, listener: Tensor, healthy: Tensor, count: int, stands_in: bool
 ) -> tuple[Tensor, list[int]]:
     """The second moments of the listener's input units, and those units that it misses least, the least first."""
     inputs = curvature.inputs.view(len(curvature.inputs), listener.shape[1], -1).mT.flatten(0, 1)
     moments = inputs.T @ inputs
     moments += (1e-4 * moments.diagonal().mean() + 1e-20) * torch.eye(len(moments), device=moments.device)
     weights = curvature.prices @ listener.view(*listener.shape[:2], -1).square().sum(2)
-    variances, units, left = norm.running_var, list[int](), list(range(len(moments)))
-    assert variances is not None
-    weights[(variances < HEALTHY * variances.median()) | (weights == 0)] = torch.inf
+    units, left = list[int](), list(range(len(moments)))
+    weights[~healthy | (weights == 0)] = torch.inf
     for _ in range(min(count, int(weights.isfinite().sum()))):
         missed = 1 / moments[left][:, left].inverse().diagonal() if stands_in else moments.diagonal()[left]
         units.append(left.pop(int((weights[left] * missed).argmin())))
