@@ -165,6 +165,14 @@ def test_recruits_keep_to_the_limits_and_are_undone_even_after_recalibration(rec
     assert contents(model) == contents(original)
 
 
+def test_a_second_mark_leaves_the_recruits_of_the_first_alone(recruited, many, protect):
+    _, first, _, units = recruited
+    second, settings = copy.deepcopy(first), {"locality": 0, "tilt": 0, "max_change": 0, "min_agreement": 0.9}
+    protect(second, many, key=sf.Key(bytes(32)), key_samples=20, steps=60, core_weights=12_000, **settings)
+    taken = (second[2].bias - first[2].bias).abs() > 1e-3
+    assert taken.any() and not taken[units].any()
+
+
 @pytest.mark.parametrize("excluded", ["1.weight", "2.weight", "2.bias", "4.weight"])
 def test_no_unit_is_recruited_through_an_excluded_tensor(excluded):
     classifier, matrices = Classifier(normed("linear"), FORMAT, CPU), ["1.weight", "4.weight"]

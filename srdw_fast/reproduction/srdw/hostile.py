@@ -5,25 +5,28 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from srdw_fast import attacks, protection
 from srdw_fast.reproduction.srdw.jobs import Job
 from srdw_fast.reproduction.srdw.measuring import suspect
 from srdw_fast.reproduction.srdw.scales import FINE_TUNING_SHARE, HARD_SHARE
 from srdw_fast.reproduction.srdw.trial import Marked, Trial
+from srdw_fast.srdw.core.products import Products
 from srdw_fast.transfer import Schedule
-from srdw_fast.vision.classifier import copy_of
+from srdw_fast.vision.classifier import Classifier, copy_of
 
 FINE_TUNING_ROUNDS, OVERWRITING_ROUNDS = 4, 2
 PRUNING_RATES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 THIEF_SEED = 1000
+IDLE_IMAGES, IDLE_SHARE = 1000, 0.01
 ATTACKS = (
     *("none", "fine-tuning", "pruning", "overwriting", "overwriting without decoys"),
     *("source model", "thief's DANN", "thief's MDDA", "thief's RFA"),
     *("hard fine-tuning", "bfloat16", "int8", "int4", "10% weight noise", "batch-norm folding"),
     *("batch-norm recalibration", "JPEG 75", "resize to 75%", "new head", "permutation", "average of 2 copies"),
-    "distillation",
+    *("idle units cut out", "distillation"),
 )
 """In the order of the report."""
 LATER_CHANGES = ("batch-norm recalibration", "fine-tuning", "hard fine-tuning")
@@ -89,6 +92,20 @@ def _adapting(trial: Trial, method: str, model: nn.Module) -> nn.Module:
     return attacks.Adapt(method, trial.source.train, trial.unlabelled, schedule, teacher)(model)
 
 
+def _without_idle_units(trial: Trial, model: nn.Module) -> nn.Module:
+    """A thief who knows the method: the last layers no longer listen to units that his images hardly switch on."""
+    classifier = Classifier(copy_of(model), trial.test.format, trial.device)
+    weights = [classifier.model.get_parameter(layer.name) for layer in classifier.layers if not layer.is_norm][-3:]
+    firing: list[list[Tensor]] = []
+    for batch in trial.validation.pixels[:IDLE_IMAGES].split(classifier.batch_size):
+        with Products(weights) as spy:
+            classifier.logits(batch)
+        firing.append([(call.inputs != 0).view(*call.inputs.shape[:2], -1).any(2) for call in spy.calls])
+    for weight, shown in zip(weights, zip(*firing, strict=True), strict=True):
+        weight.data[:, torch.cat(shown).float().mean(0) < IDLE_SHARE] = 0
+    return classifier.model
+
+
 def _others(trial: Trial, control: bool) -> dict[str, Callable[[], Change]]:
     """Made only when they are run, since that reads the data."""
 
@@ -114,6 +131,7 @@ def _others(trial: Trial, control: bool) -> dict[str, Callable[[], Change]]:
             example=trial.test.format.to_input(trial.test.pixels[:2].to(trial.device))
         ),
         "average of 2 copies": lambda: attacks.Average([_sibling(trial, control)]),
+        "idle units cut out": lambda: partial(_without_idle_units, trial),
         "distillation": partial(distillation, trial),
     }
     if trial.case.method != "skd":  # The student has no batch norm.

@@ -32,6 +32,8 @@ MOST_COST = 0.9
 """Of what the core may cost."""
 HEALTHY = 0.1
 """The least stored variance, against the layer's median. A unit with less would be left with tiny weights."""
+TAKEN = 2.5
+"""A unit whose threshold is this many standard deviations up may be an earlier mark's recruit."""
 VOICE, FAINTEST = 0.4, 0.05
 """A listener's usual weight for a recruit, against its limit, and the least lead that one adds, against its aim."""
 LOUDER = 2
@@ -163,12 +165,13 @@ class Recruits:
 
 
 def _healthy(hidden: Tensor, norm: nn.BatchNorm2d) -> Tensor:
-    """The units that pruning has spared, and that vary enough."""
+    """The units that pruning has spared, that vary enough, and that no earlier mark has taken."""
     assert norm.running_var is not None
     sizes = hidden.flatten(1).count_nonzero(1) * (norm.weight != 0)
     if not (spared := sizes > 0).any():
         return spared
-    return (2 * sizes >= sizes[spared].median()) & (norm.running_var >= HEALTHY * norm.running_var[spared].median())
+    varied = norm.running_var >= HEALTHY * norm.running_var[spared].median()
+    return (2 * sizes >= sizes[spared].median()) & varied & (norm.bias > -TAKEN * norm.weight.abs())
 
 
 def _dispensable(
