@@ -1,7 +1,9 @@
 """`ask` against a service that the test runs on loopback, and `trace --answers` on what it wrote."""
 
+import gzip
 import json
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +13,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import srdw_fast as sf
+from srdw_fast.forensics.answers.services import asking
 from srdw_fast.forensics.answers.services.language import Turns
 from srdw_fast.stored import transcript
 from srdw_fast.stored.transcript import Reply, Settings
@@ -88,7 +91,7 @@ def chat_reply(request):
 def service(monkeypatch):
     pytest.importorskip("openai")
     monkeypatch.setenv("SRDW_FAST_API_KEY", SECRET)
-    state = SimpleNamespace(requests=[], headers=[], script=[])
+    state = SimpleNamespace(requests=[], headers=[], script=[], packed=False)
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -96,8 +99,11 @@ def service(monkeypatch):
             state.headers.append(f"{self.path}\n{self.headers}")
             status, body = (state.script.pop(0) if state.script else None) or chat_reply(state.requests[-1])
             self.send_response(status)
+            self.send_header("Content-Encoding", "gzip" if state.packed else "identity")
             self.send_header("retry-after-ms", "1"), self.send_header("Location", "/elsewhere"), self.end_headers()
-            self.wfile.write(json.dumps(body).encode())
+            pieces = [json.dumps(body).encode()] if isinstance(body, dict | list) else body
+            with suppress(ConnectionError):
+                self.wfile.writelines([gzip.compress(b"".join(pieces))] if state.packed else pieces)
 
         def log_message(self, *_):
             pass
@@ -158,6 +164,22 @@ def test_a_bad_reply_leaves_no_file(command, service, reply):
     service.script = [reply]
     assert SECRET not in command(service.ask, code=2).err
     assert len(service.requests) == 1 and not Path("t.jsonl").exists()
+
+
+@pytest.mark.parametrize(("status", "cause"), [(200, "more than 100,000 bytes"), (400, "did not answer")])
+def test_a_huge_reply_is_not_read_to_its_end(command, service, monkeypatch, status, cause):
+    monkeypatch.setattr(asking, "_MOST_BYTES", 100_000)
+    pieces = iter([b" " * 2**16] * 2**11)
+    service.script = [(status, pieces)]
+    assert cause in command(service.ask, code=2).err
+    assert next(pieces, None) and len(service.requests) == 1 and not Path("t.jsonl").exists()
+
+
+def test_a_compressed_reply_counts_at_its_full_size(command, service, monkeypatch):
+    monkeypatch.setattr(asking, "_MOST_BYTES", 100_000)
+    service.packed, service.script = True, [None, (200, [" " * 200_000])]
+    assert "more than 100,000 bytes" in command(service.ask, code=2).err
+    assert len(transcript.read(Path("t.jsonl")).replies) == 1
 
 
 def test_bad_arguments_are_refused_before_asking(command, service):

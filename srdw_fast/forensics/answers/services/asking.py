@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -23,6 +23,7 @@ KEY_VARIABLE = "SRDW_FAST_API_KEY"  # not the client's own, whose key would go t
 
 _REPLY_TOKENS, _RETRIES, _SECONDS = 128, 5, 300
 _SHORTEST_SECRET = 8
+_MOST_BYTES = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,20 @@ def _append(path: Path, size: int, settings: Settings, reply: Reply) -> int:
         return file.tell()
 
 
+def _cut_short(response: Any) -> None:
+    """The client reads each body whole, an error's too. This ends it just past the limit, counted once decompressed."""
+    pieces = response.iter_bytes
+
+    def limited(*size: int | None) -> Iterator[bytes]:
+        count = 0
+        for piece in pieces(*size):
+            yield piece
+            if (count := count + len(piece)) > _MOST_BYTES:
+                return response.close()
+
+    response.iter_bytes = limited
+
+
 class _Service:
     """It is sent no redirected request, and nothing of the user's own OpenAI account."""
 
@@ -126,7 +141,7 @@ class _Service:
             api_key=self._secret or "none",
             max_retries=_RETRIES,
             timeout=_SECONDS,
-            http_client=self._openai.DefaultHttpxClient(follow_redirects=False),
+            http_client=self._openai.DefaultHttpxClient(follow_redirects=False, event_hooks={"response": [_cut_short]}),
         )
         # The client takes further headers from the environment.
         self._headers = dict.fromkeys(self._client.default_headers, self._openai.Omit())
@@ -162,6 +177,8 @@ class _Service:
             raise InputError(
                 f"{settings.url} did not answer: {said}{advice.get(getattr(error, 'status_code', 0), '')}"
             ) from None
+        if len(body) > _MOST_BYTES:
+            raise InputError(f"{settings.url} sent a reply of more than {_MOST_BYTES:,} bytes")
         try:
             line = _reply(json.loads(body), prompt, most, settings.chat).line()
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError):
