@@ -37,6 +37,8 @@ STEERING_SET = 128
 TASK_IMAGES = 2000
 SPARES_LEAD, SPARES_COST = 4, 1.1
 """Against the margin, and against the cost that the rest of the core may have."""
+RECRUITS_ROOM = 3
+"""Against the default size of the rest of the core. A recruit takes all of a unit's weights, which can be thousands."""
 BESIDE_SPARES = 0.7
 """The share of its cost that the rest of the core keeps where every sample has a spare unit of its own."""
 
@@ -141,7 +143,7 @@ class CoreTrainer:
             task[head] = replace(task[head], prices=in_play * task[head].prices)
         aim, spares, recruits = SPARES_LEAD * settings.margin, None, None
         if aim and not (spares := Spares.find(self.cut, self.layers, self.cache.task, labels, size // 2)):
-            room = size // 2 if settings.core_weights else size
+            room = size // 2 if settings.core_weights else RECRUITS_ROOM * size
             if self._stage and (curvature := task.get(self._stage.listener)):
                 recruits = Recruits.find(self.cut, self._stage, self.cache.task, curvature, first, labels, room, aim)
         size -= size // 2 if settings.core_weights and (spares or recruits) else 0

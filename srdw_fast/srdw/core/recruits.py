@@ -34,9 +34,9 @@ HEALTHY = 0.1
 """The least stored variance, against the layer's median. A unit with less would be left with tiny weights."""
 TAKEN = 2.5
 """A unit whose threshold is this many standard deviations up may be an earlier mark's recruit."""
-VOICE, FAINTEST = 0.4, 0.05
+VOICE, FAINTEST = 0.6, 0.05
 """A listener's usual weight for a recruit, against its limit, and the least lead that one adds, against its aim."""
-LOUDER = 2
+LOUDER = 4
 """Than a spare unit. Training moves a recruit's inputs further, since its batch norm scales them up again."""
 
 
