@@ -165,6 +165,14 @@ def test_recruits_keep_to_the_limits_and_are_undone_even_after_recalibration(rec
     assert contents(model) == contents(original)
 
 
+def test_the_default_core_has_room_for_recruits_with_thousands_of_inputs(many, protect):
+    model = normed("linear")
+    model[0], model[1] = nn.Sequential(nn.Conv2d(3, 23, 1), nn.Flatten()), nn.Linear(23 * 256, 64)
+    model = sf.transfer.train(model, many, sf.transfer.Schedule(steps=40, rate=2e-3))
+    protect(model, many, steps=30, locality=0, tilt=0, max_change=0, min_agreement=0.9, core_weights=None)
+    assert (model[2].bias < -2).sum() > 4  # The rest of the core has the weights of three such units.
+
+
 def test_a_second_mark_leaves_the_recruits_of_the_first_alone(recruited, many, protect):
     _, first, _, units = recruited
     second, settings = copy.deepcopy(first), {"locality": 0, "tilt": 0, "max_change": 0, "min_agreement": 0.9}
