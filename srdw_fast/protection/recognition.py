@@ -1,4 +1,4 @@
-"""Reads the fingerprint in every way that what is known of the marked model allows, and keeps the best reading."""
+"""Reads the fingerprint in every way that what is known of the marked model allows, and ranks the readings."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -67,7 +67,7 @@ class Comparison:
 @dataclass(frozen=True)
 class Recognition:
     evidence: Evidence
-    sums: np.ndarray  # of the best reading
+    readings: Sequence[np.ndarray]  # the best reading's sums, and then those of the others whose pilot convinces
     blind: Reading
     matches: tuple[Match, ...] = ()
     coverage: float | None = None
@@ -121,16 +121,17 @@ def recognise(
             readings.append((f"{detail}, against the original", found.sums - found.own + cancelled))
     pilot = codes.pilot(key, "fingerprint")
     scored = ((*chance.correlation(sums[pattern.PILOT], pilot), detail, sums) for detail, sums in readings)
-    score, log10_p, detail, sums = min(scored, key=lambda item: item[1])
+    (score, log10_p, detail, best), *rest = sorted(scored, key=lambda item: item[1])
+    kept = [best, *(sums for _, bound, _, sums in rest if convinces(bound))]
     evidence = Evidence("fingerprint", chance.among(log10_p, len(readings) + unread), f"z = {score:z.1f} {detail}")
     if not compared:
-        return Recognition(evidence, sums, blind)
+        return Recognition(evidence, kept, blind)
     found, reference = max(compared, key=lambda item: item[0].coverage)
     alike = found.coverage >= MIN_COVERAGE and _cosine(found.sums, reference.unmarked) >= _MIN_ECHO
     # An embedding alone can be much of a small model's fingerprint, so the matrices are counted as well.
     share = min(found.coverage, len({match.original for match in found.matches}) / len(reference.matrices))
     alike = alike and (share > _MOST or is_readable(entries))
-    return Recognition(evidence, sums, blind, found.matches, found.coverage, alike)
+    return Recognition(evidence, kept, blind, found.matches, found.coverage, alike)
 
 
 def _of_ordinary(entries: Sequence[Entry], key: Key) -> Recognition | None:
@@ -142,7 +143,7 @@ def _of_ordinary(entries: Sequence[Entry], key: Key) -> Recognition | None:
     if not (convinces(log10_p) and codes.decode(key, reading.sums[pattern.MESSAGE])):
         return None
     evidence = Evidence("fingerprint", log10_p, f"z = {score:z.1f} over {len(slots):,} matrices")
-    return Recognition(evidence, reading.sums, reading)
+    return Recognition(evidence, [reading.sums], reading)
 
 
 def compare(

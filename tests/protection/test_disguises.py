@@ -109,3 +109,14 @@ def test_one_matrix_is_enough_with_the_original(key):
     sf.protect(marked := cloned(original := chain()), key, NAMES[7])
     report = sf.verify({"only": marked["layer2"].half()}, key, original=original)
     assert report.message == NAMES[7] and report.coverage < 0.2
+
+
+@pytest.mark.parametrize("strength", [0, 0.1, 1])
+def test_the_original_gives_back_the_message_of_a_mark_of_any_strength(key, strength):
+    """Less the original's, a lean mark has the best pilot and only a part of its message."""
+    original = chain()
+    cost = sf.fingerprint_cost(original, key)
+    allowance = 1.1 * cost.least + strength * (cost.full - cost.least)
+    sf.protect(marked := cloned(original), key, NAMES[7], max_change=allowance)
+    suspect = permuted(sf.attacks.Quantise(10)(marked))
+    assert sf.verify(suspect, key, original=original).message == NAMES[7]

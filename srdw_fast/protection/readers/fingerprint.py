@@ -1,4 +1,4 @@
-"""Reads the fingerprint's message from the best of its readings."""
+"""Reads the fingerprint's message from the first of its readings that holds one."""
 
 from srdw_fast.marks import codes
 from srdw_fast.marks.fingerprint import pattern
@@ -7,6 +7,7 @@ from srdw_fast.protection.report import convinces
 
 
 def read(case: Case) -> Found:
-    evidence, sums = case.recognition.evidence, case.recognition.sums
-    held = codes.decode(case.key, sums[pattern.MESSAGE]) if convinces(evidence.log10_p) else None
-    return Found(evidence.log10_p, evidence.detail, held, sums)
+    """The best pilot need not come with the message: a lean mark leaves alone the bins that read rightly already."""
+    evidence, readings = case.recognition.evidence, case.recognition.readings
+    said = (codes.decode(case.key, sums[pattern.MESSAGE]) for sums in readings if convinces(evidence.log10_p))
+    return Found(evidence.log10_p, evidence.detail, next(filter(None, said), None), readings[0])
