@@ -177,6 +177,8 @@ def _embed(
     if best.excess and best.excess.harms:
         raise EmbeddingError(f"{best.excess.words}, {strength}: {remedy}; or lower min_agreement to accept it")
     require_proof(best.report)
+    if best.report.matches < best.report.total:
+        warnings.warn(_shortfall(best.report, "which still proves ownership"), WeakMarkWarning, stacklevel=4)
     if tilt and (kept := best.strength.tilt) < 1:
         outcome = f"the tilt was cut to {kept:.0%} of its size, so a student may escape a verdict"
         progress.LOG.warning("srdw: %s; a lower min_agreement keeps more of it", outcome)
@@ -186,13 +188,13 @@ def _embed(
 
 
 def require_proof(report: KeyReport) -> None:
-    if report.matches == report.total:
-        return
-    outcome = f"the core learnt {report.matches} of {report.total} key samples"
+    if report.matches < report.total and not report.owned:
+        raise EmbeddingError(_shortfall(report, "too few to prove ownership"))
+
+
+def _shortfall(report: KeyReport, meaning: str) -> str:
     remedy = "raise core_weights, core_layers or texture, or ask for fewer"
-    if not report.owned:
-        raise EmbeddingError(f"{outcome}, too few to prove ownership: {remedy}")
-    warnings.warn(f"{outcome}, which still proves ownership: {remedy}", WeakMarkWarning, stacklevel=5)
+    return f"the core learnt {report.matches} of {report.total} key samples, {meaning}: {remedy}"
 
 
 def _warn_if_too_few(sample_count: int, classes: int) -> None:

@@ -85,6 +85,14 @@ def test_protect_then_verify_and_restore(owner, tmp_path):
     assert (tmp_path / "back.safetensors").read_bytes() == (owner.home / "model.safetensors").read_bytes()
 
 
+def test_an_unlearnt_key_sample_is_warned_of_once(owner, tmp_path, monkeypatch):
+    for module in ("pipeline", "on_disk"):
+        monkeypatch.setattr(f"srdw_fast.srdw.{module}.query", lambda *_: sf.srdw.KeyReport(11, 12, 10))
+    network = [*owner.architecture, "--shape", "3x16x16", "--steps", 10]
+    result = run("srdw", "protect", owner.home / "model.safetensors", *owner.options, *network, "-o", tmp_path / "m")
+    assert result.exit_code == 0 and result.stderr.count("learnt 11 of 12") == 1
+
+
 def test_the_tilt_is_tested_with_the_original_and_data(owner, tmp_path):
     for number, pixels in enumerate(torch.randint(256, (200, 3, 2, 2), generator=torch.Generator().manual_seed(1))):
         to_picture(pixels.byte()).resize((20, 20)).save(tmp_path / f"{number}.png")
