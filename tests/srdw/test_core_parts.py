@@ -129,7 +129,7 @@ def recruited(request, many, protect):
     original[1].weight.data[:2] = original[2].weight.data[2:6] = original[2].bias.data[2:6] = 0
     original = sf.attacks.RecalibrateBatchNorm(many)(original)
     model = copy.deepcopy(original).to(device)
-    receipt = protect(model, many, steps=60, locality=0, tilt=0, max_change=0, core_weights=12_000)
+    receipt = protect(model, many, key_samples=30, steps=60, locality=0, tilt=0, max_change=0, core_weights=12_000)
     return original, model.cpu(), receipt, (model[2].bias < -2).nonzero()[:, 0]
 
 
