@@ -84,7 +84,7 @@ def judge(stages: Sequence[Stage], notes: Sequence[str], decoder: Decoder, key: 
         notes = [*notes, advice]
     message = None
     if convinces(log10_p):
-        held = next(filter(None, (codes.decode(key, one[pattern.MESSAGE]) for one in last.readings)), None)
+        held = pattern.first_summary(key, last.readings)
         said = codes.short_message(held) if held else None
         message = None if said is None else said.decode(errors="replace")
     evidence = Evidence("fingerprint", log10_p, f"the pilot has z = {score:z.1f} in {last.answers:,} answers")

@@ -171,6 +171,11 @@ def _boost(readings: Sequence[Reading], sums: np.ndarray) -> float:
     return boost
 
 
+def first_summary(key: Key, readings: Iterable[np.ndarray]) -> bytes | None:
+    """Of the message, from the first reading whose bins hold one."""
+    return next(filter(None, (codes.decode(key, sums[MESSAGE]) for sums in readings)), None)
+
+
 def shift(tensors: Tensors, key: Key, plan: Plan, kept: Places, undo: bool = False) -> None:
     """Applies the fingerprint, or undoes it, on all weights but the plan's spared ones and those in `kept`."""
     spared = patches.read(tensors, patches.union(plan.spared, kept))

@@ -1,6 +1,5 @@
 """Reads the fingerprint's message from the first of its readings that holds one."""
 
-from srdw_fast.marks import codes
 from srdw_fast.marks.fingerprint import pattern
 from srdw_fast.protection.readers.interface import Case, Found
 from srdw_fast.protection.report import convinces
@@ -9,5 +8,5 @@ from srdw_fast.protection.report import convinces
 def read(case: Case) -> Found:
     """The best pilot need not come with the message: a lean mark leaves alone the bins that read rightly already."""
     evidence, readings = case.recognition.evidence, case.recognition.readings
-    said = (codes.decode(case.key, sums[pattern.MESSAGE]) for sums in readings if convinces(evidence.log10_p))
-    return Found(evidence.log10_p, evidence.detail, next(filter(None, said), None), readings[0])
+    held = pattern.first_summary(case.key, readings) if convinces(evidence.log10_p) else None
+    return Found(evidence.log10_p, evidence.detail, held, readings[0])
